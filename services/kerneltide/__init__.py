@@ -1,0 +1,1 @@
+"""Continuous GPU profiling for a fleet."""

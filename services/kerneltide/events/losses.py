@@ -1,0 +1,64 @@
+"""Every way in which an event is left unlinked, changed or lost.
+
+Warnings, metric labels and the manual all take their words from this registry.
+"""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+LINKED = "linked"
+
+Severity = Literal["info", "warning", "loss"]
+
+
+class Reason(NamedTuple):
+    """`info` is normal, `warning` deserves a look, and `loss` means that events are missing."""
+
+    severity: Severity
+    help: str
+
+
+REASONS: dict[str, Reason] = {
+    # GPU events that are kept, without a launch.
+    "before_capture": Reason("info", "Launched before the capture began."),
+    "no_launches": Reason("info", "The profiler recorded no runtime or driver calls."),
+    "no_correlation": Reason("warning", "The GPU event has no correlation id."),
+    "launch_not_found": Reason(
+        "warning", "No call with this correlation id starts within the linker's time bounds."
+    ),
+    # Reading.
+    "zero_timestamp": Reason("loss", "The event's timestamp is 0, so it was dropped."),
+    "negative_duration": Reason("loss", "The event ends before it starts, so it was dropped."),
+    "overflowed_duration": Reason("loss", "The event's duration overflowed, so it was dropped."),
+    "invalid_time": Reason("loss", "The event has no usable time, so it was dropped."),
+    "unreadable": Reason("loss", "A damaged stretch could not be repaired and was skipped."),
+    "truncated": Reason("loss", "The file stops early; the whole events in it were kept."),
+    "repaired": Reason("warning", "Damaged text was repaired; no event was lost."),
+    "name_shortened": Reason("warning", "A name was over the length limit and was shortened."),
+    "unsupported_device": Reason("warning", "Events of a device that is no GPU were left out."),
+    "skipped_file": Reason("info", "A file in the folder is not a trace."),
+    "duplicate_capture": Reason("info", "The same capture was given again and counts once."),
+    "bad_file": Reason("loss", "A file could not be read."),
+    # Delivery.
+    "gap": Reason("loss", "Batches are missing from the middle of a capture."),
+    "never_arrived": Reason("loss", "The capture's agent stopped before it had sent everything."),
+    "late": Reason("warning", "A batch came after its side of the capture had been ended."),
+    "over_limit": Reason("loss", "The capture has more events than the linker's limit."),
+    "expired": Reason("loss", "The log's retention removed messages before they were read."),
+    "undecodable": Reason("loss", "A message could not be decoded; see the dead-letter topic."),
+    "spool_full": Reason("loss", "The agent's spool was full, so a capture was dropped."),
+}
+
+
+class Notice(msgspec.Struct, frozen=True):
+    """A warning for the user. `code` is a key of `REASONS`."""
+
+    path: str
+    code: str
+    count: int
+    message: str
+
+
+def notice(path: str, code: str, count: int = 1, detail: str = "") -> Notice:
+    return Notice(path, code, count, f"{REASONS[code].help} {detail}".rstrip())

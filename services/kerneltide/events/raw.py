@@ -1,0 +1,96 @@
+"""Events as a profiler recorded them: one table for the host and one for the GPUs."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from kerneltide.events.table import Code, Id, Int, Rising, Table, Text
+
+
+class CpuKind(IntEnum):
+    OP = 0
+    ANNOTATION = 1
+    API = 2
+
+
+class GpuKind(IntEnum):
+    KERNEL = 0
+    MEMCPY = 1
+    MEMSET = 2
+
+
+class Collective(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a trace says about a collective. A `collective` column holds it as JSON."""
+
+    name: str = ""
+    group: str = ""
+    group_size: int = 0
+    #: Global ranks of the group, as the trace spells them.
+    ranks: str = ""
+    dtype: str = ""
+    in_elements: int = 0
+    out_elements: int = 0
+    #: The other end of a send or receive.
+    peer: int = -1
+
+    def to_text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> "Collective":
+        return msgspec.json.decode(text or "{}", type=cls)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spans(Table):
+    """Stretches of time, in nanoseconds since 1970 where the trace gives a base time."""
+
+    start_ns: Rising
+    dur_ns: Int
+
+    @property
+    def end_ns(self) -> NDArray[np.int64]:
+        return self.start_ns + self.dur_ns
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CpuEvents(Spans):
+    """Operators, user annotations, and runtime or driver API calls."""
+
+    kind: Code
+    thread: Text
+    name: Text
+    #: An operator's input shapes, as compact JSON.
+    shapes: Text
+    #: Non-zero on API calls only.
+    correlation: Rising
+    #: A collective's sequence number, or else autograd's.
+    sequence: Id
+    collective: Text
+    #: The kernel that an API call says it launches, where the profiler records that.
+    kernel: Text
+    # The rest comes from the synchronisation record that shares an API call's correlation id.
+    device: Id
+    stream: Id
+    wait_stream: Id
+    #: Correlation id of the call that recorded the event being waited for.
+    wait_correlation: Id
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GpuEvents(Spans):
+    """Kernels, copies and memsets."""
+
+    kind: Code
+    device: Int
+    stream: Int
+    name: Text
+    correlation: Rising
+    #: Grid and block, as "56x2x1/384x1x1".
+    grid: Text
+    size_bytes: Int
+    sequence: Id
+    collective: Text

@@ -1,0 +1,138 @@
+"""What the simulator says about one window: small, additive, and enough for every report."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.simulation import Simulation
+from kerneltide.events.table import Code, Id, Int, Rising, Table, Text
+
+
+class Timeline(msgspec.Struct, frozen=True, kw_only=True):
+    """How one GPU spent its time. Windows add up, field by field."""
+
+    computation_ns: int = 0
+    exposed_comm_ns: int = 0
+    exposed_memcpy_ns: int = 0
+    busy_ns: int = 0
+    idle_ns: int = 0
+    total_ns: int = 0
+    total_comm_ns: int = 0
+    total_memcpy_ns: int = 0
+
+
+class GpuSummary(msgspec.Struct, frozen=True, kw_only=True):
+    device: int
+    #: GPU events by outcome: "linked" or a reason.
+    outcomes: dict[str, int]
+    timeline: Timeline
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KernelTotals(Table):
+    """GPU events grouped by signature: all the columns before `count`."""
+
+    device: Int
+    name: Text
+    #: A `vendors.Work`.
+    work: Code
+    #: Empty where the launch is unknown or outside every operator.
+    op: Text
+    shapes: Text
+    grid: Text
+    bucket: Text
+    #: The name of the graph launch call, and the position in it; "" and -1 outside graphs.
+    graph_launch: Text
+    graph_position: Id
+    count: Int
+    total_ns: Int
+    median_ns: Int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HostTotals(Table):
+    """Host time by operator or annotation, and the GPU time launched from within it."""
+
+    #: A `CpuKind`.
+    kind: Code
+    name: Text
+    count: Int
+    inclusive_ns: Int
+    exclusive_ns: Int
+    gpu_inclusive_ns: Int
+    gpu_exclusive_ns: Int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StepTotals(Table):
+    """One row per step and GPU; `device` is -1 for a step that launched nothing here.
+
+    A step that straddles windows has rows in each, with the same `host_start_ns`.
+    """
+
+    host_start_ns: Rising
+    host_dur_ns: Int
+    number: Id
+    bucket: Text
+    device: Id
+    #: 1 if the capture's edge cut the step short, or it straddles windows.
+    partial: Code
+    gpu_events: Int
+    gpu_start_ns: Rising
+    gpu_end_ns: Rising
+    computation_ns: Int
+    exposed_comm_ns: Int
+    exposed_memcpy_ns: Int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StepKernels(Table):
+    """GPU time by step, kernel and operator: the samples from which noise is estimated."""
+
+    #: Row of the summary's `steps`.
+    step: Int
+    name: Text
+    work: Code
+    op: Text
+    shapes: Text
+    count: Int
+    total_ns: Int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Collectives(Table):
+    """One row per collective, in time order; `device` is -1 where it ran on the host."""
+
+    start_ns: Rising
+    dur_ns: Int
+    device: Id
+    stream: Id
+    #: Such as "allreduce", "alltoall", "send" or "recv".
+    name: Text
+    group: Text
+    group_size: Int
+    sequence: Id
+    peer: Id
+    size_bytes: Int
+    #: Row of the window's `gpu`, or of its `host` where `device` is -1.
+    row: Int
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """Identified, as its window is, by the capture's id and `index`."""
+
+    capture: CaptureInfo
+    index: int
+    last: bool
+    t0_ns: int
+    t1_ns: int
+    lost_cpu: dict[str, int]
+    lost_gpu: dict[str, int]
+    gpus: tuple[GpuSummary, ...]
+    kernels: KernelTotals
+    host: HostTotals
+    steps: StepTotals
+    step_kernels: StepKernels
+    collectives: Collectives
+    simulation: Simulation

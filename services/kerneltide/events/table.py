@@ -1,0 +1,193 @@
+"""Frozen tables of NumPy columns that share one dictionary of strings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, NamedTuple, Self, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Column(NamedTuple):
+    """How a column is held. `fill` stands in where a producer has no value."""
+
+    dtype: type[np.generic]
+    fill: int = 0
+    rising: bool = False
+    text: bool = False
+
+
+Int = Annotated[NDArray[np.int64], Column(np.int64)]
+#: Values that mostly grow from row to row; the wire stores their differences.
+Rising = Annotated[NDArray[np.int64], Column(np.int64, rising=True)]
+#: An identifier, or -1 where there is none.
+Id = Annotated[NDArray[np.int64], Column(np.int64, fill=-1)]
+#: A row of some table, or -1 where there is none.
+Row = Annotated[NDArray[np.int32], Column(np.int32, fill=-1, rising=True)]
+Code = Annotated[NDArray[np.uint8], Column(np.uint8)]
+Float = Annotated[NDArray[np.float64], Column(np.float64)]
+#: An index into the table's `strings`; 0 is the empty string.
+Text = Annotated[NDArray[np.int32], Column(np.int32, text=True)]
+
+Array = NDArray[Any]
+
+
+def constant(value: Any, rows: int, dtype: Any) -> Array:
+    """Return a read-only column of one value that takes no memory."""
+    return np.ndarray((rows,), dtype, np.array(value, dtype).tobytes(), strides=(0,))
+
+
+def is_constant(column: Array) -> bool:
+    """Tell whether `constant` made this column, without reading it."""
+    return column.strides == (0,) and len(column) > 0
+
+
+@cache
+def _columns_of(table: type) -> Mapping[str, Column]:
+    hints = get_type_hints(table, include_extras=True)
+    return {name: hint.__metadata__[0] for name, hint in hints.items() if name != "strings"}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Table:
+    """Columns of equal length, never written to once the table exists.
+
+    `strings` is sorted and starts with "", so equal text has an equal index, and indices
+    compare as their text does. A subclass is a dataclass whose fields use the aliases above.
+    """
+
+    strings: tuple[str, ...] = ("",)
+
+    @classmethod
+    def columns(cls) -> Mapping[str, Column]:
+        return _columns_of(cls)
+
+    @classmethod
+    def of(cls, strings: Sequence[str] = ("",), **given: Any) -> Self:
+        """Build a table; a column that is left out holds its fill value.
+
+        A text column is a sequence of `str`, or an integer array that indexes `strings`, which
+        may be in any order. A scalar stands for a whole column.
+        """
+        specs = cls.columns()
+        if unknown := given.keys() - specs.keys():
+            raise ValueError(f"{cls.__name__} has no column {min(unknown)!r}")
+        lengths = {len(v) for v in given.values() if not np.isscalar(v)}
+        if len(lengths) > 1:
+            raise ValueError(f"columns of {cls.__name__} differ in length: {sorted(lengths)}")
+        rows = lengths.pop() if lengths else 0
+        spelled = {
+            name: value
+            for name, value in given.items()
+            if specs[name].text and not (isinstance(value, np.ndarray) and value.dtype.kind in "iu")
+        }
+        words = {"", *strings}
+        for value in spelled.values():
+            words.update([value] if isinstance(value, str) else map(str, value))
+        index = {word: i for i, word in enumerate(sorted(words))}
+        renumber = np.array([index[word] for word in strings], np.int32)
+        built: dict[str, Any] = {}
+        for name, spec in specs.items():
+            value = given.get(name, spec.fill)
+            if name in spelled:
+                value = index[value] if isinstance(value, str) else [index[w] for w in value]
+            elif spec.text and name in given:
+                value = _renumbered(value, renumber)
+            scalar = np.isscalar(value)
+            built[name] = (
+                constant(value, rows, spec.dtype) if scalar else np.asarray(value, spec.dtype)
+            )
+        return cls(strings=tuple(index), **built)
+
+    @classmethod
+    def concat(cls, tables: Sequence[Self]) -> Self:
+        tables = [table for table in tables if len(table)]
+        if len(tables) <= 1:
+            return tables[0] if tables else cls.of()
+        strings = tables[0].strings
+        if any(t.strings is not strings and t.strings != strings for t in tables):
+            strings = tuple(sorted(set().union(*(t.strings for t in tables))))
+            index = {word: i for i, word in enumerate(strings)}
+            tables = [t._respelled(strings, [index[w] for w in t.strings]) for t in tables]
+        joined: dict[str, Any] = {
+            name: _joined([getattr(t, name) for t in tables]) for name in cls.columns()
+        }
+        return cls(strings=strings, **joined)
+
+    def __len__(self) -> int:
+        return len(getattr(self, next(iter(self.columns()))))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Table) or type(other) is not type(self):
+            return NotImplemented
+        ours, theirs = self.compact(), other.compact()
+        return ours.strings == theirs.strings and all(
+            np.array_equal(column, getattr(theirs, name), equal_nan=column.dtype.kind == "f")
+            for name, column in ours.arrays().items()
+        )
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.columns()}
+
+    @property
+    def nbytes(self) -> int:
+        held = sum(c.nbytes for c in self.arrays().values() if not is_constant(c))
+        return int(held) + sum(map(len, self.strings))
+
+    def take(self, rows: Array | slice) -> Self:
+        """Select rows by index, mask or slice. The dictionary is kept whole."""
+        if isinstance(rows, slice):
+            return self.replace(**{name: c[rows] for name, c in self.arrays().items()})
+        if rows.dtype == np.bool_:
+            rows = np.flatnonzero(rows)
+        return self.replace(
+            **{
+                name: constant(c[0], len(rows), c.dtype) if is_constant(c) else c.take(rows)
+                for name, c in self.arrays().items()
+            }
+        )
+
+    def replace(self, **changed: Any) -> Self:
+        return type(self)(**{"strings": self.strings, **self.arrays(), **changed})
+
+    def compact(self) -> Self:
+        """Drop the strings that no row uses, which gives equal tables equal dictionaries."""
+        used = np.zeros(len(self.strings), np.bool_)
+        used[0] = True
+        for name, spec in self.columns().items():
+            if spec.text:
+                column = getattr(self, name)
+                used[column[:1] if is_constant(column) else column] = True
+        if used.all():
+            return self
+        strings = tuple([self.strings[i] for i in np.flatnonzero(used).tolist()])
+        return self._respelled(strings, np.cumsum(used, dtype=np.int32) - 1)
+
+    def text(self, column: Array) -> list[str]:
+        """Spell out a text column, or a selection of one. For aggregates, not for events."""
+        return [self.strings[i] for i in column.tolist()]
+
+    def _respelled(self, strings: tuple[str, ...], renumber: Any) -> Self:
+        lookup = np.asarray(renumber, np.int32)
+        changed = {
+            name: _renumbered(getattr(self, name), lookup)
+            for name, spec in self.columns().items()
+            if spec.text
+        }
+        return self.replace(strings=strings, **changed)
+
+
+def _renumbered(column: Array, lookup: Array) -> Array:
+    if is_constant(column):
+        return constant(lookup[column[0]], len(column), np.int32)
+    return lookup.take(column)
+
+
+def _joined(pieces: list[Array]) -> Array:
+    first = pieces[0]
+    if all(is_constant(piece) and piece[0] == first[0] for piece in pieces):
+        return constant(first[0], sum(map(len, pieces)), first.dtype)
+    return np.concatenate(pieces)

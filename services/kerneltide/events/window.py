@@ -1,0 +1,87 @@
+"""What the linker makes: the joined events of one stretch of a capture."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.raw import CpuEvents, GpuEvents, Spans
+from kerneltide.events.table import Code, Id, Int, Row, Text
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HostEvents(CpuEvents):
+    """Host events in time order, with their nesting.
+
+    Rows that start outside [t0, t1) are context, and belong to another window's counts: spans
+    still open at t0, and the launches of this window's GPU events with what encloses them.
+    """
+
+    #: A `vendors.Role`; `Role.OTHER` for all but API calls.
+    role: Code
+    #: The innermost operator on the same thread that encloses this row.
+    op: Row
+    #: The innermost annotation on the same thread that encloses this row.
+    annotation: Row
+    #: The step annotation, on any thread, during which this row starts; a step's own row.
+    step: Row
+    #: On a step annotation: its number, if its name has one.
+    step_number: Id
+    #: On a step annotation: its load, such as a batch size, if its name has one.
+    bucket: Text
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinkedEvents(GpuEvents):
+    """GPU events in time order, each with its launch or the reason why it has none."""
+
+    #: A `vendors.Work`.
+    work: Code
+    #: "linked", or a reason from the registry of losses.
+    outcome: Text
+    #: Row of the window's `host`.
+    launch: Row
+    op_name: Text
+    op_shapes: Text
+    #: Position among the GPU events of its graph launch, counted across windows.
+    graph_position: Id
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RunningEvents(Spans):
+    """GPU events of earlier windows that reach into this one."""
+
+    device: Int
+    stream: Int
+    work: Code
+
+
+class DeviceSpan(msgspec.Struct, frozen=True):
+    """The part of a GPU's timeline that one window accounts for.
+
+    A GPU's spans follow each other without gaps from its first start to its last end. An idle
+    stretch between windows goes to the window whose event ends it.
+    """
+
+    device: int
+    from_ns: int
+    to_ns: int
+
+
+class Window(msgspec.Struct, frozen=True, kw_only=True):
+    """The events of a capture that start in [t0, t1)."""
+
+    capture: CaptureInfo
+    #: Counts a capture's emitted windows from 0. With the capture's id it identifies a window.
+    index: int
+    #: Every capture ends with exactly one last window, which may be empty.
+    last: bool
+    t0_ns: int
+    t1_ns: int
+    host: HostEvents
+    gpu: LinkedEvents
+    running: RunningEvents
+    spans: tuple[DeviceSpan, ...]
+    #: Events that are in no window, by reason. Only a last window has any.
+    lost_cpu: dict[str, int] = {}
+    lost_gpu: dict[str, int] = {}
