@@ -1,0 +1,1 @@
+"""A simulated training job, for trying the product and for tests and benchmarks."""
