@@ -1,0 +1,110 @@
+#!/usr/bin/env bash
+# Installs the programs that the tests run against, unless PATH already has them.
+#   scripts/install-tools.sh [TOOL...]        default: all of them
+#   scripts/install-tools.sh --optional ...   warn about a tool that cannot be had, and go on
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+source "$root/scripts/sources.sh"
+
+tools=(kafka prometheus alertmanager helm kubernetes chromium torch chakra)
+
+install_kafka() {
+  local pom=$root/scripts/kafka-pom.xml dir=$cache/kafka recipe
+  has_java || from_conda java 'openjdk>=17' java || from_apt default-jre-headless || true
+  has_java || die "Kafka needs Java 17 or later on PATH."
+  recipe=$(cksum <"$pom")
+  is_current "$dir" "$recipe" && return
+  have mvn || from_conda maven maven mvn || from_apt maven ||
+    die "Kafka is downloaded with Maven. Put mvn on PATH."
+  say "Installing Apache Kafka in $dir"
+  rm -rf "$dir"
+  mvn --batch-mode --quiet --file "$pom" -DincludeScope=runtime -DoutputDirectory="$dir/libs" \
+    org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+  stamp "$dir" "$recipe"
+}
+
+has_java() {
+  have java && [[ $(java -version 2>&1) =~ version\ \"([0-9]+) ]] && ((BASH_REMATCH[1] >= 17))
+}
+
+install_prometheus() {
+  have prometheus && have promtool && return
+  from_deb "prometheus promtool" prometheus promtool ||
+    from_conda prometheus prometheus prometheus promtool ||
+    die "Put prometheus and promtool on PATH, or install micromamba."
+}
+
+install_alertmanager() {
+  local templates=/usr/share/prometheus/alertmanager
+  have alertmanager || have prometheus-alertmanager && return
+  # Debian's build reads its templates from this one folder, which only root can write.
+  is_root && from_deb prometheus-alertmanager || die "Put alertmanager on PATH."
+  [[ -f $templates/default.tmpl ]] ||
+    install -D --mode 644 -t "$templates" "$cache/debs/prometheus-alertmanager$templates"/*.tmpl
+  link_programs "$cache/debs/prometheus-alertmanager/usr/bin" prometheus-alertmanager
+}
+
+install_helm() {
+  have helm || from_conda helm kubernetes-helm helm ||
+    die "Put helm on PATH, or install micromamba."
+}
+
+install_kubernetes() {
+  local hint="on PATH, or install micromamba."
+  have etcd || from_conda etcd etcd etcd || die "Put etcd $hint"
+  have kubectl || from_conda kubectl kubernetes-client kubectl || die "Put kubectl $hint"
+  have kube-apiserver || from_conda kubernetes kubernetes-server kube-apiserver ||
+    die "Put kube-apiserver $hint"
+}
+
+install_chromium() {
+  have chromium || have chromium-browser || have google-chrome || from_apt chromium ||
+    die "Put chromium on PATH. On Debian: sudo apt-get install chromium"
+}
+
+# Only the project's dependencies go in here, never the project: the environment serves
+# every checkout on the machine, and each brings its own code through PYTHONPATH.
+install_torch() {
+  local dir=$cache/envs/torch python requirements
+  [[ -n ${KT_TEST_TORCH_PYTHON:-} ]] && return
+  from_conda torch "python=3.11 pytorch-cpu pip" ||
+    die "Install micromamba, or set KT_TEST_TORCH_PYTHON to a Python that has PyTorch."
+  python=$dir/bin/python
+  requirements=$("$python" -c 'import sys, tomllib
+print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$root/pyproject.toml")
+  [[ -f $dir/requirements.txt && $(<"$dir/requirements.txt") == "$requirements" ]] && return
+  pip_install "$python" --requirement <(printf '%s\n' "$requirements")
+  printf '%s\n' "$requirements" >"$dir/requirements.txt"
+}
+
+# The tests use its protobuf reader alone; its other dependencies include JupyterLab.
+install_chakra() {
+  local dir=$cache/envs/chakra recipe=mlc-chakra==1.0.0 python
+  is_current "$dir" "$recipe" && [[ -x $dir/bin/python ]] && return
+  say "Installing $recipe in $dir"
+  python=$(find_python)
+  "$python" -m venv --clear "$dir"
+  pip_install "$dir/bin/python" --no-deps "$recipe" protobuf
+  stamp "$dir" "$recipe"
+}
+
+install_one() {
+  [[ " ${tools[*]} " == *" $1 "* ]] || die "unknown tool '$1'; choose from: ${tools[*]}"
+  mkdir -p "$cache/bin" "$cache/locks"
+  # Checkouts share the cache. Systems without flock go without the lock.
+  exec 9>"$cache/locks/$1"
+  if have flock; then flock 9; fi
+  "install_$1"
+}
+
+if [[ ${1:-} == --optional ]]; then
+  shift
+  (($#)) || set -- "${tools[@]}"
+  # A new process for each: bash ignores `set -e` in a function whose status is tested.
+  for tool; do
+    "$BASH" "$0" "$tool" || say "warning: $tool is not installed, so its tests will skip."
+  done
+else
+  (($#)) || set -- "${tools[@]}"
+  for tool; do install_one "$tool"; done
+fi

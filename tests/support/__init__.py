@@ -1,0 +1,1 @@
+"""Code that tests share: real servers, child processes and generated input."""
