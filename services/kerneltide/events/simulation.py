@@ -1,10 +1,24 @@
-"""What replaying a window's execution graph found."""
+"""What replaying a window's execution graph found.
+
+Windows add up: in each table, group by the columns before the first count or time, and sum.
+"""
 
 from dataclasses import dataclass
 
 import msgspec
 
-from kerneltide.events.table import Int, Table, Text
+from kerneltide.events.table import Id, Int, Rising, Table, Text
+
+PATH_KINDS = ("host", "launch", "computation", "comm", "memcpy", "unexplained")
+ANCHOR_CAUSES = ("before_capture", "other_window", "unexplained")
+#: Why a GPU was idle, with the words for a report.
+IDLE_CAUSES = {
+    "host": "the host had not launched the next work yet",
+    "sync": "the host was blocked in a synchronisation",
+    "launch": "launch latency",
+    "stream_wait": "waiting on another stream",
+    "unexplained": "no recorded cause",
+}
 
 
 class Replay(msgspec.Struct, frozen=True, kw_only=True):
@@ -12,12 +26,68 @@ class Replay(msgspec.Struct, frozen=True, kw_only=True):
 
     device: int
     measured_ns: int
+    #: After any what-if.
     simulated_ns: int
+    #: Before any what-if. Its distance from `measured_ns` is the replay error.
+    baseline_ns: int = 0
+    #: The GPU's events, and the calls that launch them or wait for them.
     nodes: int
     anchored: int
+    #: By `ANCHOR_CAUSES`; sums to `anchored`.
+    anchored_by_cause: dict[str, int] = {}
     inferred_edges: int
-    #: By host, launch, computation, comm, memcpy and unexplained; sums to `simulated_ns`.
+    #: By `PATH_KINDS`; sums to `simulated_ns`.
     critical_path_ns: dict[str, int]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PathOperators(Table):
+    """The critical path by operator, longest first. A GPU's rows sum to its `simulated_ns`."""
+
+    device: Int
+    #: One of `PATH_KINDS`.
+    kind: Text
+    #: The innermost operator, else annotation; empty outside both.
+    op: Text
+    total_ns: Int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IdleCauses(Table):
+    """Measured idle time by cause, longest first. A GPU's rows sum to its timeline's idle."""
+
+    device: Int
+    #: A key of `IDLE_CAUSES`.
+    cause: Text
+    #: Where the host was, for "host" and "sync": the innermost annotation that is not a step,
+    #: and the innermost operator. Either may be empty.
+    annotation: Text
+    op: Text
+    #: Idle gaps that this row has a part in.
+    count: Int
+    total_ns: Int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StepReplays(Table):
+    """First start to last end of the GPU events that a step launched, within one window."""
+
+    host_start_ns: Rising
+    number: Id
+    device: Int
+    measured_ns: Int
+    baseline_ns: Int
+    simulated_ns: Int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Savings(Table):
+    """What halving each of the window's top kernels takes off `simulated_ns`, largest first."""
+
+    device: Int
+    name: Text
+    gpu_ns: Int
+    saved_ns: Int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,11 +96,19 @@ class OperatorEdges(Table):
 
     source: Text
     target: Text
+    #: An `EdgeKind`'s name in lower case.
     kind: Text
     count: Int
+    #: Measured time of the nodes that these edges lead to.
     total_ns: Int
 
 
 class Simulation(msgspec.Struct, frozen=True, kw_only=True):
     replays: tuple[Replay, ...] = ()
+    path: PathOperators = msgspec.field(default_factory=PathOperators.of)
+    idle: IdleCauses = msgspec.field(default_factory=IdleCauses.of)
+    steps: StepReplays = msgspec.field(default_factory=StepReplays.of)
+    savings: Savings = msgspec.field(default_factory=Savings.of)
     edges: OperatorEdges = msgspec.field(default_factory=OperatorEdges.of)
+    #: The `label` of each what-if rule that found something to scale.
+    matched: tuple[str, ...] = ()

@@ -1,0 +1,91 @@
+"""Questions for the simulator: what if these kernels, operators or transfers took longer?"""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from kerneltide.events.errors import InputError
+
+Target = Literal["kernel", "op", "host", "comm"]
+
+MAX_FACTOR = 1000
+
+_OPTIONS: dict[Target, str] = {
+    "kernel": "--scale",
+    "op": "--scale-op",
+    "host": "--scale-host",
+    "comm": "--scale-comm",
+}
+_NOTHING_FOUND: dict[Target, str] = {
+    "kernel": "no GPU event",
+    "op": "no operator or annotation that launches GPU work",
+    "host": "no host time",
+    "comm": "no communication kernel",
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Multiplies durations by `factor`. Where several rules find an event, all apply.
+
+    kernel: GPU events whose name the pattern finds.
+    op: GPU events launched, at any depth, within an operator or annotation that it finds.
+    host: host time within an operator, annotation or call that it finds; all, without one.
+    comm: communication kernels that it finds; all, without one.
+    """
+
+    target: Target
+    pattern: re.Pattern[str] | None
+    factor: float
+    #: The option as the user gave it.
+    label: str
+
+    @classmethod
+    def parse(cls, target: Target, text: str) -> Self:
+        label = f"{_OPTIONS[target]} {text!r}"
+        regex, _, number = text.rpartition("=")
+        if not regex and target in ("kernel", "op"):
+            raise InputError(f"{label}: expected REGEX=FACTOR, such as 'gemm=0.5'")
+        try:
+            factor = float(number)
+        except ValueError:
+            factor = math.nan
+        if not 0 <= factor <= MAX_FACTOR:
+            raise InputError(f"{label}: the factor must be a number from 0 to {MAX_FACTOR}")
+        try:
+            return cls(target, re.compile(regex) if regex else None, factor, label)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise InputError(f"{label}: bad regular expression: {error}") from None
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    rules: tuple[Rule, ...] = ()
+
+    @classmethod
+    def parse(
+        cls,
+        kernels: Sequence[str] = (),
+        ops: Sequence[str] = (),
+        host: Sequence[str] = (),
+        comm: Sequence[str] = (),
+    ) -> Self:
+        """Read `REGEX=FACTOR` options; for `host` and `comm`, a bare factor scales all."""
+        given = zip(_OPTIONS, (kernels, ops, host, comm), strict=True)
+        return cls(tuple(Rule.parse(target, text) for target, texts in given for text in texts))
+
+    def __bool__(self) -> bool:
+        return bool(self.rules)
+
+    def check_matched(self, matched: Iterable[str]) -> None:
+        """Refuse rules that found nothing, given the `Simulation.matched` of a whole run."""
+        found = set(matched)
+        missed = [
+            f"{rule.label} matches {_NOTHING_FOUND[rule.target]}"
+            for rule in self.rules
+            if rule.label not in found
+        ]
+        if missed:
+            raise InputError("; ".join(missed))
