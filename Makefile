@@ -4,7 +4,7 @@ BIN := .venv/bin
 .NOTPARALLEL:
 
 help: ## List these targets
-	@awk -F ':.*## ' 'NF == 2 { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 run: install ## Run all services on the simulated demo job, or on TRACES=path
 	@scripts/run.sh $(ARGS)

@@ -29,7 +29,10 @@ has_java() {
 
 install_prometheus() {
   have prometheus && have promtool && return
-  from_deb "prometheus promtool" prometheus promtool ||
+  # Debian packages the libraries of Prometheus's web page separately.
+  local page=(fonts-glyphicons-halflings libjs-{bootstrap4,d3,eonasdan-bootstrap-datetimepicker})
+  page+=(libjs-{jquery,jquery-hotkeys,moment,moment-timezone,mustache,popper.js,rickshaw})
+  from_deb "prometheus promtool ${page[*]}" prometheus promtool ||
     from_conda prometheus prometheus prometheus promtool ||
     die "Put prometheus and promtool on PATH, or install micromamba."
 }

@@ -40,16 +40,18 @@ from_deb() { # "PACKAGE..." PROGRAM...
   shift
   have apt-get && have dpkg-deb || return
   dir=$cache/debs/${packages[0]}
-  say "Unpacking Debian's ${packages[*]} in $dir"
+  say "Unpacking Debian's ${packages[0]} in $dir"
   refresh_apt
   rm -rf "$dir" && mkdir -p "$dir" || return
+  # Releases split these packages differently, so only the programs' presence is checked.
   for package in "${packages[@]}"; do
-    # Releases split these packages differently; link_programs checks the outcome.
-    (cd "$dir" && apt-get download -qq "$package" && dpkg-deb --extract "$package"_*.deb .) >&2 ||
-      say "Debian's $package could not be downloaded."
+    (cd "$dir" && apt-get download -qq "$package" && dpkg-deb --extract "$package"_*.deb .) \
+      >>"$dir/apt.log" 2>&1 || true
   done
   rm -f "$dir"/*.deb
-  link_programs "$dir/usr/bin" "$@"
+  [[ -d $dir/usr/bin ]] && link_programs "$dir/usr/bin" "$@" && return
+  cat "$dir/apt.log" >&2
+  return 1
 }
 
 from_apt() { # PACKAGE

@@ -97,6 +97,19 @@ def chakra_python():
     return processes.Interpreter(tools.cached("envs/chakra/bin/python", "mlc-chakra"), {})
 
 
+# Not for the session: while Playwright runs, it owns the thread's event loop.
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium, as a Playwright Browser."""
+    from playwright.sync_api import sync_playwright
+
+    executable = tools.tool("chromium")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=executable, args=["--disable-quic"])
+        yield chromium
+        chromium.close()
+
+
 @pytest.fixture
 def cli(tmp_path):
     """Runs `kerneltide ARGS` to its end, in tmp_path."""

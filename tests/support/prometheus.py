@@ -42,6 +42,12 @@ class _Server:
             self.process.stop()
 
 
+def _page_flags(program):
+    """Debian's build looks for its page under /usr, wherever the package was unpacked."""
+    assets = Path(program).resolve().parents[1] / "share" / "prometheus" / "web"
+    return [f"--web.local-assets={assets}"] if (assets / "templates").is_dir() else []
+
+
 class Prometheus(_Server):
     """Scrapes `targets` (ports or host:port) as the job "kerneltide".
 
@@ -81,7 +87,8 @@ class Prometheus(_Server):
     def start(self):
         # The long retention keeps backfilled blocks, whatever their date.
         storage = (f"--storage.tsdb.path={self.tsdb}", "--storage.tsdb.retention.time=100y")
-        return self._launch(tool("prometheus"), self.config, *storage, *self._flags)
+        program = tool("prometheus")
+        return self._launch(program, self.config, *storage, *_page_flags(program), *self._flags)
 
     def api(self, path, **parameters):
         """The `data` of GET /api/v1/`path`. A refused query fails with Prometheus's reason."""
