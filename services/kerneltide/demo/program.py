@@ -84,7 +84,7 @@ def _backward(step: "_Builder", blocks: list[model.Block]) -> None:
         with step.ops((f"autograd::engine::evaluate_function: {node}", node), "", number):
             for op in block.backward:
                 step.run(op)
-        if number % len(model.LAYER) == 0 and step.ranks > 1:
+        if block is not model.LOSS and number % len(model.LAYER) == 0 and step.ranks > 1:
             reduced = step.all_reduce()
     if reduced:
         step.wait(COMPUTE_STREAM, COMM_STREAM, reduced)
