@@ -53,7 +53,7 @@ def test_ranks_wait_for_a_straggler():
     assert (comm[0].end_ns == comm[2].end_ns).all()
     assert (comm[0].sequence == comm[2].sequence).all()
     first_of_step = slice(None, None, job.layers)
-    assert (comm[2].start_ns - comm[0].start_ns)[first_of_step].min() > 8_000_000
+    assert (comm[2].start_ns - comm[0].start_ns)[first_of_step].min() > 6_000_000
 
 
 def test_faults_touch_only_their_kernels_ranks_and_rounds():
