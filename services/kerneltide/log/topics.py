@@ -28,6 +28,11 @@ SINGLE_PARTITION_TOPICS: tuple[Topic, ...] = ("control", "dead-letter")
 DEFAULT_PREFIX = "kerneltide."
 #: The most that a record's key and value may take together.
 MAX_RECORD_BYTES = 1_040_000
+#: The embedded log removes its oldest records to stay under this.
+DEFAULT_EMBEDDED_BYTES = 20 << 30
+#: A replaced value outlives its replacement's arrival by this much at least, or a reader that
+#: fixed its end offset just before would find neither.
+COMPACTION_GRACE_MS = 60_000
 
 _DAY_MS = 86_400_000
 DEFAULT_RETENTION_MS: dict[Topic, int] = {
@@ -61,7 +66,7 @@ class TopicsConfig(msgspec.Struct, frozen=True, kw_only=True):
     retention_ms: dict[str, int] = {}
     #: By topic, for each partition.
     retention_bytes: dict[str, int] = {}
-    #: The longest that a replaced value stays in a compacted topic.
+    #: About how long a replaced value may stay in a compacted topic.
     compaction_lag_ms: int = 600_000
 
     def __post_init__(self) -> None:
@@ -69,6 +74,8 @@ class TopicsConfig(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError(f"partitions must be at least 1, not {self.partitions}")
         if self.replication < 1 and self.replication != -1:
             raise InputError(f"replication must be at least 1, not {self.replication}")
+        if self.compaction_lag_ms < 1:
+            raise InputError("the compaction lag must be at least 1 ms")
         for topic in (*self.retention_ms, *self.retention_bytes):
             if topic not in DEFAULT_RETENTION_MS:
                 known = ", ".join(DEFAULT_RETENTION_MS)

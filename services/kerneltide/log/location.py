@@ -1,0 +1,42 @@
+"""Which log to use, as plain data that can be handed to another process."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from kerneltide.log.kafka_config import KafkaConfig
+from kerneltide.log.protocol import Log
+from kerneltide.log.topics import DEFAULT_EMBEDDED_BYTES, DEFAULT_PREFIX, TopicsConfig
+
+
+def default_data_directory() -> Path:
+    """One place for a user's commands to meet, whatever their working directories."""
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "kerneltide"
+
+
+class LogLocation(msgspec.Struct, frozen=True, kw_only=True):
+    """Kafka if `kafka` is set, else the embedded log. Its serialised form holds the passwords."""
+
+    kafka: KafkaConfig | None = None
+    #: The embedded log's folder; empty for the default.
+    data: str = ""
+    data_limit_bytes: int = DEFAULT_EMBEDDED_BYTES
+    prefix: str = DEFAULT_PREFIX
+    topics: TopicsConfig = TopicsConfig()
+
+    @property
+    def directory(self) -> Path:
+        return Path(self.data).expanduser() if self.data else default_data_directory()
+
+    def open(self) -> Log:
+        """Connects and writes nothing yet."""
+        if self.kafka:
+            from kerneltide.log.kafka import KafkaLog
+
+            return KafkaLog(self.kafka, prefix=self.prefix, topics=self.topics)
+        from kerneltide.log.embedded import EmbeddedLog
+
+        return EmbeddedLog(
+            self.directory, prefix=self.prefix, topics=self.topics, max_bytes=self.data_limit_bytes
+        )

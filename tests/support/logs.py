@@ -1,0 +1,52 @@
+"""Steps that the tests of the logs share."""
+
+import time
+
+from kerneltide.log.protocol import Partition
+from kerneltide.log.scan import read_partition
+
+CPU0, CPU1, GPU0 = Partition("cpu", 0), Partition("cpu", 1), Partition("gpu", 0)
+
+
+def append(log, partition, *values, key=None):
+    producer = log.producer()
+    try:
+        for value in values:
+            producer.send(partition.topic, value, key=key, partition=partition.number)
+        producer.flush()
+    finally:
+        producer.close()
+
+
+def values_of(log, partition):
+    return [record.value for record in read_partition(log, partition)]
+
+
+class Watcher:
+    """Polls a cursor and keeps all that it is told. Reads assigned `cpu` partitions from 0."""
+
+    def __init__(self, cursor):
+        self.cursor = cursor
+        self.owned, self.revoked, self.expired, self.records = set(), [], [], []
+
+    def poll(self, timeout_s=0.05):
+        polled = self.cursor.poll(timeout_s)
+        self.owned = (self.owned - set(polled.revoked)) | set(polled.assigned)
+        self.revoked += polled.revoked
+        self.expired += polled.expired
+        self.records += polled.records
+        for number in polled.assigned:
+            self.cursor.seek(Partition("cpu", number), 0)
+
+    @property
+    def values(self):
+        return [record.value for record in self.records]
+
+    def until(self, condition, *others, timeout_s=90):
+        deadline = time.monotonic() + timeout_s
+        while True:
+            for watcher in (self, *others):
+                watcher.poll()
+            if condition():
+                return
+            assert time.monotonic() < deadline, f"timed out with {vars(self)}"[:2000]
