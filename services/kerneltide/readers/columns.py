@@ -1,0 +1,167 @@
+"""Collects a file's rows as columns, and makes a sealed capture of them. For all formats."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from kerneltide.events.capture import Capture, CaptureInfo, seal, time_order
+from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
+from kerneltide.events.table import Array, constant, is_constant
+from kerneltide.readers import limits
+from kerneltide.readers.numbers import NO_TIME
+from kerneltide.readers.reading import Tally
+
+_Events = TypeVar("_Events", bound=Spans)
+
+#: A clock that reads less than this at a trace's first event may well have started at 0.
+_YOUNG_CLOCK_NS = 60 * 10**9
+
+
+class Memo(dict[Any, int]):
+    """Works out the number of each distinct key once, so that a column costs one look-up a row."""
+
+    def __init__(self, number_of: Callable[[Any], int]) -> None:
+        self._number_of = number_of
+
+    def __missing__(self, key: Hashable) -> int:
+        number = self[key] = self._number_of(key)
+        return number
+
+    def column(self, keys: Iterable[Any]) -> Array:
+        return np.fromiter(map(self.__getitem__, keys), np.int32)
+
+
+def shortened(text: str) -> str:
+    """Cut a name down to the limit. The hash keeps different names different."""
+    if len(text) <= limits.MAX_NAME_BYTES // 4:
+        return text
+    encoded = text.encode()
+    if len(encoded) <= limits.MAX_NAME_BYTES:
+        return text
+    suffix = "...#" + hashlib.blake2b(encoded, digest_size=8).hexdigest()
+    return encoded[: limits.MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
+
+
+class Columns(Generic[_Events]):
+    """The growing columns of one table. A column that never gets a value takes no memory."""
+
+    def __init__(self, table: type[_Events], tally: Tally) -> None:
+        self._table = table
+        self._tally = tally
+        self._data: dict[str, bytearray] = {}
+        self.rows = 0
+        self.strings = [""]
+
+    def add_string(self, text: str) -> int:
+        if not text:
+            return 0
+        short = shortened(text)
+        if short is not text:
+            self._tally.add("name_shortened")
+        self.strings.append(short)
+        return len(self.strings) - 1
+
+    def texts(self, spell: Callable[[Any], str] = str) -> Memo:
+        """Return a map from raw values to the text column's numbers."""
+        return Memo(lambda key: 0 if key is None else self.add_string(spell(key)))
+
+    def append(self, **columns: Array) -> None:
+        """Add rows. A column that is left out holds its fill value."""
+        specs = self._table.columns()
+        for name, values in columns.items():
+            if name in self._data or (values != specs[name].fill).any():
+                self._padded(name).extend(np.ascontiguousarray(values, specs[name].dtype).data)
+        self.rows += len(columns["start_ns"])
+        limits.check_events(self.rows)
+
+    def column(self, name: str) -> Array:
+        """A view to change in place, once all rows are in."""
+        return np.frombuffer(self._padded(name), self._table.columns()[name].dtype)
+
+    def _padded(self, name: str) -> bytearray:
+        spec = self._table.columns()[name]
+        data = self._data.setdefault(name, bytearray())
+        if missing := self.rows - len(data) // np.dtype(spec.dtype).itemsize:
+            data.extend(np.full(missing, spec.fill, spec.dtype).data)
+        return data
+
+    def finish(self, keep: Array) -> tuple[_Events, Array]:
+        """Return the kept rows in time order, and where each stood. Empties this object."""
+        arrays = {name: self.column(name) for name in {"start_ns", *self._data}}
+        self._data = {}
+        arrays = (table := self._table.of(self.strings, **arrays)).arrays()
+        strings, order = table.strings, time_order(table)
+        del table
+        if not keep.all():
+            order = order[keep[order]]
+        # One column at a time, so that sorting never holds the table twice.
+        for name, column in arrays.items():
+            same = is_constant(column)
+            arrays[name] = constant(column[0], len(order), column.dtype) if same else column[order]
+        return self._table(strings=strings, **arrays), order
+
+
+class CaptureBuilder:
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
+        self.cpu = Columns(CpuEvents, tally)
+        self.gpu = Columns(GpuEvents, tally)
+        #: Set by `finish`: for each row of the sealed host table, its position when appended.
+        self.cpu_order: Array = np.zeros(0, np.intp)
+
+    def fold_syncs(self, correlation: Array, fields: dict[str, Array]) -> None:
+        """Copy each synchronisation record's fields to the API calls with its correlation id."""
+        calls = self.cpu.column("correlation")
+        ids, first = np.unique(correlation, return_index=True)
+        rows = np.flatnonzero((calls != 0) & np.isin(calls, ids))
+        if len(rows):
+            records = first[np.searchsorted(ids, calls[rows])]
+            for name, values in fields.items():
+                self.cpu.column(name)[rows] = values[records]
+
+    def finish(self, info: CaptureInfo, base_ns: int = 0) -> Capture:
+        """Drop events without a usable time, count from `base_ns`, sort and seal."""
+        limits.check_events(self.cpu.rows + self.gpu.rows)
+        self._keep_backward_calls()
+        host_start_ns = self.cpu.column("start_ns")
+        zero_is_a_time = not (host_start_ns > _YOUNG_CLOCK_NS).any() or bool(
+            ((host_start_ns > 0) & (host_start_ns <= _YOUNG_CLOCK_NS)).any()
+        )
+        del host_start_ns
+        keep, _ = self._screen(self.cpu, base_ns, zero_is_a_time or not info.timed)
+        cpu, self.cpu_order = self.cpu.finish(keep)
+        keep, dropped = self._screen(self.gpu, base_ns, not info.timed)
+        gpu, _ = self.gpu.finish(keep)
+        return seal(msgspec.structs.replace(info, dropped=dropped), cpu, gpu)
+
+    def _keep_backward_calls(self) -> None:
+        """Dropping a call for its duration would cost its GPU events their launch."""
+        dur_ns = self.cpu.column("dur_ns")
+        bad = (dur_ns < 0) | (dur_ns > limits.MAX_DURATION_NS)
+        bad &= self.cpu.column("kind") == CpuKind.API
+        dur_ns[bad] = 0
+        self.tally.add("repaired", int(bad.sum()), "An API call's bad duration was set to 0.")
+
+    def _screen(
+        self, columns: Columns[Any], base_ns: int, zero_is_a_time: bool
+    ) -> tuple[Array, dict[str, int]]:
+        start_ns, dur_ns = columns.column("start_ns"), columns.column("dur_ns")
+        out_of_range = (start_ns < -limits.MAX_TIME_NS) | (start_ns > limits.MAX_TIME_NS - base_ns)
+        faults = {
+            "zero_timestamp": (start_ns == 0) & (not zero_is_a_time),
+            "invalid_time": out_of_range | (dur_ns == NO_TIME),
+            "negative_duration": dur_ns < 0,
+            "overflowed_duration": dur_ns > limits.MAX_DURATION_NS,
+        }
+        keep = np.ones(columns.rows, np.bool_)
+        dropped = {}
+        for reason, faulty in faults.items():
+            if count := int(np.count_nonzero(faulty & keep)):
+                dropped[reason] = count
+                self.tally.add(reason, count)
+                keep &= ~faulty
+        start_ns += base_ns
+        return keep, dropped

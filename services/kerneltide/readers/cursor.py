@@ -1,0 +1,275 @@
+"""Walks through a JSON document of any size while holding about one chunk of it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from kerneltide.readers import content, limits
+from kerneltide.readers.reading import Tally
+from kerneltide.readers.repair import Beyond, Incomplete, end_of, repair
+
+T = TypeVar("T")
+
+_SPACE = re.compile(rb"[\s,]*+")
+_KEY = re.compile(rb'"((?:[^"\\]|\\.){0,4000}+)"\s*+:')
+_BETWEEN_OBJECTS = re.compile(rb'\}\s*+,\s*+\{\s*+"')
+_STOPPED_AT = re.compile(r"trailing characters \(byte (\d+)\)")
+_LOG_TEXT = re.compile(rb'(?:[^\0-\x08"]|"(?!(?:ph|ts|dur|cat|args)"))*+')
+_ANY = msgspec.json.Decoder(msgspec.Raw)
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
+#: Longer than any match of a pattern that is searched for across chunks.
+_OVERLAP_BYTES = 8192
+_BATCH_RECORDS = 2048
+
+
+class Malformed(Exception):
+    """The text at the cursor is not what JSON allows there."""
+
+
+class Records(Generic[T]):
+    """How to decode an array of objects, and the keys by which to find one after damage."""
+
+    def __init__(self, kind: type[T], first_keys: str) -> None:
+        self.one = msgspec.json.Decoder(kind)
+        self.many: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
+        record = rb'(?<=[^:\s\[])\s{0,200}+(?=\{\s*+"(?:%s)"\s*+:)' % first_keys.encode()
+        array_end = rb'(?<=[}\n,])\s{0,200}+(?=\]\s*+(?:,\s*+"\w+"\s*+:(?<!"ts":)|\}?\s*+\Z))'
+        self.resume = re.compile(record + b"|" + array_end)
+
+
+class Cursor:
+    """Methods raise `Incomplete` where the document stops early."""
+
+    def __init__(self, chunks: content.Chunks, tally: Tally) -> None:
+        self._chunks = chunks
+        self._tally = tally
+        # One byte always precedes the cursor, as room for an opening bracket.
+        self._text = bytearray(b" ")
+        self._at = 1
+        self._final = False
+
+    def next_byte(self) -> bytes:
+        """Pass spaces and commas, and show what follows; nothing at the end."""
+        while True:
+            self._at = end_of(_SPACE, self._text, self._at)
+            if self._at < len(self._text) or not self._read(1):
+                return bytes(self._text[self._at : self._at + 1])
+
+    def take(self, byte: bytes) -> bool:
+        found = self.next_byte() == byte
+        self._at += found
+        return found
+
+    def looks_at(self, pattern: re.Pattern[bytes]) -> bool:
+        self._hold(limits.MIB)
+        return pattern.match(self._text, self._at) is not None
+
+    def keys(self) -> Iterator[str]:
+        """Yield the keys of an object. The caller consumes each value."""
+        if not self.take(b"{"):
+            raise Malformed if self.next_byte() else Incomplete
+        yield from self.remaining_keys()
+
+    def remaining_keys(self) -> Iterator[str]:
+        while not self.take(b"}"):
+            self._hold(_OVERLAP_BYTES)
+            if not (match := _KEY.match(self._text, self._at)):
+                cut = self._final and self._text.find(b"}", self._at) < 0
+                raise Incomplete if cut else Malformed
+            self._at = match.end()
+            yield match[1].decode(errors="replace")
+
+    def value(self) -> bytes:
+        """Consume one value of moderate size, and return it as sound JSON."""
+        self.next_byte()
+        try:
+            end = self._sound_end(limits.MAX_EVENT_BYTES)
+            if end is None:
+                raise limits.event_too_large()
+            value = bytes(self._text[self._at : end])
+            value.decode()
+        except (Malformed, UnicodeDecodeError):
+            value, end = self._repaired()
+            self._tally.add("repaired")
+        self._at = end
+        return value
+
+    def skip(self, depth: int = 0) -> None:
+        """Pass one sound value of any size."""
+        if depth > limits.MAX_NESTING:
+            raise limits.too_deep()
+        first = self.next_byte()
+        nested = first in (b"[", b"{")
+        end = self._sound_end(content.CHUNK_BYTES if nested else limits.MAX_EVENT_BYTES)
+        if end is not None:
+            self._at = end
+        elif first == b"{":
+            for _ in self.keys():
+                self.skip(depth + 1)
+        elif self.take(b"["):
+            self._skip_items(depth + 1)
+        else:
+            raise limits.event_too_large()
+
+    def _skip_items(self, depth: int) -> None:
+        while not self.take(b"]"):
+            self.skip(depth)
+
+    def seek(self, pattern: re.Pattern[bytes]) -> tuple[bool, bool]:
+        """Move to the end of the next match, or of the document.
+
+        Tell whether there was a match, and whether the text passed could have held events.
+        """
+        lossy = False
+        while True:
+            safe = len(self._text) - (0 if self._final else _OVERLAP_BYTES)
+            match = pattern.search(self._text, self._at)
+            found = match is not None and match.end() <= safe
+            end = match.end() if match and found else max(self._at, safe - _OVERLAP_BYTES)
+            if self._final and not found:
+                end = len(self._text)
+            lossy = lossy or not _LOG_TEXT.fullmatch(self._text, self._at, end)
+            self._at = end
+            if found or self._final:
+                return found, lossy
+            self._read(content.CHUNK_BYTES)
+
+    def ends_with(self, byte: bytes) -> bool:
+        return self._final and self._text.rstrip().endswith(byte)
+
+    def records(self, records: Records[T]) -> Iterator[list[T]]:
+        """Consume an array of objects, a chunk at a time."""
+        if not self.take(b"["):
+            raise Malformed if self.next_byte() else Incomplete
+        while not self.take(b"]"):
+            self._hold(content.CHUNK_BYTES // 2)
+            if batch := self._all_at_once(records.many):
+                yield batch
+            else:
+                yield from self._one_by_one(records)
+
+    def _all_at_once(self, decoder: msgspec.json.Decoder[list[T]]) -> list[T]:
+        """Guess where the last whole object ends. Only a right guess can decode."""
+        text, start = self._text, self._at - 1
+        end = text.rfind(b"}", start)
+        while end > start and not _BETWEEN_OBJECTS.match(text, end):
+            end = text.rfind(b"}", start, end)
+        if end <= start:
+            return []
+        covered = text[start], text[end + 1]
+        text[start], text[end + 1] = b"[]"
+        try:
+            batch = decoder.decode(memoryview(text)[start : end + 2])
+        except _UNDECODABLE:
+            return []
+        finally:
+            text[start], text[end + 1] = covered
+        self._at = end + 1
+        return batch
+
+    def _one_by_one(self, records: Records[T]) -> Iterator[list[T]]:
+        """Go on to the end of the array or of the text at hand, whichever is first."""
+        text = self._text
+        batch: list[T] = []
+        try:
+            while self._text is text and (first := self.next_byte()) != b"]":
+                if not first:
+                    raise Incomplete
+                if (record := self._record(records)) is not None:
+                    batch.append(record)
+                if len(batch) >= _BATCH_RECORDS:
+                    yield batch
+                    batch = []
+        except Incomplete:
+            yield batch
+            raise
+        yield batch
+
+    def _record(self, records: Records[T]) -> T | None:
+        is_object = self.next_byte() == b"{"
+        try:
+            if is_object:
+                return self._decoded(records.one)
+        except Malformed:
+            pass
+        self._at += 1
+        found, lossy = self.seek(records.resume)
+        if not found:
+            raise Incomplete
+        self._tally.add("unreadable" if is_object or lossy else "repaired")
+        return None
+
+    def _decoded(self, decoder: msgspec.json.Decoder[T]) -> T:
+        try:
+            end = self._sound_end(limits.MAX_EVENT_BYTES)
+            if end is None:
+                raise limits.event_too_large()
+            record = decoder.decode(memoryview(self._text)[self._at : end])
+        except (Malformed, *_UNDECODABLE):
+            mended, end = self._repaired()
+            try:
+                record = decoder.decode(mended)
+            except _UNDECODABLE:
+                raise Malformed from None
+            self._tally.add("repaired")
+        self._at = end
+        return record
+
+    def _repaired(self) -> tuple[bytes, int]:
+        while True:
+            try:
+                return repair(self._text, self._at, self._final)
+            except Beyond:
+                raise Malformed from None
+            except Incomplete:
+                if self._final:
+                    raise Malformed from None
+                if not self._grow(limits.MAX_EVENT_BYTES):
+                    raise limits.event_too_large() from None
+
+    def _sound_end(self, most_bytes: int) -> int | None:
+        """Find where the value at the cursor ends; None if it is longer than `most_bytes`."""
+        while True:
+            try:
+                _ANY.decode(memoryview(self._text)[self._at :])
+                if self._final:
+                    return len(self._text)
+            except msgspec.DecodeError as error:
+                # msgspec has no call that decodes a prefix, but it says where one ended.
+                if stopped := _STOPPED_AT.search(str(error)):
+                    return self._at + int(stopped[1]) - 1
+                cut = "truncated" in str(error)
+                if cut and self._final:
+                    raise Incomplete from None
+                if not cut and (self._final or len(self._text) - self._at > _OVERLAP_BYTES):
+                    raise Malformed from None
+            if not self._grow(max(most_bytes, _OVERLAP_BYTES)):
+                return None
+
+    def _grow(self, most_bytes: int) -> bool:
+        """Double the text at hand, so that trying a long value again stays linear."""
+        held = len(self._text) - self._at
+        if held > most_bytes:
+            return False
+        self._read(max(1, min(held, most_bytes - held)))
+        return True
+
+    def _hold(self, size_bytes: int) -> None:
+        if (missing := size_bytes - len(self._text) + self._at) > 0:
+            self._read(missing)
+
+    def _read(self, size_bytes: int) -> bool:
+        """Add at least `size_bytes` if there are that many. Decoded records keep the old text."""
+        pieces: list[Any] = []
+        while size_bytes > 0 and not self._final:
+            if (chunk := next(self._chunks, None)) is None:
+                self._final = True
+            elif chunk:
+                pieces.append(chunk)
+                size_bytes -= len(chunk)
+        if pieces:
+            self._text = bytearray().join([memoryview(self._text)[self._at - 1 :], *pieces])
+            self._at = 1
+        return bool(pieces)

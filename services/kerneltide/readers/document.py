@@ -1,0 +1,121 @@
+"""Goes through the top level of a JSON file, whose keys say which profiler wrote it."""
+
+import re
+
+from kerneltide.events.capture import Capture
+from kerneltide.events.vendors import VendorTable
+from kerneltide.readers import kineto_header
+from kerneltide.readers.content import Chunks
+from kerneltide.readers.cursor import Cursor, Malformed
+from kerneltide.readers.kineto import KinetoReader
+from kerneltide.readers.kineto_events import EVENTS
+from kerneltide.readers.limits import Refused
+from kerneltide.readers.reading import NotATrace, Tally
+from kerneltide.readers.repair import Incomplete
+
+_WANTED_KEY = re.compile(
+    rb'(?="(?:traceEvents|%s)"\s*+:)' % "|".join(sorted(kineto_header.KEYS)).encode()
+)
+_EVENT_LIST = re.compile(rb'\[\s*+\{.*?"ph"\s*+:', re.DOTALL)
+_KNOWN = "it is JSON, but no PyTorch, rocprofv3 or TVM profile"
+
+
+class Document:
+    def __init__(
+        self, chunks: Chunks, vendors: VendorTable, tally: Tally, keep_ids: bool = False
+    ) -> None:
+        self._cursor = Cursor(chunks, tally)
+        self._tally = tally
+        self._header: kineto_header.Header = {}
+        self._has_event_list = False
+        self._has_schema = False
+        self._other: list[Capture] | None = None
+        self.kineto = KinetoReader(vendors, tally, keep_ids)
+
+    def read(self) -> list[Capture]:
+        try:
+            if self._cursor.next_byte() == b"[":
+                self._bare_events()
+            else:
+                self._members()
+        except Incomplete:
+            self._tally.stopped_early()
+        captures = self._captures()
+        if self._tally.counts["truncated"] or self._tally.counts["unreadable"]:
+            if not any(len(capture.cpu) or len(capture.gpu) for capture in captures):
+                raise self._broken()
+        elif not captures:
+            raise self._broken() if self._tally.counts["repaired"] else NotATrace(_KNOWN)
+        return captures
+
+    def _captures(self) -> list[Capture]:
+        if self._other is not None:
+            return self._other
+        if not (self._has_event_list or self.kineto.saw_events):
+            return []
+        capture = self.kineto.finish(self._header)
+        is_foreign = self.kineto.saw_events and not (self._header or self._has_schema)
+        if is_foreign and not (len(capture.cpu) or len(capture.gpu) or self._tally.counts):
+            raise NotATrace("it has trace events, but no operator, API call or GPU event")
+        return [capture]
+
+    def _broken(self) -> Refused:
+        if self._tally.counts["truncated"] and not self._tally.counts["unreadable"]:
+            return Refused("the file is truncated before its first whole event")
+        return Refused("the file is damaged, and no trace event could be read from it")
+
+    def _bare_events(self) -> None:
+        if not self._cursor.looks_at(_EVENT_LIST):
+            try:
+                self._cursor.skip()
+            except Malformed:
+                raise NotATrace("it is not a trace") from None
+            return
+        for events in self._cursor.records(EVENTS):
+            self.kineto.add(events)
+        self._after_the_end()
+
+    def _members(self) -> None:
+        """Log lines in a header can be damaged in any way, so look for the next key we want."""
+        keys = self._cursor.keys()
+        while True:
+            try:
+                for key in keys:
+                    if key == "traceEvents" and self._has_event_list:
+                        self._tally.add("unreadable", 1, "A second trace follows the first.")
+                        return
+                    self._member(key)
+                if not self._cursor.next_byte():
+                    return
+            except Malformed:
+                pass
+            if not self._resume():
+                return
+            keys = self._cursor.remaining_keys()
+
+    def _resume(self) -> bool:
+        found, lossy = self._cursor.seek(_WANTED_KEY)
+        if not found and not self._cursor.ends_with(b"}") and not self._has_event_list:
+            raise Incomplete
+        self._tally.add("unreadable" if lossy else "repaired")
+        return found
+
+    def _after_the_end(self) -> None:
+        if self._cursor.next_byte():
+            self._tally.add("unreadable", 1, "Text follows the end of the trace.")
+
+    def _member(self, key: str) -> None:
+        if key == "traceEvents" and self._cursor.next_byte() == b"[":
+            self._has_event_list = True
+            for events in self._cursor.records(EVENTS):
+                self.kineto.add(events)
+        elif key in kineto_header.KEYS:
+            self._header.setdefault(key, kineto_header.decode_field(self._cursor.value()))
+        elif key == "nodes" and self._has_schema and not self._has_event_list:
+            raise NotATrace(
+                "it is a PyTorch execution trace, which has no times; "
+                "join it to its profiler trace with `kerneltide link`"
+            )
+        else:
+            self._has_schema = self._has_schema or key in ("schema", "schemaVersion")
+            self._cursor.skip()

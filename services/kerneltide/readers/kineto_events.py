@@ -1,0 +1,87 @@
+"""The fields that we read of a Kineto event. The decoder passes over all others."""
+
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+from kerneltide.events.raw import Collective
+from kerneltide.readers import limits
+from kerneltide.readers.cursor import Records
+from kerneltide.readers.kineto_header import header_text
+from kerneltide.readers.numbers import NO_TIME, integer
+
+Scalar = str | int | float | None
+
+#: Stands for an id that is missing, where -1 is a value that traces use.
+ABSENT = NO_TIME
+_NOTHING = Raw(b"")
+
+
+class Args(Struct, gc=False):
+    """Numbers are `Any`, since writers spell them in many ways. In the order Kineto has them."""
+
+    external_id: Any = field(name="External id", default=-1)
+    record_id: Any = field(name="Record function id", default=-1)
+    shapes: Raw = field(name="Input Dims", default=_NOTHING)
+    autograd_sequence: Any = field(name="Sequence number", default=-1)
+    device: Any = ABSENT
+    stream: Any = ABSENT
+    correlation: Any = 0
+    grid: Raw = _NOTHING
+    block: Raw = _NOTHING
+    size_bytes: Any = field(name="bytes", default=0)
+    kernel: Scalar = None
+    queue: Any = field(name="sycl queue", default=None)
+    wait_stream: Any = field(name="wait_on_stream", default=-1)
+    wait_correlation: Any = field(name="wait_on_cuda_event_record_corr_id", default=-1)
+    collective: Any = field(name="Collective name", default=None)
+    group: Any = field(name="Process Group Name", default="")
+    group_size: Any = field(name="Group size", default=0)
+    ranks: Any = field(name="Process Group Ranks", default="")
+    dtype: Any = ""
+    in_elements: Any = field(name="In msg nelems", default=0)
+    out_elements: Any = field(name="Out msg nelems", default=0)
+    sequence: Any = field(name="Seq", default=-1)
+    source_rank: Any = field(name="Src Rank", default=-1)
+    target_rank: Any = field(name="Dst Rank", default=-1)
+
+
+NO_ARGS = Args()
+
+
+class Event(Struct, gc=False):
+    ph: Scalar = None
+    cat: Scalar = None
+    name: Scalar = None
+    pid: Scalar = None
+    tid: Scalar = None
+    ts: Raw = _NOTHING
+    dur: Raw = _NOTHING
+    args: Args | list[Any] | Scalar = None
+
+
+EVENTS = Records(Event, "ph|cat|name|pid|tid|ts|dur|args|bp|id")
+
+
+def args_of(events: list[Event]) -> list[Args]:
+    return [args if type(args := event.args) is Args else NO_ARGS for event in events]
+
+
+def collective_of(args: Args) -> Collective:
+    source, target = integer(args.source_rank, -1), integer(args.target_rank, -1)
+    name = header_text(args.collective)
+    return Collective(
+        name=name,
+        group=header_text(_spelled(args.group)),
+        group_size=integer(args.group_size, 0),
+        # Bounded so that the whole stays under the limit for names, however it is escaped.
+        ranks=_spelled(args.ranks)[: limits.MAX_NAME_BYTES // 8],
+        dtype=header_text(args.dtype),
+        in_elements=integer(args.in_elements, 0),
+        out_elements=integer(args.out_elements, 0),
+        peer=source if target < 0 or (source >= 0 and "recv" in name.lower()) else target,
+    )
+
+
+def _spelled(value: object) -> str:
+    return "" if value is None else str(value)

@@ -1,0 +1,56 @@
+"""What a trace file may hold. Each limit is far above what profilers write."""
+
+from kerneltide.events.errors import InputError
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+#: Of a file, both as stored and uncompressed.
+MAX_FILE_BYTES = 64 * GIB
+#: Real traces compress 10 to 40 times. Small files are exempt, whatever their ratio.
+MAX_COMPRESSION_RATIO = 500
+RATIO_EXEMPT_BYTES = 128 * MIB
+MAX_NESTING = 200
+#: Of one event, one header field or one CSV row.
+MAX_EVENT_BYTES = 32 * MIB
+MAX_EVENTS = 100_000_000
+#: Longer names are shortened, not refused.
+MAX_NAME_BYTES = 64 * KIB
+#: A longer duration is taken for the wrapped difference of two bad clock readings.
+MAX_DURATION_NS = 30 * 86_400 * 10**9
+#: Leaves room in an int64 for the difference of any two times.
+MAX_TIME_NS = 2**62 - MAX_DURATION_NS
+MAX_HEADER_TEXT = 256
+MAX_LABELS = 32
+MAX_DEVICES = 1024
+MAX_PROCESSES = 4096
+
+
+class Refused(InputError):
+    """A cause without a file name; `read_file` puts the name in front."""
+
+
+def too_deep() -> Refused:
+    return Refused(f"JSON is nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def event_too_large() -> Refused:
+    return Refused(f"one event or field is larger than the limit of {MAX_EVENT_BYTES // MIB} MiB")
+
+
+def check_file_bytes(size_bytes: int) -> None:
+    if size_bytes > MAX_FILE_BYTES:
+        raise Refused(f"larger than the limit of {MAX_FILE_BYTES // GIB} GiB; profile fewer steps")
+
+
+def check_inflation(stored_bytes: int, inflated_bytes: int) -> None:
+    check_file_bytes(inflated_bytes)
+    if inflated_bytes > max(RATIO_EXEMPT_BYTES, stored_bytes * MAX_COMPRESSION_RATIO):
+        raise Refused(
+            f"its decompression ratio is over the limit of {MAX_COMPRESSION_RATIO} to 1; "
+            "if it is a trace, gunzip it first"
+        )
+
+
+def check_events(count: int) -> None:
+    if count > MAX_EVENTS:
+        raise Refused(f"more than the limit of {MAX_EVENTS:,} events; profile fewer steps")

@@ -1,0 +1,86 @@
+"""Turns what a trace has for a number into int64, without going through a double."""
+
+import re
+import zlib
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+#: Stands for a time that is missing or is no number.
+NO_TIME = -(2**63)
+INT64_MAX = 2**63 - 1
+
+# At most 16 digits, the first of them below 9, cannot overflow when scaled to nanoseconds.
+_ORDINARY = re.compile(rb"(?:(?:\d{1,15}+(?!\d)|[0-8]\d{15})(?:\.\d{1,3}+)?+,)*+")
+_DECIMAL = re.compile(rb"([-+]?)(\d*)(?:\.(\d*))?(?:[eE]([-+]?\d{1,4}))?")
+_NS_PER_LAST_DIGIT = np.array([1000, 100, 10, 1])
+_LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,18})\)?$")
+
+
+def microseconds_to_ns(values: Sequence[Any]) -> Ints:
+    """Convert the JSON text of numbers, quoted or not. Equals `one_time_ns` on each."""
+    text = (b",".join(values) + b",").replace(b'"', b"")
+    if _ORDINARY.fullmatch(text):
+        codes = np.frombuffer(text, np.uint8)
+        ends = np.flatnonzero(codes == ord(","))
+        if len(ends) == len(values):
+            points = np.flatnonzero(codes == ord("."))
+            rows = np.searchsorted(ends, points) if len(points) < len(ends) else slice(None)
+            decimals = np.zeros(len(ends), np.intp)
+            decimals[rows] = ends[rows] - points - 1
+            digits = np.fromstring(text[:-1].replace(b".", b""), np.int64, sep=",")
+            scaled: Ints = digits * _NS_PER_LAST_DIGIT[decimals]
+            return scaled
+    return np.array([one_time_ns(bytes(value)) for value in values], np.int64)
+
+
+def one_time_ns(microseconds: bytes) -> int:
+    """Round to the nearest nanosecond; what an int64 cannot hold saturates."""
+    match = _DECIMAL.fullmatch(microseconds.strip(b'" '))
+    if not match or not (match[2] or match[3]):
+        return NO_TIME
+    sign, whole, fraction, exponent = match.groups(b"")
+    digits = (whole + fraction).lstrip(b"0")
+    places = len(digits) - len(fraction) + int(exponent or 0) + 3
+    if places < 0 or not digits:
+        return 0
+    tenths = int(digits[:21].ljust(21, b"0")[: places + 1])
+    magnitude = min((tenths + 5) // 10, INT64_MAX)
+    return -magnitude if sign == b"-" else magnitude
+
+
+def integers(values: list[Any], missing: int) -> Ints:
+    """Equals `integer` on each value."""
+    try:
+        return np.frombuffer(array("q", values), np.int64)
+    except (TypeError, OverflowError):
+        return np.array([integer(value, missing) for value in values], np.int64)
+
+
+def integer(value: object, missing: int) -> int:
+    """Read an id or count however it is spelled. One too large for int64 is folded into it."""
+    if isinstance(value, str):
+        try:
+            value = int(value, 16 if value.lower().startswith("0x") else 10)
+        except ValueError:
+            return missing
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, int):
+        return missing
+    return int(value) if -INT64_MAX - 1 <= value <= INT64_MAX else value % INT64_MAX + 1
+
+
+def row_number(label: object) -> int:
+    """Give a number to a device or stream that has only a row's label, such as "stream 7"."""
+    if not isinstance(label, str):
+        return integer(label, 0)
+    if (number := integer(label, NO_TIME)) != NO_TIME:
+        return number
+    match = _LAST_NUMBER.search(label[-32:])
+    return int(match[1]) if match else zlib.crc32(label.encode())

@@ -1,0 +1,38 @@
+"""What a reader returns, and the tally of what it had to mend or leave out."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from kerneltide.events.capture import Capture
+from kerneltide.events.errors import InputError
+from kerneltide.events.losses import Notice, notice
+
+
+class Reading(NamedTuple):
+    captures: list[Capture]
+    notices: list[Notice]
+
+
+class NotATrace(InputError):
+    """The file is sound, but it is something else than a trace."""
+
+
+class Tally:
+    """Counts by reason. Details are our own words: a file's text may hold secrets."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._details: dict[str, str] = {}
+
+    def add(self, code: str, count: int = 1, detail: str = "") -> None:
+        if count:
+            self.counts[code] += count
+            self._details.setdefault(code, detail)
+
+    def stopped_early(self) -> None:
+        """Note the cut once, though every layer from gzip upwards runs into it."""
+        if not self.counts["truncated"]:
+            self.add("truncated")
+
+    def notices(self, path: str) -> list[Notice]:
+        return [notice(path, code, self.counts[code], text) for code, text in self._details.items()]
