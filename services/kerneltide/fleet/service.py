@@ -1,0 +1,70 @@
+"""The fleet stage: summaries in, and the state behind /metrics."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kerneltide.events.delivery import Loss
+from kerneltide.events.fleet import AcceptBaseline
+from kerneltide.events.summary import Summary
+from kerneltide.fleet.config import FleetConfig
+from kerneltide.fleet.core import Fleet
+from kerneltide.log import loop_checkpoint
+from kerneltide.log.loop_stage import Outbox, Stage
+from kerneltide.log.partitioner import partition_for
+from kerneltide.log.protocol import Log, Partition, Record
+
+
+class FleetStage(Stage):
+    name = "fleet"
+    topics = ("summaries",)
+    checkpoint_topic = "snapshots"
+
+    def __init__(self, config: FleetConfig) -> None:
+        self._config = config
+        self._fleets: dict[int, Fleet] = {}
+
+    def fleets(self) -> list[Fleet]:
+        """One for each partition held now. Safe to call from any thread."""
+        return list(self._fleets.values())
+
+    def assign(self, number: int, pieces: list[bytes]) -> None:
+        config = self._config
+        self._fleets[number] = Fleet.restore(config, pieces[0]) if pieces else Fleet(config)
+
+    def revoke(self, number: int) -> None:
+        del self._fleets[number]
+
+    def snapshot(self, number: int) -> list[bytes]:
+        return [self._fleets[number].snapshot()]
+
+    def handle(self, message: object, record: Record, out: Outbox) -> None:
+        fleet = self._fleets[record.partition.number]
+        if isinstance(message, Summary):
+            if not fleet.add(message, record.time_ms):
+                out.count_repeat()
+        elif isinstance(message, AcceptBaseline):
+            fleet.accept(message, record.time_ms)
+        elif not isinstance(message, Loss):
+            raise TypeError(f"a {type(message).__name__} does not belong on the summaries topic")
+
+
+class StoredFleet(NamedTuple):
+    snapshot: bytes | None
+    partition: Partition
+    #: Where to read on, to bring the snapshot up to date.
+    next_offset: int
+
+
+def latest_fleet_state(log: Log, workload: str | None = None) -> Iterator[StoredFleet]:
+    """The newest snapshot of each partition, or of the one that holds `workload`."""
+    count = log.partitions("summaries")
+    if not count:
+        return
+    numbers = range(count) if workload is None else [partition_for(workload.encode(), count)]
+    loaded = loop_checkpoint.load(log, FleetStage.checkpoint_topic, FleetStage.name, numbers)
+    oldest = log.beginning_offsets([Partition("summaries", number) for number in numbers])
+    for partition, offset in oldest.items():
+        if checkpoint := loaded[partition.number][1]:
+            yield StoredFleet(checkpoint.pieces[0], partition, checkpoint.resume["summaries"])
+        else:
+            yield StoredFleet(None, partition, offset)

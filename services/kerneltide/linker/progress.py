@@ -1,0 +1,129 @@
+"""How far an open capture has come: all that is needed to rebuild it from the log."""
+
+import msgspec
+import numpy as np
+
+from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side
+from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.window import HostEvents, LinkedEvents, RunningEvents, Window
+from kerneltide.linker.capture import _LATEST_NS, InvalidBatchError, _check_times, _extent
+from kerneltide.linker.config import LinkerConfig
+
+
+class SideProgress(msgspec.Struct):
+    total: int
+    watermark_ns: int
+    position: int = 0
+    ended: bool = False
+    #: The batches that brought something new, within the limit on events.
+    offsets: list[int] = []
+    #: Events in the windows emitted so far.
+    emitted: int = 0
+
+    def accept(self, message: Batch | EndMarker, offset: int, max_events: int) -> bool:
+        """Move past `message`. False if it changes nothing: a repeat, or a stale marker.
+
+        A batch is checked here, so that it is refused whether or not its capture is in memory.
+        """
+        if self.ended:
+            return False
+        if isinstance(message, EndMarker):
+            self.ended = message.position >= self.position
+            return self.ended
+        end = message.first + len(message.events)
+        if end <= self.position < self.total:
+            return False
+        watermark_ns = FOREVER_NS if end == self.total else message.watermark_ns
+        if end < self.total and not self.watermark_ns <= watermark_ns < _LATEST_NS:
+            raise InvalidBatchError("the watermark goes back, or ends the side early")
+        events, overlap = message.events, self.position - message.first
+        fresh = events.take(slice(overlap, None)) if overlap > 0 else events
+        _check_times(fresh, self.watermark_ns, watermark_ns)
+        if self.position < max_events:
+            self.offsets.append(offset)
+        self.position, self.watermark_ns, self.ended = end, watermark_ns, end == self.total
+        return True
+
+
+class Progress(msgspec.Struct):
+    info: CaptureInfo
+    cpu: SideProgress
+    gpu: SideProgress
+    #: A capture keeps the settings that cut it into windows, even if the service's change.
+    window_ns: int
+    max_events: int
+    time_ms: int = 0
+    windows: int = 0
+    #: The last window is out, so what still comes needs no linking.
+    finished: bool = False
+
+    @classmethod
+    def start(cls, info: CaptureInfo, config: LinkerConfig) -> "Progress":
+        cpu, gpu = (SideProgress(n, info.start_ns) for n in (info.cpu_events, info.gpu_events))
+        return cls(info, cpu, gpu, config.window_ns, config.max_events)
+
+    def accept(self, message: Batch | EndMarker, offset: int) -> bool:
+        if _extent(message.capture) != _extent(self.info):
+            raise InvalidBatchError("the message describes its capture differently from the first")
+        is_first_on_cpu = message.side == "cpu" and not self.cpu.offsets
+        accepted = self.side(message.side).accept(message, offset, self.max_events)
+        if accepted and is_first_on_cpu:
+            # Two publishers of one capture may label it differently, and either topic may be
+            # read first. No window comes before the first cpu message, so that one decides.
+            self.info = message.capture
+        return accepted
+
+    def side(self, side: Side) -> SideProgress:
+        return self.cpu if side == "cpu" else self.gpu
+
+    @property
+    def ended(self) -> bool:
+        return self.cpu.ended and self.gpu.ended
+
+    def emit(self, windows: list[Window]) -> list[Window]:
+        """Note and return the windows that have not been emitted before."""
+        fresh = [window for window in windows if window.index >= self.windows]
+        for window in fresh:
+            self.windows = window.index + 1
+            self.finished = window.last
+            if not window.last:
+                first, end = np.searchsorted(window.host.start_ns, [window.t0_ns, window.t1_ns])
+                self.cpu.emitted += int(end - first)
+                self.gpu.emitted += len(window.gpu)
+        return [
+            w if w.capture is self.info else msgspec.structs.replace(w, capture=self.info)
+            for w in fresh
+        ]
+
+    def give_up(self, reason: str) -> Window:
+        """End with an empty last window that counts all events not yet emitted as lost."""
+        lost_cpu, lost_gpu = (side.total - side.emitted for side in (self.cpu, self.gpu))
+        self.windows += 1
+        self.finished = True
+        return Window(
+            capture=self.info,
+            index=self.windows - 1,
+            last=True,
+            t0_ns=self.info.end_ns,
+            t1_ns=self.info.end_ns,
+            host=HostEvents.of(),
+            gpu=LinkedEvents.of(),
+            running=RunningEvents.of(),
+            spans=(),
+            lost_cpu={reason: lost_cpu} if lost_cpu else {},
+            lost_gpu={reason: lost_gpu} if lost_gpu else {},
+        )
+
+
+def check_alone(message: Batch | EndMarker, topic: str) -> None:
+    """Refuse a message that cannot be true, whatever came before it."""
+    info, side = message.capture, message.side
+    if side != topic:
+        raise InvalidBatchError(f"a message of the {side} side is on the {topic} topic")
+    if abs(info.start_ns) >= _LATEST_NS or min(info.cpu_events, info.gpu_events) < 0:
+        raise InvalidBatchError("the capture's start or size is out of range")
+    total = info.cpu_events if side == "cpu" else info.gpu_events
+    first = message.first if isinstance(message, Batch) else message.position
+    end = first + len(message.events) if isinstance(message, Batch) else first
+    if not 0 <= first <= end <= total:
+        raise InvalidBatchError(f"events {first} to {end} of a side of {total}")

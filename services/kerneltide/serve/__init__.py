@@ -1,0 +1,1 @@
+"""Runs stages as services: threads, signals, logs and the HTTP server."""

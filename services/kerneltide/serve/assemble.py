@@ -1,0 +1,47 @@
+"""Puts the stages into a service."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from kerneltide.linker.config import LinkerConfig
+from kerneltide.linker.service import LinkerLimits, LinkerStage
+from kerneltide.log.location import LogLocation
+from kerneltide.log.loop import LoopConfig
+from kerneltide.serve.metrics import LinkerCollector
+from kerneltide.serve.service import Service
+
+if TYPE_CHECKING:
+    from kerneltide.fleet.config import FleetConfig
+    from kerneltide.fleet.service import FleetStage
+
+
+@contextmanager
+def open_service(
+    location: LogLocation, host: str, port: int, config: LoopConfig
+) -> Iterator[Service]:
+    """Connect, create missing topics and listen. The caller adds stages and calls `run`."""
+    with closing(location.open()) as log:
+        service = Service(log, host, port, config)
+        with closing(service.server):
+            log.ensure_topics()
+            service.stop_on_signals()
+            yield service
+
+
+def add_linker(service: Service, config: LinkerConfig, limits: LinkerLimits) -> None:
+    stage = LinkerStage(service.log, config, limits)
+    service.add_stage(stage)
+    service.registry.register(LinkerCollector(stage))
+
+
+def add_simulator(service: Service, config: "FleetConfig") -> "FleetStage":
+    from kerneltide.fleet.metrics import FleetCollector
+    from kerneltide.fleet.service import FleetStage
+    from kerneltide.simulator.service import SimulateStage
+
+    stage = FleetStage(config)
+    service.add_stage(SimulateStage())
+    service.add_stage(stage)
+    service.registry.register(FleetCollector(stage.fleets))
+    return stage

@@ -1,0 +1,107 @@
+"""One process: stages and other tasks on threads, behind one HTTP server, until a signal."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from types import FrameType
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from kerneltide.log.loop import Loop, LoopConfig
+from kerneltide.log.loop_stage import Stage
+from kerneltide.log.protocol import Log
+from kerneltide.serve.http import Request, Response, Server
+from kerneltide.serve.metrics import LoopCollector
+
+#: A loop that has not come round for this long is stuck, and a restart is the cure.
+STUCK_S = 600.0
+#: Within Kubernetes' default grace period. Leaving early loses nothing; it causes repeats.
+_STOP_TIMEOUT_S = 25.0
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+#: Runs until it is done or the event is set. If it raises, the service stops with that error.
+Task = Callable[[threading.Event], object]
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, log: Log, host: str, port: int, config: LoopConfig) -> None:
+        self.log = log
+        self.server = Server(host, port)
+        self.registry = CollectorRegistry()
+        self.loops: list[Loop] = []
+        self.stop = threading.Event()
+        self._config = config
+        self._tasks: list[tuple[str, Task]] = []
+        self._errors: list[BaseException] = []
+        ProcessCollector(registry=self.registry)
+        self.registry.register(LoopCollector(self.loops))
+        self.server.mount("/metrics", self._metrics)
+        self.server.mount("/healthz", self._health)
+        self.server.mount("/readyz", self._readiness)
+
+    def add_stage(self, stage: Stage) -> None:
+        loop = Loop(self.log, stage, self._config)
+        self.loops.append(loop)
+        self.add_task(stage.name, loop.run)
+
+    def add_task(self, name: str, task: Task) -> None:
+        self._tasks.append((name, task))
+
+    def stop_on_signals(self) -> None:
+        """The first SIGTERM or Ctrl-C stops cleanly, and a second one at once."""
+
+        def request_stop(number: int, frame: FrameType | None) -> None:
+            signal.signal(number, signal.SIG_DFL)
+            # Not set here: a handler may interrupt this very thread inside the event's lock.
+            threading.Thread(target=self.stop.set).start()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, request_stop)
+
+    def run(self) -> None:
+        threads = [
+            threading.Thread(target=self._guard, args=(task,), name=name, daemon=True)
+            for name, task in self._tasks
+        ]
+        with closing(self.server):
+            self.server.start()
+            for thread in threads:
+                thread.start()
+            logger.info("serving", extra={"url": self.server.url, "log": self.log.name})
+            # The kernel may give a signal to another thread, which would not end a plain wait.
+            while not self.stop.wait(1.0):
+                pass
+            deadline_s = time.monotonic() + _STOP_TIMEOUT_S
+            for thread in threads:
+                thread.join(max(0.0, deadline_s - time.monotonic()))
+        if self._errors:
+            raise self._errors[0]
+        logger.info("stopped", extra={"unfinished": [t.name for t in threads if t.is_alive()]})
+
+    def _guard(self, task: Task) -> None:
+        try:
+            task(self.stop)
+        except BaseException as error:
+            self._errors.append(error)
+            self.stop.set()
+
+    def _metrics(self, request: Request) -> Response:
+        return Response(generate_latest(self.registry), content_type=_METRICS_TYPE)
+
+    def _health(self, request: Request) -> Response:
+        now_s = time.monotonic()
+        stuck = [loop for loop in self.loops if now_s - loop.status.turned_s > STUCK_S]
+        return _verdict([f"{loop.stage.name}: stuck" for loop in stuck])
+
+    def _readiness(self, request: Request) -> Response:
+        problems = [(loop.stage.name, loop.status.problem) for loop in self.loops]
+        return _verdict([f"{stage}: {problem}" for stage, problem in problems if problem])
+
+
+def _verdict(problems: list[str]) -> Response:
+    return Response("\n".join([*(problems or ["ok"]), ""]).encode(), 503 if problems else 200)
