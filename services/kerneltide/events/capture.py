@@ -56,7 +56,11 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     timed: bool = True
     #: GPU events that the reader dropped, by reason.
     dropped: dict[str, int] = {}
+    #: Whole captures that the agent has dropped since it last said so, by reason.
+    dropped_captures: dict[str, int] = {}
     step_times: StepTimes | None = None
+    #: True while the source means to send more, so that silence after this is a fault.
+    ongoing: bool = False
     # `seal` works out the rest.
     content_hash: str = ""
     start_ns: int = 0

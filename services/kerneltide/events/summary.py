@@ -52,7 +52,11 @@ class KernelTotals(Table):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HostTotals(Table):
-    """Host time by operator or annotation, and the GPU time launched from within it."""
+    """Host time by operator or annotation, and the GPU time launched from within it.
+
+    Exclusive time leaves out nested spans of the same kind. A span counts whole where it
+    starts, so a later window that holds its children can have a negative `exclusive_ns`.
+    """
 
     #: A `CpuKind`.
     kind: Code
@@ -111,10 +115,14 @@ class Collectives(Table):
     #: Such as "allreduce", "alltoall", "send" or "recv".
     name: Text
     group: Text
+    #: The group's global ranks, as the trace spells them.
+    members: Text
     group_size: Int
     sequence: Id
     peer: Id
     size_bytes: Int
+    #: The number of the step that launched it.
+    step: Id
     #: Row of the window's `gpu`, or of its `host` where `device` is -1.
     row: Int
 

@@ -61,7 +61,7 @@ class Table:
 
     @classmethod
     def columns(cls) -> Mapping[str, Column]:
-        return _columns_of(cls)
+        return _columns_of(cls)  # type: ignore[arg-type]
 
     @classmethod
     def of(cls, strings: Sequence[str] = ("",), **given: Any) -> Self:

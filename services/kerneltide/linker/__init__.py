@@ -1,0 +1,1 @@
+"""Joins the host and GPU events of a capture into windows."""

@@ -1,0 +1,1 @@
+"""Messages as Avro: what the topics and recordings hold."""

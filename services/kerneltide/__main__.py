@@ -1,0 +1,3 @@
+from kerneltide.cli.main import main
+
+main()

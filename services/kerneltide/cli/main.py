@@ -1,0 +1,144 @@
+"""The entry point. It imports only the command that was asked for, to start quickly."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+from kerneltide.events.errors import InputError, KerneltideError
+
+COMMANDS = {
+    "analyze": "Analyse traces now, and print what the GPUs did and why they were idle.",
+    "run": "Run all services in one process, with the web page and /metrics.",
+    "agent": "Publish traces, watch a folder, or profile a command.",
+    "linker": "Run the service that joins host and GPU events.",
+    "simulator": "Run the service that replays graphs, detects drift and exports metrics.",
+    "capture": "Ask running agents for a capture now.",
+    "record": "Save a stretch of the raw topics as a recording.",
+    "replay": "Analyse a recording or a stretch of the topics.",
+    "drift": "Backtest the alerts on a recording or on traces.",
+    "baseline": "Show or accept a workload's baseline.",
+    "report": "Write the GPU timeline over the ranks of a job or a sweep.",
+    "compare": "Compare two runs, or gate CI on the difference.",
+    "link": "Join a PyTorch execution trace with its Kineto trace.",
+    "convert": "Convert a linked trace to a Chakra graph.",
+    "export": "Write captures as Chakra graphs or as a Perfetto trace.",
+}
+
+
+def main() -> NoReturn:
+    # No command multiplies matrices, and idle BLAS threads spin at start-up.
+    quiet_blas = "OPENBLAS_NUM_THREADS" not in os.environ and "--" not in sys.argv
+    if quiet_blas:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except (InputError, KerneltideError) as error:
+        from kerneltide.reports.plain import printable
+
+        print(f"kerneltide: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        status = 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python flushes stdout once more on the way out; give that somewhere to go.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except MemoryError:
+        print("kerneltide: out of memory", file=sys.stderr)
+        status = 1
+    except OSError as error:
+        print(f"kerneltide: {error}", file=sys.stderr)
+        status = 1
+    sys.exit(status)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    config, arguments = _without_config(arguments)
+    name = arguments[0] if arguments else ""
+    if name in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(f"kerneltide {version('kerneltide')}")
+        return 0
+    if not name:
+        print(_usage(), file=sys.stderr)
+        return 2
+    if name not in COMMANDS:
+        raise InputError(f"no command {name!r}; `kerneltide --help` lists them")
+    from kerneltide.cli import settings
+
+    settings.use_file(config or os.environ.get("KERNELTIDE_CONFIG"))
+    return _invoke(name, arguments[1:])
+
+
+def load_command(name: str) -> Any:
+    import typer.main
+
+    app = import_module(f"kerneltide.cli.{name}").app
+    app._add_completion = False
+    app.rich_markup_mode = None
+    return typer.main.get_command(app)
+
+
+def _invoke(name: str, arguments: list[str]) -> int:
+    import typer
+
+    from kerneltide.cli import settings
+
+    command = load_command(name)
+    defaults = settings.bind(command, name)
+    try:
+        with command.make_context(
+            f"kerneltide {name}",
+            arguments,
+            default_map=defaults,
+            help_option_names=["-h", "--help"],
+        ) as context:
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    except Exception as error:
+        # Typer does not export the base class of its usage errors.
+        if not hasattr(error, "format_message"):
+            raise
+        hint = f"See `kerneltide {name} --help`."
+        raise InputError(f"{error.format_message()}\n{hint}") from None
+    return 0
+
+
+def _without_config(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """Take out --config, which every command accepts and which is needed before parsing."""
+    for at, argument in enumerate(arguments):
+        if argument == "--":
+            break
+        if argument.startswith("--config="):
+            return argument.partition("=")[2], arguments[:at] + arguments[at + 1 :]
+        if argument == "--config":
+            if at + 1 == len(arguments):
+                raise InputError("--config needs the path of a TOML file")
+            return arguments[at + 1], arguments[:at] + arguments[at + 2 :]
+    return None, arguments
+
+
+def _usage() -> str:
+    return "\n".join(
+        [
+            "Usage: kerneltide COMMAND [OPTIONS]",
+            "",
+            "Continuous GPU profiling for a fleet.",
+            "",
+            *(f"  {name:<10} {summary}" for name, summary in COMMANDS.items()),
+            "",
+            "`kerneltide COMMAND --help` lists a command's options. They also come from",
+            "KERNELTIDE_* variables and from a TOML file (--config FILE).",
+        ]
+    )

@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kerneltide.cli import settings
+from kerneltide.events.durations import parse_duration_ns
+from kerneltide.events.vendors import Vendor
+
+if TYPE_CHECKING:
+    from kerneltide.linker.config import LinkerConfig
+
+__all__ = [
+    "Format",
+    "FormatOption",
+    "WindowOption",
+    "linker_config",
+    "parse_duration_ns",
+    "vendors",
+]
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="Output.")]
+WindowOption = Annotated[
+    str, typer.Option("--window", metavar="DURATION", help="Length of the linker's windows.")
+]
+
+
+def vendors() -> tuple[Vendor, ...]:
+    """The user's own rows of the vendor table."""
+    return settings.section("vendors", tuple[Vendor, ...], default=[])
+
+
+def linker_config(window: str = "60s") -> "LinkerConfig":
+    """Combine --window with the TOML file's settings, which every command must agree on."""
+    from kerneltide.linker.config import LinkerConfig
+
+    def duration_ns(key: str, default_ns: int) -> int:
+        return parse_duration_ns(settings.section(key, str, default=f"{default_ns}ns"), key)
+
+    return LinkerConfig(
+        window_ns=parse_duration_ns(window, "--window"),
+        retention_ns=duration_ns("launch_retention", LinkerConfig.retention_ns),
+        skew_ns=duration_ns("clock_skew", LinkerConfig.skew_ns),
+        max_events=settings.section("max_capture_events", int, default=LinkerConfig.max_events),
+        vendors=vendors(),
+        step_patterns=settings.section("step_patterns", tuple[str, ...], default=[]),
+    )

@@ -1,0 +1,98 @@
+"""Joins GPU events to their launches by correlation id, within event-time bounds."""
+
+import numpy as np
+
+from kerneltide.events.groups import lookup
+from kerneltide.events.losses import LINKED
+from kerneltide.events.raw import CpuKind, GpuEvents, GpuKind
+from kerneltide.events.table import Array
+from kerneltide.events.vendors import Role, Work
+from kerneltide.events.window import HostEvents, LinkedEvents
+from kerneltide.linker.attribution import code_by_name
+from kerneltide.linker.config import LinkerConfig
+
+_OUTCOMES = (LINKED, "no_launches", "no_correlation", "before_capture", "launch_not_found")
+
+
+def join(
+    host: HostEvents, gpu: GpuEvents, owned: Array, first_correlation: int, config: LinkerConfig
+) -> LinkedEvents:
+    """Link `gpu` to rows of `host`.
+
+    `owned` counts, for each host row that is a graph launch, the GPU events that it has had in
+    earlier calls. It is brought up to date.
+    """
+    launch = find_launches(host, gpu, config.retention_ns, config.skew_ns)
+    unlinked_because = [
+        np.broadcast_to(first_correlation == 0, len(gpu)),
+        gpu.correlation == 0,
+        gpu.correlation < first_correlation,
+    ]
+    outcome = np.select([launch >= 0, *unlinked_because], range(4), default=4)
+    work = code_by_name(gpu, gpu.kind == GpuKind.KERNEL, config.names.work)
+    work[gpu.kind == GpuKind.MEMCPY] = Work.MEMCPY
+
+    op = lookup(host.op, launch, -1)
+    # Only the words of operators that launched something move to the GPU table's dictionary.
+    op_text = np.concatenate([lookup(host.name, op, 0), lookup(host.shapes, op, 0)])
+    used = np.zeros(len(host.strings), np.bool_)
+    used[op_text] = True
+    op_text = (np.cumsum(used) + (len(gpu.strings) + len(_OUTCOMES) - 1)).take(op_text)
+    return LinkedEvents.of(
+        (*gpu.strings, *_OUTCOMES, *host.text(np.flatnonzero(used))),
+        **gpu.arrays(),
+        work=work,
+        outcome=outcome + len(gpu.strings),
+        launch=launch,
+        op_name=op_text[: len(gpu)],
+        op_shapes=op_text[len(gpu) :],
+        graph_position=_graph_positions(host, launch, owned),
+    )
+
+
+def find_launches(host: HostEvents, gpu: GpuEvents, retention_ns: int, skew_ns: int) -> Array:
+    """For each GPU event, the first API call with its correlation id that is in bounds, or -1.
+
+    The first is the outermost, where a runtime call and its driver call share an id.
+    """
+    calls = np.flatnonzero((host.kind == CpuKind.API) & (host.correlation != 0))
+    if not len(calls):
+        return np.full(len(gpu), -1, np.int32)
+    calls = calls.take(np.argsort(host.correlation.take(calls), kind="stable"))
+    ids, start_ns = host.correlation.take(calls), host.start_ns.take(calls)
+    earliest_ns = gpu.start_ns - retention_ns
+    at = np.searchsorted(ids, gpu.correlation)
+    stale = np.flatnonzero(start_ns.take(at, mode="clip") < earliest_ns)
+    if len(stale):
+        stop = np.searchsorted(ids, gpu.correlation[stale], side="right")
+        at[stale] = _first_not_before(start_ns, at[stale], stop, earliest_ns[stale])
+    at = np.minimum(at, len(calls) - 1)
+    found_ns = start_ns.take(at)
+    matches = (
+        (ids.take(at) == gpu.correlation)
+        & (found_ns >= earliest_ns)
+        & (found_ns <= gpu.start_ns + skew_ns)
+    )
+    return np.where(matches, calls.take(at), -1).astype(np.int32)
+
+
+def _first_not_before(values: Array, low: Array, high: Array, least: Array) -> Array:
+    """Bisect many sorted stretches [low, high) of `values` at once."""
+    while (searching := low < high).any():
+        middle = (low + high) // 2
+        below = values.take(middle, mode="clip") < least
+        low = np.where(searching & below, middle + 1, low)
+        high = np.where(searching & ~below, middle, high)
+    return low
+
+
+def _graph_positions(host: HostEvents, launch: Array, owned: Array) -> Array | int:
+    rows = np.flatnonzero(lookup(host.role, launch, Role.OTHER) == Role.GRAPH_LAUNCH)
+    if not len(rows):
+        return -1
+    rows = rows[np.argsort(launch[rows], kind="stable")]
+    graphs, first, counts = np.unique(launch[rows], return_index=True, return_counts=True)
+    positions = np.full(len(launch), -1, np.int64)
+    positions[rows] = np.arange(len(rows)) + np.repeat(owned[graphs] - first, counts)
+    owned[graphs] += counts
+    return positions

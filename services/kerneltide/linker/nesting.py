@@ -1,0 +1,91 @@
+"""Finds the span that encloses each row, without a loop over rows."""
+
+import numpy as np
+
+from kerneltide.events.table import Array, constant
+
+# Climbing settles real traces in a few rounds. What is left after this many is nested very
+# deeply, and goes to a search whose cost does not depend on depth.
+_CLIMBS = 24
+
+
+def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> Array:
+    """For each row, the last earlier span that ends at or after the row's `until_ns`, or -1.
+
+    Rows are in time order, so that span is the innermost to enclose the row. `until_ns` is the
+    row's own end unless given.
+    """
+    spans = np.flatnonzero(is_span)
+    if not len(spans):
+        return constant(-1, len(end_ns), np.int32)
+    ends = end_ns[spans]
+    reach = np.maximum.accumulate(ends)
+    parent = np.arange(-1, len(spans) - 1, dtype=np.int32)
+    _climb(parent, ends, parent, ends, reach)
+
+    previous = np.cumsum(is_span, dtype=np.int32)
+    previous -= 1
+    if until_ns is None:
+        until_ns = end_ns
+        previous[spans] = parent
+    else:
+        previous[spans] -= 1
+    _climb(previous, until_ns, parent, ends, reach)
+    return np.append(spans.astype(np.int32), np.int32(-1)).take(previous)
+
+
+class Threads:
+    """Answers `innermost` within each thread."""
+
+    def __init__(self, thread: Array) -> None:
+        self._thread = thread
+        self._order: Array | None = None
+        if len(thread) and thread.min() != thread.max():
+            # NumPy sorts 16-bit keys by radix, in linear time.
+            keys = thread.astype(np.uint16) if thread.max() < 2**16 else thread
+            self._order = np.argsort(keys, kind="stable").astype(np.int32)
+
+    def innermost(self, is_span: Array, end_ns: Array, until_ns: Array | None = None) -> Array:
+        order = self._order
+        if order is None or not is_span.any():
+            return innermost(is_span, end_ns, until_ns)
+        is_span, end_ns = is_span.take(order), end_ns.take(order)
+        found = innermost(is_span, end_ns, None if until_ns is None else until_ns.take(order))
+        rows = np.empty_like(order)
+        rows[order] = np.append(order, np.int32(-1)).take(found)
+        rows[self._thread.take(rows) != self._thread] = -1
+        return rows
+
+
+def _climb(at: Array, until_ns: Array, parent: Array, ends: Array, reach: Array) -> None:
+    """Move each entry of `at` back to the last span at or before it that ends late enough.
+
+    `parent` may be `at` itself: entries then jump over what others have already ruled out.
+    """
+    at[reach.take(at) < until_ns] = -1
+    short = np.flatnonzero((ends.take(at) < until_ns) & (at >= 0))
+    for _ in range(_CLIMBS):
+        if not len(short):
+            return
+        higher = parent.take(at.take(short))
+        at[short] = higher
+        short = short[ends.take(higher) < until_ns.take(short)]
+    at[short] = _search_back(ends, at[short], until_ns[short])
+
+
+def _search_back(ends: Array, at: Array, until_ns: Array) -> Array:
+    """Do what `_climb` does through a tree of maxima. Each search must have an answer."""
+    levels = [ends]
+    while len(level := levels[-1]) > 1:
+        levels.append(np.maximum(level[: len(level) - 1 : 2], level[1::2]))
+    bound = at.astype(np.int64) + 1
+    found_at = np.full(len(at), -1)
+    for height, level in enumerate(levels):
+        looking = (found_at < 0) & (bound >> height & 1).astype(np.bool_)
+        holds = level.take((bound >> height) - 1, mode="clip") >= until_ns
+        found_at[looking & holds] = height
+        bound[looking & ~holds] -= 1 << height
+    for height, level in reversed(list(enumerate(levels))):
+        holds = level.take((bound >> height) - 1, mode="clip") >= until_ns
+        bound[(found_at > height) & ~holds] -= 1 << height
+    return bound - 1

@@ -1,0 +1,181 @@
+"""Cuts a capture's joined events into windows, keeping what later windows need."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.raw import CpuEvents, GpuEvents
+from kerneltide.events.table import Array
+from kerneltide.events.window import DeviceSpan, HostEvents, LinkedEvents, RunningEvents, Window
+from kerneltide.linker.attribution import attribute
+from kerneltide.linker.config import LinkerConfig
+from kerneltide.linker.join import join
+
+#: How many enclosing spans come with a launch from another window.
+MAX_CONTEXT_DEPTH = 256
+
+
+class WindowCutter:
+    """Takes one capture's events in time order, a stretch at a time."""
+
+    def __init__(self, info: CaptureInfo, config: LinkerConfig) -> None:
+        self.info = info
+        self._config = config
+        self._cpu = CpuEvents.of()
+        self._gpu = GpuEvents.of()
+        self._owned: Array = np.zeros(0, np.int64)
+        self._running = RunningEvents.of()
+        self._accounted_to_ns: dict[int, int] = {}
+        self._emitted = 0
+        self._emitted_to_ns = info.start_ns
+        #: Every event that starts before this has been put in a window.
+        self.closed_ns = info.start_ns
+
+    @property
+    def rows(self) -> int:
+        return len(self._cpu) + len(self._gpu)
+
+    @property
+    def nbytes(self) -> int:
+        return self._cpu.nbytes + self._gpu.nbytes + self._owned.nbytes + self._running.nbytes
+
+    @property
+    def has_emitted(self) -> bool:
+        return self._emitted > 0
+
+    def grid_floor(self, time_ns: int) -> int:
+        return time_ns - (time_ns - self.info.start_ns) % self._config.window_ns
+
+    def cut(
+        self, cpu: list[CpuEvents], gpu: list[GpuEvents], until_ns: int, *, final: bool
+    ) -> Iterator[Window]:
+        """Add events, and yield the windows before `until_ns`. If `final`, one is the last."""
+        all_cpu = CpuEvents.concat([self._cpu, *cpu])
+        all_gpu = GpuEvents.concat([self._gpu, *gpu])
+        cpu.clear()
+        gpu.clear()
+        due = int(np.searchsorted(all_gpu.start_ns, until_ns))
+        owned = np.zeros(len(all_cpu), np.int64)
+        owned[: len(self._owned)] = self._owned
+        host = attribute(all_cpu, self._config.names)
+        linked = join(
+            host, all_gpu.take(slice(due)), owned, self.info.first_correlation, self._config
+        )
+        yield from self._windows(host, linked, until_ns, final)
+        self.closed_ns = until_ns
+        if final:
+            self._cpu, self._gpu, self._owned = CpuEvents.of(), GpuEvents.of(), owned[:0].copy()
+            return
+        kept = np.flatnonzero(all_cpu.end_ns >= until_ns - self._config.retention_ns)
+        self._cpu, self._owned = all_cpu.take(kept).compact(), owned[kept]
+        self._gpu = all_gpu.take(np.arange(due, len(all_gpu))).compact()
+
+    def closing(self, lost_cpu: dict[str, int], lost_gpu: dict[str, int]) -> Window:
+        """Make an empty last window, to carry losses and the GPU time not yet accounted for."""
+        empty = HostEvents.of(), LinkedEvents.of()
+        return self._window(self._emitted_to_ns, *empty, lost=(lost_cpu, lost_gpu))
+
+    def _windows(
+        self, host: HostEvents, gpu: LinkedEvents, until_ns: int, final: bool
+    ) -> Iterator[Window]:
+        host_at, host_stop = np.searchsorted(host.start_ns, [self.closed_ns, until_ns]).tolist()
+        gpu_at = 0
+        open_rows = np.arange(host_at)
+        while host_at < host_stop or gpu_at < len(gpu):
+            firsts = [*host.start_ns[host_at:host_stop][:1], *gpu.start_ns[gpu_at:][:1]]
+            t0_ns = self.grid_floor(int(min(firsts)))
+            t1_ns = t0_ns + self._config.window_ns
+            host_to = int(np.searchsorted(host.start_ns, t1_ns))
+            gpu_to = int(np.searchsorted(gpu.start_ns, t1_ns))
+            last = final and host_to == host_stop and gpu_to == len(gpu)
+            own_host, own_gpu = host, gpu.take(slice(gpu_at, gpu_to))
+            if host_to - host_at < len(host):
+                open_rows = open_rows[host.start_ns[open_rows] + host.dur_ns[open_rows] > t0_ns]
+                open_rows = np.concatenate([open_rows, np.arange(host_at, host_to)])
+                oldest_ns = t0_ns - self._config.retention_ns
+                own_host, own_gpu = _with_context(host, open_rows, own_gpu, oldest_ns)
+            else:
+                open_rows = np.arange(0 if last else host_to)
+            yield self._window(t0_ns, own_host, own_gpu, lost=({}, {}) if last else None)
+            host_at, gpu_at = host_to, gpu_to
+
+    def _window(
+        self,
+        t0_ns: int,
+        host: HostEvents,
+        gpu: LinkedEvents,
+        lost: tuple[dict[str, int], dict[str, int]] | None,
+    ) -> Window:
+        """Emit a window, which is the last if `lost` is given."""
+        t1_ns = t0_ns + self._config.window_ns
+        running = self._running
+        active = RunningEvents.concat(
+            [running, RunningEvents(**{c: getattr(gpu, c) for c in RunningEvents.columns()})]
+        )
+        window = Window(
+            capture=self.info,
+            index=self._emitted,
+            last=lost is not None,
+            t0_ns=t0_ns,
+            t1_ns=t1_ns,
+            host=host.compact(),
+            gpu=gpu.compact(),
+            running=running,
+            spans=self._account(active, None if lost else t1_ns),
+            lost_cpu=lost[0] if lost else {},
+            lost_gpu=dict(sorted({**self.info.dropped, **lost[1]}.items())) if lost else {},
+        )
+        self._running = active.take(active.end_ns > t1_ns)
+        self._emitted += 1
+        self._emitted_to_ns = t1_ns
+        return window
+
+    def _account(self, active: RunningEvents, limit_ns: int | None) -> tuple[DeviceSpan, ...]:
+        spans = []
+        end_ns = active.end_ns
+        for device in np.unique(active.device).tolist():
+            ours = active.device == device
+            from_ns = self._accounted_to_ns.get(device, int(active.start_ns[ours.argmax()]))
+            to_ns = int(end_ns[ours].max())
+            if limit_ns is not None:
+                to_ns = min(to_ns, limit_ns)
+            self._accounted_to_ns[device] = to_ns
+            spans.append(DeviceSpan(device, from_ns, to_ns))
+        return tuple(spans)
+
+
+def _with_context(
+    host: HostEvents, rows: Array, gpu: LinkedEvents, oldest_ns: int
+) -> tuple[HostEvents, LinkedEvents]:
+    """Select `rows`, the launches of `gpu`, and what encloses either; renumber to match."""
+
+    def steps_of(some: Array) -> Array:
+        # The step of a row this old may no longer be in memory, so it is never given.
+        step = host.step[some]
+        return np.where((host.start_ns[some] >= oldest_ns) | (step == some), step, -1)
+
+    wanted = np.concatenate([gpu.launch, steps_of(rows)])
+    for _ in range(MAX_CONTEXT_DEPTH):
+        added = np.unique(wanted[(wanted >= 0) & (_positions(rows, wanted) < 0)])
+        if not len(added):
+            break
+        rows = np.sort(np.concatenate([rows, added]), kind="stable")
+        wanted = np.concatenate([host.op[added], host.annotation[added], steps_of(added)])
+    chosen = host.take(rows)
+    return (
+        chosen.replace(
+            op=_positions(rows, chosen.op),
+            annotation=_positions(rows, chosen.annotation),
+            step=_positions(rows, steps_of(rows)),
+        ),
+        gpu.replace(launch=_positions(rows, gpu.launch)),
+    )
+
+
+def _positions(rows: Array, wanted: Array) -> Array:
+    """Where each wanted value is in the sorted `rows`, or -1."""
+    if not len(rows):
+        return np.full(len(wanted), -1, np.int32)
+    at = np.searchsorted(rows, wanted)
+    return np.where(rows.take(at, mode="clip") == wanted, at, -1).astype(np.int32)

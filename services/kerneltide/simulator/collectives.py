@@ -1,0 +1,132 @@
+"""Lists a window's collectives, from communication kernels and from host backends."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from kerneltide.events.groups import Groups, lookup
+from kerneltide.events.raw import Collective, CpuKind
+from kerneltide.events.summary import Collectives
+from kerneltide.events.table import Array
+from kerneltide.events.vendors import Work
+from kerneltide.events.window import HostEvents, Window
+
+_BACKEND_ANNOTATION = re.compile(r"(?P<backend>[nrx]ccl|gloo|mpi|ucc):(?P<name>\w+)")
+_HOST_BACKENDS = ("gloo:", "mpi:", "ucc:")
+# A longer name stands before any name that it contains.
+_NAMES = (
+    *("reducescatter", "allreduce", "allgather", "alltoall", "sendrecv", "broadcast", "barrier"),
+    *("reduce", "gather", "scatter", "send", "recv"),
+)
+_BYTES_OF = {
+    **dict.fromkeys(("double", "long", "longint", "complexfloat", "int64", "uint64"), 8),
+    **dict.fromkeys(("float", "int", "int32", "uint32"), 4),
+    **dict.fromkeys(("half", "bfloat16", "short", "shortint", "int16", "uint16"), 2),
+    **dict.fromkeys(("byte", "char", "bool", "signedchar", "unsignedchar", "int8", "uint8"), 1),
+    "complexdouble": 16,
+}
+
+
+class _Described(NamedTuple):
+    name: str
+    group: str
+    members: str
+    group_size: int
+    peer: int
+    size_bytes: int
+
+
+def collectives_of(window: Window) -> Collectives:
+    both = Collectives.concat([_on_gpus(window), _on_host(window)])
+    return both.take(np.argsort(both.start_ns, kind="stable")) if len(both) else both
+
+
+def _on_gpus(window: Window) -> Collectives:
+    host = window.host
+    rows = np.flatnonzero(window.gpu.work == Work.COMM)
+    if not len(rows):
+        return Collectives.of()
+    gpu = window.gpu.take(rows)
+    # Older traces describe a collective only on the operator or annotation around its launch.
+    op, annotation = (lookup(scope, gpu.launch, -1) for scope in (host.op, host.annotation))
+    on_op = lookup(host.collective, op, 0)
+    on_host = np.where(on_op != 0, on_op, lookup(host.collective, annotation, 0))
+    label = lookup(host.name, annotation, 0)
+    groups = Groups(gpu.collective, on_host, label, gpu.name)
+    described = [
+        _describe(
+            gpu.strings[gpu.collective[row]] or host.strings[on_host[row]],
+            host.strings[label[row]],
+            gpu.strings[gpu.name[row]],
+        )
+        for row in groups.first.tolist()
+    ]
+    op_sequence = np.where(on_op != 0, lookup(host.sequence, op, -1), -1)
+    return _table(
+        described,
+        groups,
+        start_ns=gpu.start_ns,
+        dur_ns=gpu.dur_ns,
+        device=gpu.device,
+        stream=gpu.stream,
+        sequence=np.where(gpu.sequence >= 0, gpu.sequence, op_sequence),
+        step=_step_numbers(host, gpu.launch),
+        row=rows,
+    )
+
+
+def _on_host(window: Window) -> Collectives:
+    host = window.host
+    rows = np.flatnonzero(host.kind == CpuKind.ANNOTATION)
+    names = np.unique(host.name[rows]).tolist()
+    names = [name for name in names if host.strings[name].startswith(_HOST_BACKENDS)]
+    if not names:
+        return Collectives.of()
+    start_ns = host.start_ns[rows]
+    own = (start_ns >= window.t0_ns) & (start_ns < window.t1_ns)
+    rows = rows[own & np.isin(host.name[rows], names)]
+    spans = host.take(rows)
+    groups = Groups(spans.collective, spans.name)
+    described = [
+        _describe(host.strings[spans.collective[row]], host.strings[spans.name[row]], "")
+        for row in groups.first.tolist()
+    ]
+    return _table(
+        described,
+        groups,
+        start_ns=spans.start_ns,
+        dur_ns=spans.dur_ns,
+        sequence=np.where(spans.collective != 0, spans.sequence, -1),
+        step=_step_numbers(host, rows),
+        row=rows,
+    )
+
+
+def _step_numbers(host: HostEvents, rows: Array) -> Array:
+    return lookup(host.step_number, lookup(host.step, rows, -1), -1)
+
+
+def _table(described: list[_Described], groups: Groups, **columns: Array) -> Collectives:
+    if not described:
+        return Collectives.of()
+    fields = dict(zip(_Described._fields, zip(*described, strict=True), strict=True))
+    kinds = Collectives.of(**fields).take(groups.of_row())
+    return kinds.replace(**{name: column.astype(np.int64) for name, column in columns.items()})
+
+
+def _describe(text: str, annotation: str, kernel: str) -> _Described:
+    try:
+        said = Collective.from_text(text)
+    except msgspec.DecodeError:
+        said = Collective()
+    labelled = _BACKEND_ANNOTATION.match(annotation)
+    spellings = (said.name, labelled["name"] if labelled else "", kernel)
+    letters = [spelling.lower().replace("_", "") for spelling in spellings]
+    name = next((name for word in letters for name in _NAMES if name in word), "other")
+    dtype = said.dtype.lower().removeprefix("c10::").replace(" ", "")
+    element_bytes = 1 if dtype.startswith("float8") else _BYTES_OF.get(dtype, 0)
+    size_bytes = max(said.in_elements, said.out_elements, 0) * element_bytes
+    numbers = (n if -1 <= n < 2**62 else 0 for n in (said.group_size, said.peer, size_bytes))
+    return _Described(name, said.group, said.ranks, *numbers)

@@ -1,0 +1,219 @@
+"""Splits collectives into transfer and waiting, and says which rank the others waited for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+
+from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.groups import Groups
+from kerneltide.events.summary import Collectives, Summary
+from kerneltide.events.table import Array
+from kerneltide.simulator.matching import Matched, RankCollectives, match_collectives
+
+#: A rank is named when each peer waits for it this share of the elapsed time more than for others.
+STRAGGLER_SHARE = 0.02
+#: ... and when it causes this many times the wait of the next rank.
+STRAGGLER_LEAD = 2
+
+
+class Straggler(msgspec.Struct, kw_only=True):
+    rank: int
+    host: str
+    #: Matched collectives that the rank took part in, and those that it reached last.
+    collectives: int = 0
+    collectives_last: int = 0
+    #: Summed over the ranks that waited.
+    wait_caused_ns: int = 0
+    #: The part of that in a capture's first collective, where profilers' starts differ.
+    first_wait_ns: int = 0
+    #: What a waiting rank lost on average, first collectives apart. Alerts use this.
+    delay_ns: int = 0
+    waited_ns: int = 0
+
+
+class Transfer(msgspec.Struct, kw_only=True):
+    """All matched collectives of one kind in one process group."""
+
+    group: str
+    name: str
+    count: int = 0
+    size_bytes: int = 0
+    transfer_ns: int = 0
+    #: The transfer time of those whose size is known.
+    sized_transfer_ns: int = 0
+    #: Bytes that cross each link, as in the bus bandwidth of nccl-tests.
+    bus_bytes: int = 0
+    wait_ns: int = 0
+
+
+class Round(msgspec.Struct, frozen=True, kw_only=True):
+    """What the captures that a job's ranks took together say about each other."""
+
+    workload: str
+    ranks: tuple[int, ...]
+    world_size: int
+    #: The median length of the captures.
+    elapsed_ns: int
+    matched: int
+    #: Collectives, counted per rank, with no certain counterpart on another rank.
+    unmatched: int
+    #: Waiting between pipeline stages, which is no rank's fault.
+    bubble_ns: int
+    #: Every rank with a matched collective, worst first.
+    stragglers: tuple[Straggler, ...]
+    transfers: tuple[Transfer, ...]
+
+    @property
+    def culprit(self) -> Straggler | None:
+        """The rank that clearly keeps the others waiting, if there is one."""
+        if len(self.stragglers) < 2:
+            return None
+        worst, second = sorted(self.stragglers, key=lambda s: -s.delay_ns)[:2]
+        costly = worst.delay_ns - second.delay_ns > STRAGGLER_SHARE * self.elapsed_ns
+        return worst if costly and worst.delay_ns >= STRAGGLER_LEAD * second.delay_ns else None
+
+
+def by_rank(summaries: Iterable[Summary]) -> list[RankCollectives]:
+    captures: dict[str, list[Summary]] = defaultdict(list)
+    for summary in sorted(summaries, key=lambda s: (s.capture.source.rank, s.index)):
+        captures[summary.capture.id].append(summary)
+    return [
+        (windows[0].capture, Collectives.concat([summary.collectives for summary in windows]))
+        for windows in captures.values()
+    ]
+
+
+def find_stragglers(summaries: Iterable[Summary]) -> Round:
+    """Compare the ranks of one round, given the summaries of all their windows."""
+    return compare_ranks(by_rank(summaries))
+
+
+def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
+    """Compare one round's captures: at least one, and at most one for each rank."""
+    matches = match_collectives(ranks)
+    stages = _pipeline_stages(ranks, matches)
+    infos = [info for info, _ in ranks]
+    found = [Straggler(rank=info.source.rank, host=info.source.host) for info in infos]
+    bubble_ns = 0
+    for matched, first in zip(matches, _first_meetings(ranks, matches), strict=True):
+        if matched.point_to_point or stages.joins_any(matched.ranks):
+            bubble_ns += int(matched.wait_ns.sum())
+        else:
+            _blame(matched, first, found)
+    return Round(
+        workload=infos[0].source.workload,
+        ranks=tuple(sorted(info.source.rank for info in infos)),
+        world_size=max(info.world_size for info in infos),
+        elapsed_ns=sorted(info.end_ns - info.start_ns for info in infos)[len(infos) // 2],
+        matched=sum(len(matched.rows) for matched in matches),
+        unmatched=sum(len(table) for _, table in ranks)
+        - sum(int((matched.rows >= 0).sum()) for matched in matches),
+        bubble_ns=bubble_ns,
+        stragglers=tuple(
+            sorted((s for s in found if s.collectives), key=lambda s: (-s.wait_caused_ns, s.rank))
+        ),
+        transfers=_transfers(ranks, matches),
+    )
+
+
+class _Components:
+    """Ranks joined into sets."""
+
+    def __init__(self, count: int) -> None:
+        self._label = np.arange(count)
+
+    def join(self, ranks: Sequence[int] | Array) -> bool:
+        """Put the ranks in one set, and tell whether they were in several."""
+        labels = np.unique(self._label[list(ranks)])
+        self._label[np.isin(self._label, labels)] = labels[0]
+        return len(labels) > 1
+
+    def joins_any(self, ranks: Sequence[int]) -> bool:
+        return len(np.unique(self._label[list(ranks)])) < len(ranks)
+
+
+def _pipeline_stages(ranks: Sequence[RankCollectives], matches: list[Matched]) -> _Components:
+    """Join the ranks that send to each other: they reach a shared collective in turn."""
+    stages = _Components(len(ranks))
+    sharing: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for matched in matches:
+        if matched.point_to_point:
+            stages.join(matched.ranks)
+    paired = {index for matched in matches if matched.point_to_point for index in matched.ranks}
+    for index, (_, table) in enumerate(ranks):
+        names = [i for i, word in enumerate(table.strings) if word in ("send", "recv")]
+        sends = table.take(np.isin(table.name, names) & (index not in paired))
+        first = Groups(sends.group, sends.members).first
+        for key in zip(
+            sends.text(sends.group[first]), sends.text(sends.members[first]), strict=True
+        ):
+            sharing[key].append(index)
+    for indices in sharing.values():
+        stages.join(indices)
+    return stages
+
+
+def _first_meetings(ranks: Sequence[RankCollectives], matches: list[Matched]) -> list[Array]:
+    """Mark the collectives at which ranks meet that nothing has brought into step before."""
+    meetings = []
+    for which, matched in enumerate(matches):
+        for row in np.unique((matched.rows >= 0).argmax(0)).tolist():
+            columns = np.flatnonzero(matched.rows[row] >= 0)
+            present = np.array(matched.ranks)[columns]
+            meetings.append((int(matched.rows[row, columns].max()), which, row, present))
+    first = [np.zeros(len(matched.rows), np.bool_) for matched in matches]
+    in_step = _Components(len(ranks))
+    for _, which, row, present in sorted(meetings, key=lambda meeting: meeting[:3]):
+        first[which][row] = in_step.join(present)
+    return first
+
+
+def _blame(matched: Matched, first: Array, found: list[Straggler]) -> None:
+    present, wait_ns = matched.rows >= 0, matched.wait_ns
+    caused_ns = wait_ns.sum(1)
+    delay_ns = caused_ns // (present.sum(1) - 1)
+    last = np.where(caused_ns > 0, (present & (wait_ns == 0)).argmax(1), -1)
+    for column, index in enumerate(matched.ranks):
+        straggler, was_last = found[index], last == column
+        straggler.collectives += int(present[:, column].sum())
+        straggler.collectives_last += int(was_last.sum())
+        straggler.wait_caused_ns += int(caused_ns[was_last].sum())
+        straggler.first_wait_ns += int(caused_ns[was_last & first].sum())
+        straggler.delay_ns += int(delay_ns[was_last & ~first].sum())
+        straggler.waited_ns += int(wait_ns[:, column].sum())
+
+
+def _transfers(ranks: Sequence[RankCollectives], matches: list[Matched]) -> tuple[Transfer, ...]:
+    totals: dict[tuple[str, str], Transfer] = {}
+    for matched in matches:
+        transfer_ns, wait_ns = matched.transfer_ns, matched.wait_ns.sum(1)
+        # Take each collective's description from the rank that knows most about it.
+        sizes = [ranks[i][1].size_bytes[matched.rows[:, c]] for c, i in enumerate(matched.ranks)]
+        speaker = np.where(matched.rows >= 0, np.column_stack(sizes), -1).argmax(1)
+        for column in np.unique(speaker).tolist():
+            info, table = ranks[matched.ranks[column]]
+            spoken = np.flatnonzero(speaker == column)
+            table = table.take(matched.rows[spoken, column])
+            for code in np.unique(table.name).tolist():
+                name = "send" if matched.point_to_point else table.strings[code]
+                key, rows = (matched.group, name), table.name == code
+                total = totals.setdefault(key, Transfer(group=matched.group, name=name))
+                size_bytes = int(table.size_bytes[rows].sum())
+                total.count += int(rows.sum())
+                total.size_bytes += size_bytes
+                total.bus_bytes += round(size_bytes * _bus_factor(name, table, info))
+                total.transfer_ns += int(transfer_ns[spoken[rows]].sum())
+                total.sized_transfer_ns += int(
+                    transfer_ns[spoken[rows & (table.size_bytes > 0)]].sum()
+                )
+                total.wait_ns += int(wait_ns[spoken[rows]].sum())
+    return tuple(sorted(totals.values(), key=lambda t: (-t.transfer_ns, t.group, t.name)))
+
+
+def _bus_factor(name: str, table: Collectives, info: CaptureInfo) -> float:
+    size = int(table.group_size.max()) or info.world_size
+    if size < 2 or name not in ("allreduce", "allgather", "reducescatter", "alltoall"):
+        return 1
+    return (2 if name == "allreduce" else 1) * (size - 1) / size

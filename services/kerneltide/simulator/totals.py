@@ -1,0 +1,108 @@
+"""A window's totals by kernel signature, and by operator or annotation."""
+
+import numpy as np
+
+from kerneltide.events.groups import Groups, lookup
+from kerneltide.events.raw import CpuKind
+from kerneltide.events.summary import HostTotals, KernelTotals
+from kerneltide.events.table import Array
+from kerneltide.events.window import Window
+
+#: A span inside another of its name adds no inclusive time, if that is this few levels up.
+_RECURSION_LEVELS = 32
+
+
+def kernel_totals(window: Window) -> KernelTotals:
+    gpu, host = window.gpu, window.host
+    if not len(gpu):
+        return KernelTotals.of()
+    bucket = lookup(host.bucket, lookup(host.step, gpu.launch, -1), 0)
+    graph_launch = lookup(host.name, np.where(gpu.graph_position >= 0, gpu.launch, -1), 0)
+    keys = {
+        "device": gpu.device,
+        "name": gpu.name,
+        "work": gpu.work,
+        "op": gpu.op_name,
+        "shapes": gpu.op_shapes,
+        "grid": gpu.grid,
+        "bucket": bucket,
+        "graph_launch": graph_launch,
+        "graph_position": gpu.graph_position,
+    }
+    groups = Groups(*keys.values())
+    columns = {name: key[groups.first] for name, key in keys.items()}
+    host_words = []
+    for name in ("bucket", "graph_launch"):
+        used, renumbered = np.unique(columns[name], return_inverse=True)
+        columns[name] = renumbered + (len(gpu.strings) + len(host_words))
+        host_words += host.text(used)
+    return KernelTotals.of(
+        (*gpu.strings, *host_words),
+        **columns,
+        count=groups.counts,
+        total_ns=groups.sum(gpu.dur_ns),
+        median_ns=groups.median(gpu.dur_ns),
+    ).compact()
+
+
+def host_totals(window: Window) -> HostTotals:
+    host, gpu = window.host, window.gpu
+    spans = np.flatnonzero(host.kind != CpuKind.API)
+    if not len(spans):
+        return HostTotals.of()
+    own = (host.start_ns >= window.t0_ns) & (host.start_ns < window.t1_ns)
+    own_ns = host.dur_ns * own
+    # Operators nest in operators, and annotations in annotations.
+    parent = np.where(host.kind == CpuKind.OP, host.op, host.annotation)
+    parent[host.kind == CpuKind.API] = -1
+    launched_ns = sum(
+        _sum_at(lookup(scope, gpu.launch, -1), gpu.dur_ns, len(host))
+        for scope in (host.op, host.annotation)
+    )
+    assert isinstance(launched_ns, np.ndarray)
+    outermost = ~repeats_an_ancestor(parent, host.name)
+    groups = Groups(host.kind[spans], host.name[spans])
+    return HostTotals(
+        strings=host.strings,
+        kind=host.kind[spans[groups.first]],
+        name=host.name[spans[groups.first]],
+        count=groups.sum(own[spans]),
+        inclusive_ns=groups.sum((own_ns * outermost)[spans]),
+        exclusive_ns=groups.sum((own_ns - _sum_at(parent, own_ns, len(host)))[spans]),
+        gpu_inclusive_ns=groups.sum((subtree_sums(parent, launched_ns) * outermost)[spans]),
+        gpu_exclusive_ns=groups.sum(launched_ns[spans]),
+    ).compact()
+
+
+def subtree_sums(parent: Array, values: Array) -> Array:
+    """Add to each node the values of all its descendants, doubling the reach each round."""
+    sums, above = values.copy(), parent.copy()
+    rows = np.flatnonzero(above >= 0)
+    while len(rows):
+        targets = above[rows]
+        np.add.at(sums, targets, sums[rows])
+        above[rows] = above[targets]
+        rows = rows[above[rows] >= 0]
+    return sums
+
+
+def repeats_an_ancestor(parent: Array, name: Array) -> Array:
+    repeats = np.zeros(len(parent), np.bool_)
+    rows = np.flatnonzero(parent >= 0)
+    above = parent[rows]
+    for _ in range(_RECURSION_LEVELS):
+        if not len(rows):
+            break
+        same = name[above] == name[rows]
+        repeats[rows[same]] = True
+        above = parent[above]
+        climbing = ~same & (above >= 0)
+        rows, above = rows[climbing], above[climbing]
+    return repeats
+
+
+def _sum_at(rows: Array, values: Array, size: int) -> Array:
+    """Sum values by row; those at row -1 are left out."""
+    sums = np.zeros(size + 1, np.int64)
+    np.add.at(sums, rows, values)
+    return sums[:-1]
