@@ -1,0 +1,88 @@
+"""Links a recording, or a range of the live topics, through the live linker's own core."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from kerneltide.events.delivery import Loss, undecodable
+from kerneltide.events.losses import Notice, notice
+from kerneltide.events.window import Window
+from kerneltide.linker.config import LinkerConfig
+from kerneltide.linker.partition import PartitionLinker
+from kerneltide.log.protocol import Log
+from kerneltide.log.recording.entry import Entry
+from kerneltide.log.recording.reader import read_recording
+from kerneltide.log.recording.selection import Selection
+from kerneltide.log.recording.topics import read_topics
+from kerneltide.wire.errors import WireError
+
+
+def name_of(source: Path | Log) -> str:
+    return str(source) if isinstance(source, Path) else source.name
+
+
+def read_entries(
+    source: Path | Log, selection: Selection, notices: list[Notice]
+) -> Iterator[Entry]:
+    if isinstance(source, Path):
+        return read_recording(source, selection, notices)
+    return read_topics(source, selection, notices)
+
+
+def replay_windows(
+    source: Path | Log, selection: Selection, config: LinkerConfig, notices: list[Notice]
+) -> Iterator[Window]:
+    """Yield each window of the selected captures once. Joins no group and writes nothing.
+
+    A capture's windows come in order, but those of different captures interleave. `notices` is
+    complete once the iterator is exhausted.
+    """
+    losses = Losses(name_of(source))
+    finished: set[str] = set()
+    for output in _link(read_entries(source, selection, notices), config):
+        if isinstance(output, Loss):
+            losses.add(output)
+        elif output.capture.id not in finished:
+            # The linker forgets a capture after a day, and one report must still count it once.
+            if output.last:
+                finished.add(output.capture.id)
+            yield output
+    notices += losses.notices()
+
+
+def _link(entries: Iterable[Entry], config: LinkerConfig) -> Iterator[Window | Loss]:
+    linkers: dict[int, PartitionLinker] = defaultdict(lambda: PartitionLinker(config))
+    for entry in entries:
+        try:
+            message = entry.unpack()
+        except WireError as error:
+            yield undecodable(entry.origin, error)
+        else:
+            yield from linkers[entry.origin.partition].add(message, entry.origin)
+    for number in sorted(linkers):
+        yield from linkers[number].finish()
+
+
+class Losses:
+    """Sums the losses that no window accounts for into one notice for each reason."""
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+        self._counts: Counter[str] = Counter()
+        self._first: dict[str, Loss] = {}
+
+    def add(self, loss: Loss) -> None:
+        self._counts[loss.reason] += loss.count
+        self._first.setdefault(loss.reason, loss)
+
+    def notices(self) -> list[Notice]:
+        return [
+            notice(self._where, reason, self._counts[reason], _whereabouts(loss))
+            for reason, loss in self._first.items()
+        ]
+
+
+def _whereabouts(loss: Loss) -> str:
+    origin = loss.origin
+    cause = f": {loss.cause}" if loss.cause else ""
+    return f"The first is at offset {origin.offset} of {origin.topic}/{origin.partition}{cause}."

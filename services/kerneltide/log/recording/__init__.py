@@ -1,0 +1,1 @@
+"""Recordings: a stretch of the raw topics as an Avro container file."""

@@ -1,0 +1,55 @@
+"""Which captures to record or replay."""
+
+import msgspec
+
+from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.errors import InputError
+from kerneltide.log.times import format_time, parse_time_ns
+
+
+class Selection(msgspec.Struct, frozen=True, kw_only=True):
+    """Whole captures that reach into [since, until) of event time. None admits everything."""
+
+    since_ns: int | None = None
+    until_ns: int | None = None
+    workload: str | None = None
+    host: str | None = None
+    rank: int | None = None
+
+    def __post_init__(self) -> None:
+        since_ns, until_ns = self.since_ns, self.until_ns
+        if since_ns is not None and until_ns is not None and since_ns >= until_ns:
+            raise InputError(
+                f"--since ({format_time(since_ns)}) is not before --until ({format_time(until_ns)})"
+            )
+
+    @classmethod
+    def parse(
+        cls,
+        since: str | None = None,
+        until: str | None = None,
+        workload: str | None = None,
+        host: str | None = None,
+        rank: int | None = None,
+    ) -> "Selection":
+        return cls(
+            since_ns=None if since is None else parse_time_ns(since, "--since"),
+            until_ns=None if until is None else parse_time_ns(until, "--until"),
+            workload=workload,
+            host=host,
+            rank=rank,
+        )
+
+    def admits(self, capture: CaptureInfo) -> bool:
+        source = capture.source
+        return (
+            self.workload in (None, source.workload)
+            and self.host in (None, source.host)
+            and self.rank in (None, source.rank)
+            and self.overlaps(capture.start_ns, capture.end_ns)
+        )
+
+    def overlaps(self, start_ns: int, end_ns: int) -> bool:
+        return (self.since_ns is None or end_ns >= self.since_ns) and (
+            self.until_ns is None or start_ns < self.until_ns
+        )
