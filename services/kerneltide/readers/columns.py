@@ -1,7 +1,7 @@
 """Collects a file's rows as columns, and makes a sealed capture of them. For all formats."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -11,7 +11,7 @@ from kerneltide.events.capture import Capture, CaptureInfo, seal, time_order
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
 from kerneltide.events.table import Array, constant, is_constant
 from kerneltide.readers import limits
-from kerneltide.readers.numbers import NO_TIME
+from kerneltide.readers.numbers import NO_TIME, integers
 from kerneltide.readers.reading import Tally
 
 _Events = TypeVar("_Events", bound=Spans)
@@ -45,6 +45,18 @@ def shortened(text: str) -> str:
     return encoded[: limits.MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
 
 
+def spans(starts: Sequence[Any], ends: Sequence[Any]) -> dict[str, Array]:
+    """Make the time columns from first and last nanoseconds, however they are spelled."""
+    start_ns, end_ns = integers(starts, NO_TIME), integers(ends, NO_TIME)
+    dur_ns = np.where(end_ns == NO_TIME, NO_TIME, end_ns - start_ns)
+    return {"start_ns": start_ns, "dur_ns": dur_ns}
+
+
+def grid_text(sizes: Sequence[object]) -> str:
+    """Spell three grid sizes and three block sizes."""
+    return "{}x{}x{}/{}x{}x{}".format(*sizes) if all(sizes) else ""
+
+
 class Columns(Generic[_Events]):
     """The growing columns of one table. A column that never gets a value takes no memory."""
 
@@ -58,23 +70,35 @@ class Columns(Generic[_Events]):
     def add_string(self, text: str) -> int:
         if not text:
             return 0
-        short = shortened(text)
-        if short is not text:
-            self._tally.add("name_shortened")
-        self.strings.append(short)
+        self.strings.append(self._bounded(text))
         return len(self.strings) - 1
 
     def texts(self, spell: Callable[[Any], str] = str) -> Memo:
         """Return a map from raw values to the text column's numbers."""
         return Memo(lambda key: 0 if key is None else self.add_string(spell(key)))
 
-    def append(self, **columns: Array) -> None:
-        """Add rows. A column that is left out holds its fill value."""
-        specs = self._table.columns()
+    def pending_texts(self) -> Memo:
+        """Like `texts`, where the file may give the text only later. `spell` fills it in."""
+        return Memo(lambda _: self.add_string("?"))
+
+    def spell(self, pending: Memo, text_of: Callable[[Any], str]) -> None:
+        for key, number in pending.items():
+            self.strings[number] = self._bounded(text_of(key))
+
+    def _bounded(self, text: str) -> str:
+        short = shortened(text)
+        if short is not text:
+            self._tally.add("name_shortened")
+        return short
+
+    def append(self, **columns: Any) -> None:
+        """Add rows. A scalar stands for a column; one that is left out holds its fill value."""
+        specs, rows = self._table.columns(), len(columns["start_ns"])
         for name, values in columns.items():
-            if name in self._data or (values != specs[name].fill).any():
-                self._padded(name).extend(np.ascontiguousarray(values, specs[name].dtype).data)
-        self.rows += len(columns["start_ns"])
+            if name in self._data or np.any(values != specs[name].fill):
+                whole = np.full(rows, values) if np.isscalar(values) else values
+                self._padded(name).extend(np.ascontiguousarray(whole, specs[name].dtype).data)
+        self.rows += rows
         limits.check_events(self.rows)
 
     def column(self, name: str) -> Array:
@@ -109,22 +133,19 @@ class CaptureBuilder:
         self.tally = tally
         self.cpu = Columns(CpuEvents, tally)
         self.gpu = Columns(GpuEvents, tally)
+        self._syncs: list[dict[str, Array]] = []
         #: Set by `finish`: for each row of the sealed host table, its position when appended.
         self.cpu_order: Array = np.zeros(0, np.intp)
 
-    def fold_syncs(self, correlation: Array, fields: dict[str, Array]) -> None:
-        """Copy each synchronisation record's fields to the API calls with its correlation id."""
-        calls = self.cpu.column("correlation")
-        ids, first = np.unique(correlation, return_index=True)
-        rows = np.flatnonzero((calls != 0) & np.isin(calls, ids))
-        if len(rows):
-            records = first[np.searchsorted(ids, calls[rows])]
-            for name, values in fields.items():
-                self.cpu.column(name)[rows] = values[records]
+    def add_syncs(self, correlation: Array, **fields: Array) -> None:
+        """Add synchronisation records, whose fields go to the calls with their correlation id."""
+        self._syncs.append({"correlation": correlation, **fields})
 
     def finish(self, info: CaptureInfo, base_ns: int = 0) -> Capture:
         """Drop events without a usable time, count from `base_ns`, sort and seal."""
         limits.check_events(self.cpu.rows + self.gpu.rows)
+        if self._syncs:
+            self._fold_syncs()
         self._keep_backward_calls()
         host_start_ns = self.cpu.column("start_ns")
         zero_is_a_time = not (host_start_ns > _YOUNG_CLOCK_NS).any() or bool(
@@ -136,6 +157,15 @@ class CaptureBuilder:
         keep, dropped = self._screen(self.gpu, base_ns, not info.timed)
         gpu, _ = self.gpu.finish(keep)
         return seal(msgspec.structs.replace(info, dropped=dropped), cpu, gpu)
+
+    def _fold_syncs(self) -> None:
+        fields = {name: np.concatenate([s[name] for s in self._syncs]) for name in self._syncs[0]}
+        ids, first = np.unique(fields.pop("correlation"), return_index=True)
+        calls = self.cpu.column("correlation")
+        nearest = np.searchsorted(ids, calls).clip(max=len(ids) - 1)
+        rows = np.flatnonzero((calls != 0) & (ids[nearest] == calls))
+        for name, values in fields.items():
+            self.cpu.column(name)[rows] = values[first[nearest[rows]]]
 
     def _keep_backward_calls(self) -> None:
         """Dropping a call for its duration would cost its GPU events their launch."""

@@ -79,7 +79,7 @@ def _gunzipped(chunks: Chunks, tally: Tally) -> Chunks:
                     data, member = member.unused_data, None
                 elif not data and not inflated:
                     break
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]
         tally.add("unreadable", 1, "The gzip stream is corrupt or fails its checksum.")
         return
     if member:

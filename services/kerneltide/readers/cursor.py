@@ -1,7 +1,7 @@
 """Walks through a JSON document of any size while holding about one chunk of it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -11,6 +11,8 @@ from kerneltide.readers.reading import Tally
 from kerneltide.readers.repair import Beyond, Incomplete, end_of, repair
 
 T = TypeVar("T")
+#: Tells whether the records between two positions of a text can be passed without decoding.
+Needless = Callable[[bytearray, int, int], bool]
 
 _SPACE = re.compile(rb"[\s,]*+")
 _KEY = re.compile(rb'"((?:[^"\\]|\\.){0,4000}+)"\s*+:')
@@ -31,7 +33,8 @@ class Malformed(Exception):
 class Records(Generic[T]):
     """How to decode an array of objects, and the keys by which to find one after damage."""
 
-    def __init__(self, kind: type[T], first_keys: str) -> None:
+    def __init__(self, kind: type[T], first_keys: str, needless: Needless | None = None) -> None:
+        self.needless = needless
         self.one = msgspec.json.Decoder(kind)
         self.many: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
         record = rb'(?<=[^:\s\[])\s{0,200}+(?=\{\s*+"(?:%s)"\s*+:)' % first_keys.encode()
@@ -96,6 +99,13 @@ class Cursor:
         self._at = end
         return value
 
+    def decoded(self) -> Any:
+        """Like `value`, as Python objects; None for a number that none can hold."""
+        try:
+            return msgspec.json.decode(self.value())
+        except msgspec.DecodeError:
+            return None
+
     def skip(self, depth: int = 0) -> None:
         """Pass one sound value of any size."""
         if depth > limits.MAX_NESTING:
@@ -145,19 +155,23 @@ class Cursor:
             raise Malformed if self.next_byte() else Incomplete
         while not self.take(b"]"):
             self._hold(content.CHUNK_BYTES // 2)
-            if batch := self._all_at_once(records.many):
+            end = self._last_boundary()
+            if end > self._at and records.needless and records.needless(self._text, self._at, end):
+                self._at = end + 1
+            elif end > self._at and (batch := self._all_at_once(records.many, end)):
                 yield batch
             else:
                 yield from self._one_by_one(records)
 
-    def _all_at_once(self, decoder: msgspec.json.Decoder[list[T]]) -> list[T]:
-        """Guess where the last whole object ends. Only a right guess can decode."""
+    def _last_boundary(self) -> int:
+        """Guess which brace closes the last whole object. Only a right guess can decode."""
+        end = self._text.rfind(b"}", self._at)
+        while end >= 0 and not _BETWEEN_OBJECTS.match(self._text, end):
+            end = self._text.rfind(b"}", self._at, end)
+        return end
+
+    def _all_at_once(self, decoder: msgspec.json.Decoder[list[T]], end: int) -> list[T]:
         text, start = self._text, self._at - 1
-        end = text.rfind(b"}", start)
-        while end > start and not _BETWEEN_OBJECTS.match(text, end):
-            end = text.rfind(b"}", start, end)
-        if end <= start:
-            return []
         covered = text[start], text[end + 1]
         text[start], text[end + 1] = b"[]"
         try:

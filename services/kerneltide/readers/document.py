@@ -17,6 +17,7 @@ _WANTED_KEY = re.compile(
     rb'(?="(?:traceEvents|%s)"\s*+:)' % "|".join(sorted(kineto_header.KEYS)).encode()
 )
 _EVENT_LIST = re.compile(rb'\[\s*+\{.*?"ph"\s*+:', re.DOTALL)
+_TVM_KEYS = ("calls", "device_metrics", "configuration")
 _KNOWN = "it is JSON, but no PyTorch, rocprofv3 or TVM profile"
 
 
@@ -29,6 +30,7 @@ class Document:
         self._header: kineto_header.Header = {}
         self._has_event_list = False
         self._has_schema = False
+        self._tvm: dict[str, bytes] = {}
         self._other: list[Capture] | None = None
         self.kineto = KinetoReader(vendors, tally, keep_ids)
 
@@ -51,6 +53,10 @@ class Document:
     def _captures(self) -> list[Capture]:
         if self._other is not None:
             return self._other
+        if "calls" in self._tvm and not self._has_event_list:
+            from kerneltide.readers import tvm
+
+            return tvm.read(self._tvm, self._tally)
         if not (self._has_event_list or self.kineto.saw_events):
             return []
         capture = self.kineto.finish(self._header)
@@ -110,7 +116,13 @@ class Document:
             for events in self._cursor.records(EVENTS):
                 self.kineto.add(events)
         elif key in kineto_header.KEYS:
-            self._header.setdefault(key, kineto_header.decode_field(self._cursor.value()))
+            self._header.setdefault(key, self._cursor.decoded())
+        elif key == "rocprofiler-sdk-tool":
+            from kerneltide.readers import rocprof_json
+
+            self._other = rocprof_json.read(self._cursor, self._tally)
+        elif key in _TVM_KEYS and not self._has_event_list:
+            self._tvm[key] = self._cursor.value()
         elif key == "nodes" and self._has_schema and not self._has_event_list:
             raise NotATrace(
                 "it is a PyTorch execution trace, which has no times; "

@@ -1,6 +1,7 @@
 """Reads a trace file of any format, which is found from its content."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,7 @@ _ARCHIVES = {
     b"\xfd7zXZ\0": "compressed with xz",
     b"BZh": "compressed with bzip2",
 }
+_CSV_COLUMN = re.compile(rb"(?i)(start[_ ]timestamp|agent[_ ]type)[\" ]*[,;\t|\r\n]")
 _TAR_MAGIC = slice(257, 262)
 
 
@@ -82,7 +84,15 @@ def _opened(path: Path, tally: Tally, progress: Progress | None) -> Iterator[Chu
 def _read(path: Path, chunks: Chunks, vendors: VendorTable, tally: Tally) -> list[Capture]:
     head, chunks = peek(chunks)
     _refuse_known_strangers(path, head)
+    if head.startswith(b"SQLite format 3\0"):
+        from kerneltide.readers import nsys
+
+        return nsys.read(path, chunks, tally)
     head, text = peek(as_utf8(chunks))
+    if _CSV_COLUMN.search(head) and not head.lstrip().startswith((b"{", b"[")):
+        from kerneltide.readers import rocprof_csv
+
+        return rocprof_csv.read(path, text, tally)
     if _is_json(path, head):
         return Document(text, vendors, tally).read()
     raise NotATrace("it is no PyTorch, rocprofv3, Nsight Systems or TVM profile")

@@ -1,5 +1,6 @@
 """PyTorch profiler (Kineto) events to columns."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
@@ -11,8 +12,16 @@ from kerneltide.events.capture import Capture
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.table import Array
 from kerneltide.events.vendors import VendorTable
-from kerneltide.readers.columns import CaptureBuilder, Memo, shortened
-from kerneltide.readers.kineto_events import ABSENT, Args, Event, Scalar, args_of, collective_of
+from kerneltide.readers.columns import CaptureBuilder, Memo
+from kerneltide.readers.kineto_events import (
+    ABSENT,
+    Args,
+    Event,
+    Scalar,
+    args_of,
+    collective_of,
+    collective_of_inputs,
+)
 from kerneltide.readers.kineto_header import Header, base_time_ns, capture_info
 from kerneltide.readers.numbers import Ints, integer, integers, microseconds_to_ns, row_number
 from kerneltide.readers.reading import Tally
@@ -45,6 +54,7 @@ _ROUTES = {
     "mtia_ccp_events": Route.OTHER_DEVICE,
     "hpu_op": Route.OTHER_DEVICE,
 }
+_BACKEND_ANNOTATION = re.compile(r"([nrx]ccl|gloo|mpi|ucc):\w")
 _SYNC_COLUMNS = ("device", "stream", "wait_stream", "wait_correlation")
 #: NumPy's cost per call only fades at about this many rows.
 _BATCH_EVENTS = 2048
@@ -70,8 +80,7 @@ class KinetoReader:
         self._grids = gpu.texts(_grid_text)
         self._cpu_collectives = cpu.texts(Collective.to_text)
         self._gpu_collectives = gpu.texts(Collective.to_text)
-        self._threads = Memo(lambda _: cpu.add_string("?"))
-        self._syncs: list[Array] = []
+        self._threads = cpu.pending_texts()
         self._ids: list[Array] | None = [np.zeros((2, 0), np.int64)] if keep_ids else None
         self._waiting: list[Event] = []
         self._waiting_chunks = 0
@@ -87,7 +96,6 @@ class KinetoReader:
 
     def finish(self, header: Header) -> Capture:
         self._flush()
-        self._fold_syncs()
         info = capture_info(header, self._name_threads())
         base_ns = base_time_ns(header)
         if self._counts_from_1970(base_ns):
@@ -114,6 +122,11 @@ class KinetoReader:
 
     def _add_cpu(self, events: list[Event], args: list[Args], kind: Array) -> None:
         columns = _times(events) | _collectives(args, self._cpu_collectives)
+        for row in np.flatnonzero(kind == CpuKind.ANNOTATION).tolist():
+            if not args[row].collective and _BACKEND_ANNOTATION.match(str(events[row].name)):
+                if "collective" not in columns:
+                    columns["collective"] = np.zeros(len(events), np.int32)
+                columns["collective"][row] = self._cpu_collectives[collective_of_inputs(args[row])]
         is_api = kind == CpuKind.API
         if is_api.any():
             columns["correlation"] = integers([a.correlation for a in args], 0) * is_api
@@ -155,16 +168,11 @@ class KinetoReader:
         )
 
     def _add_syncs(self, _events: list[Event], args: list[Args], _kind: Array) -> None:
-        fields = [integers([getattr(a, name) for a in args], -1) for name in _SYNC_COLUMNS]
-        values = np.array(fields)
-        # CUPTI's "no stream" is the largest uint32, which some versions print as it is.
-        values[(values == ABSENT) | (values == 2**32 - 1)] = -1
-        self._syncs.append(np.vstack([integers([a.correlation for a in args], 0), values]))
-
-    def _fold_syncs(self) -> None:
-        if self._syncs:
-            correlation, *fields = np.concatenate(self._syncs, axis=1)
-            self._builder.fold_syncs(correlation, dict(zip(_SYNC_COLUMNS, fields, strict=True)))
+        fields = {name: integers([getattr(a, name) for a in args], -1) for name in _SYNC_COLUMNS}
+        for values in fields.values():
+            # CUPTI's "no stream" is the largest uint32, which some versions print as it is.
+            values[(values == ABSENT) | (values == 2**32 - 1)] = -1
+        self._builder.add_syncs(integers([a.correlation for a in args], 0), **fields)
 
     def _name_threads(self) -> int:
         """Return the pid of most host events. A thread of another is named "pid/tid"."""
@@ -174,9 +182,7 @@ class KinetoReader:
         for (pid, _), number in self._threads.items():
             events_of[_id_text(pid)] += int(counts[number])
         main = max(sorted(events_of), key=events_of.__getitem__, default="")
-        for (pid, tid), number in self._threads.items():
-            prefix = "" if _id_text(pid) == main else f"{_id_text(pid)}/"
-            cpu.strings[number] = shortened(prefix + _id_text(tid))
+        cpu.spell(self._threads, lambda ids: "/".join(map(_id_text, ids)).removeprefix(f"{main}/"))
         return max(integer(main, -1), -1)
 
     def _counts_from_1970(self, base_ns: int) -> bool:

@@ -1,7 +1,10 @@
 """The fields that we read of a Kineto event. The decoder passes over all others."""
 
+import math
+import re
 from typing import Any
 
+import msgspec
 from msgspec import Raw, Struct, field
 
 from kerneltide.events.raw import Collective
@@ -15,6 +18,8 @@ Scalar = str | int | float | None
 #: Stands for an id that is missing, where -1 is a value that traces use.
 ABSENT = NO_TIME
 _NOTHING = Raw(b"")
+_EVENT_FOLLOWS = re.compile(rb'\}\s*+,\s*+\{\s*+"ph"')
+_MAYBE_WANTED = re.compile(rb'X"(?<="X")(?!,\s*+"cat": ?+"python_function")')
 
 
 class Args(Struct, gc=False):
@@ -22,6 +27,7 @@ class Args(Struct, gc=False):
 
     external_id: Any = field(name="External id", default=-1)
     record_id: Any = field(name="Record function id", default=-1)
+    input_types: Raw = field(name="Input type", default=_NOTHING)
     shapes: Raw = field(name="Input Dims", default=_NOTHING)
     autograd_sequence: Any = field(name="Sequence number", default=-1)
     device: Any = ABSENT
@@ -60,7 +66,16 @@ class Event(Struct, gc=False):
     args: Args | list[Any] | Scalar = None
 
 
-EVENTS = Records(Event, "ph|cat|name|pid|tid|ts|dur|args|bp|id")
+def _holds_no_wanted_event(text: bytearray, start: int, end: int) -> bool:
+    """Python stacks, flows and memory events come in long runs, and are often most of a file."""
+    return (
+        _EVENT_FOLLOWS.match(text, end) is not None
+        and _MAYBE_WANTED.search(text, start, end) is None
+        and text.find(b"\0", start, end) < 0
+    )
+
+
+EVENTS = Records(Event, "ph|cat|name|pid|tid|ts|dur|args|bp|id", _holds_no_wanted_event)
 
 
 def args_of(events: list[Event]) -> list[Args]:
@@ -81,6 +96,17 @@ def collective_of(args: Args) -> Collective:
         out_elements=integer(args.out_elements, 0),
         peer=source if target < 0 or (source >= 0 and "recv" in name.lower()) else target,
     )
+
+
+def collective_of_inputs(args: Args) -> Collective | None:
+    """Without collective fields, the input of a backend's annotation still gives the size."""
+    try:
+        shapes = msgspec.json.decode(args.shapes, type=list[list[int]])
+        dtype, *_ = msgspec.json.decode(args.input_types, type=list[str])
+    except ValueError:
+        return None
+    elements = sum(math.prod(shape[:64]) for shape in shapes if shape)
+    return Collective(dtype=header_text(dtype), in_elements=integer(elements, 0))
 
 
 def _spelled(value: object) -> str:

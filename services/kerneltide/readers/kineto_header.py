@@ -1,6 +1,7 @@
 """The allow-list of a Kineto header. The rest can hold the job's environment, tokens and all."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,13 +17,6 @@ _LABEL_NAME = re.compile(r"[A-Za-z_][\w.\-/]{0,62}", re.ASCII)
 _MAX_RANK = 2**31 - 1
 
 Header = dict[str, Any]
-
-
-def decode_field(value: bytes) -> Any:
-    try:
-        return msgspec.json.decode(value)
-    except msgspec.DecodeError:
-        return None
 
 
 def base_time_ns(header: Header) -> int:
@@ -57,7 +51,8 @@ def header_text(value: object) -> str:
 def _object(value: object) -> Header:
     # `add_metadata` stores a string where `add_metadata_json` stores an object.
     if isinstance(value, str):
-        value = decode_field(value.encode())
+        with suppress(msgspec.DecodeError):
+            value = msgspec.json.decode(value)
     return value if isinstance(value, dict) else {}
 
 

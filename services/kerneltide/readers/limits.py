@@ -23,6 +23,7 @@ MAX_HEADER_TEXT = 256
 MAX_LABELS = 32
 MAX_DEVICES = 1024
 MAX_PROCESSES = 4096
+MAX_TVM_CALLS = 5_000_000
 
 
 class Refused(InputError):
@@ -54,3 +55,8 @@ def check_inflation(stored_bytes: int, inflated_bytes: int) -> None:
 def check_events(count: int) -> None:
     if count > MAX_EVENTS:
         raise Refused(f"more than the limit of {MAX_EVENTS:,} events; profile fewer steps")
+
+
+def check_processes(count: int) -> None:
+    if count > MAX_PROCESSES:
+        raise Refused(f"more than the limit of {MAX_PROCESSES} processes in one file")

@@ -54,7 +54,7 @@ def one_time_ns(microseconds: bytes) -> int:
     return -magnitude if sign == b"-" else magnitude
 
 
-def integers(values: list[Any], missing: int) -> Ints:
+def integers(values: Sequence[Any], missing: int) -> Ints:
     """Equals `integer` on each value."""
     try:
         return np.frombuffer(array("q", values), np.int64)

@@ -10,6 +10,10 @@ from kerneltide.events.errors import InputError
 _RANK = re.compile(r"(?<![a-z])rank[-_=]?(\d{1,9})(?!\d)", re.IGNORECASE)
 #: Far enough up for `rank3/plugins/profile/trace.json`, and no further into the user's folders.
 _RANK_DEPTH = 4
+#: The run's prefix, and the table.
+ROCPROF_TABLE = re.compile(
+    r"(.*?)(agent_info|(?:kernel|memory_copy|hip_api|hsa_api|marker_api)_trace)\.csv(?:\.gz)?"
+)
 _UNFINISHED = (".tmp", ".part", ".crdownload")
 
 
@@ -33,9 +37,11 @@ def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
     if (real := os.path.realpath(folder)) in visited:
         return
     visited.add(real)
-    for path in sorted(folder.iterdir(), key=lambda path: natural_key(path.name)):
-        if path.name.startswith(".") or path.name.endswith(_UNFINISHED):
+    names = set(os.listdir(folder))
+    for name in sorted(names, key=natural_key):
+        if name.startswith(".") or name.endswith(_UNFINISHED) or _is_covered(name, names):
             continue
+        path = folder / name
         if os.path.isdir(path):
             if not os.access(path, os.R_OK | os.X_OK):
                 # Reading it reports the cause, without hiding the other files.
@@ -44,6 +50,14 @@ def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
                 yield from _walk(path, visited)
         elif os.path.isfile(path) or not os.path.exists(path):
             yield path
+
+
+def _is_covered(name: str, names: set[str]) -> bool:
+    """Tell whether this rocprofv3 table's events come in with another file of the same run."""
+    if not (match := ROCPROF_TABLE.fullmatch(name)):
+        return False
+    leads = ["results.json"] + ["kernel_trace.csv"] * (match[2] != "kernel_trace")
+    return any(match[1] + lead + packed in names for lead in leads for packed in ("", ".gz"))
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
