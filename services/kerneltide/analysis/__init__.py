@@ -1,0 +1,1 @@
+"""Runs the linker and simulator cores over files, recordings or a stretch of the log."""

@@ -40,6 +40,10 @@ REASONS: dict[str, Reason] = {
     "skipped_file": Reason("info", "A file in the folder is not a trace."),
     "duplicate_capture": Reason("info", "The same capture was given again and counts once."),
     "bad_file": Reason("loss", "A file could not be read."),
+    "nothing_selected": Reason("warning", "No capture matches the selection."),
+    "graph_not_matched": Reason(
+        "warning", "A graph launch matches no captured graph, so its kernels have no operator."
+    ),
     # Delivery.
     "gap": Reason("loss", "Batches are missing from the middle of a capture."),
     "never_arrived": Reason("loss", "The capture's agent stopped before it had sent everything."),

@@ -1,7 +1,7 @@
 """What a name means: an API call's role, a kernel's kind of work, an annotation's step."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -37,12 +37,16 @@ class Step(NamedTuple):
 class Names:
     """Remembers its answers, since a workload repeats the same names in every capture."""
 
-    def __init__(self, vendors: Iterable[Vendor], step_patterns: Iterable[str]) -> None:
+    def __init__(self, vendors: Sequence[Vendor], step_patterns: Sequence[str]) -> None:
+        self._given = tuple(vendors), tuple(step_patterns)
         table = VendorTable(vendors)
         self._patterns = [_step_pattern(p) for p in (*step_patterns, *STEP_PATTERNS)]
         self.role = _remembering(table.role)
         self.work = _remembering(table.work)
         self.step = _remembering(self._step)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Names, self._given
 
     def _step(self, name: str) -> Step | None:
         for pattern in self._patterns:

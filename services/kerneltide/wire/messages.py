@@ -10,6 +10,7 @@ _TYPES = {
     "events.graph": ("Graph",),
     "events.delivery": ("Loss", "DeadLetter"),
     "events.control": ("CaptureRequest",),
+    "events.fleet": ("AcceptBaseline",),
     "wire.parts": ("Part",),
 }
 

@@ -1,0 +1,135 @@
+"""Hands windows to the simulator, and gathers its answers into one result."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import PurePath
+
+from kerneltide.analysis.result import CaptureResult, Options, Result
+from kerneltide.events.capture import Capture, CaptureInfo
+from kerneltide.events.graph import Graph
+from kerneltide.events.losses import LINKED, REASONS, Notice, notice
+from kerneltide.events.summary import Summary
+from kerneltide.events.window import Window
+from kerneltide.linker.capture import link
+from kerneltide.simulator.rounds import group_rounds
+from kerneltide.simulator.stragglers import find_stragglers
+from kerneltide.simulator.summary import measure, simulate
+
+_RANK_FOLDER = re.compile(r"(?i)(?<![a-z])rank[-_=]?\d")
+
+
+class Analysis:
+    """Memory follows the summaries, except that a what-if holds a job's windows to the end."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._captures: dict[str, CaptureResult] = {}
+        self._held: dict[str, list[Window]] = {}
+        self.notices: list[Notice] = []
+
+    def add_capture(self, capture: Capture, path: str) -> None:
+        if not self._is_repeat(capture.info, path):
+            for window in link(capture, self._options.linker):
+                self.add_window(window, path)
+
+    def add_window(self, window: Window, path: str) -> None:
+        info = window.capture
+        result = self._captures.setdefault(info.id, CaptureResult(info, path))
+        if self._options.what_if and info.source.rank >= 0:
+            self._held.setdefault(info.id, []).append(window)
+        else:
+            self._keep(result, *simulate(window, self._options.what_if))
+
+    def absorb(self, other: "Analysis") -> None:
+        """Take over what another process has worked out."""
+        self.notices += other.notices
+        for capture_id, result in other._captures.items():
+            if not self._is_repeat(result.info, result.path):
+                self._captures[capture_id] = result
+                if capture_id in other._held:
+                    self._held[capture_id] = other._held[capture_id]
+
+    def finish(self) -> Result:
+        captures = sorted(self._captures.values(), key=_rank_then_time)
+        infos, jobs = [c.info for c in captures], [_job_folder(c.path) for c in captures]
+        rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
+        if self._held:
+            self._simulate_held(rounds)
+        summaries = [summary for capture in captures for summary in capture.summaries]
+        if summaries:
+            matched = (label for summary in summaries for label in summary.simulation.matched)
+            self._options.what_if.check_matched(matched)
+        return Result(
+            captures=captures,
+            rounds=[find_stragglers(s for c in ranks for s in c.summaries) for ranks in rounds],
+            notices=[*self.notices, *(found for c in captures for found in _loss_notices(c))],
+            what_if=self._options.what_if,
+        )
+
+    def _is_repeat(self, info: CaptureInfo, path: str) -> bool:
+        if first := self._captures.get(info.id):
+            self.notices.append(notice(path, "duplicate_capture", detail=f"It is {first.path}."))
+        return first is not None
+
+    def _keep(self, result: CaptureResult, graph: Graph, summary: Summary) -> None:
+        result.summaries.append(summary)
+        if self._options.keep_graphs:
+            result.graphs.append(graph)
+
+    def _simulate_held(self, rounds: list[list[CaptureResult]]) -> None:
+        from kerneltide.simulator.run import run_job
+
+        what_if = self._options.what_if
+        for ranks in rounds:
+            windows = [self._held.pop(result.info.id) for result in ranks]
+            for result, own, runs in zip(ranks, windows, run_job(windows, what_if), strict=True):
+                for window, (graph, simulation) in zip(own, runs, strict=True):
+                    self._keep(result, graph, measure(window, simulation))
+        while self._held:
+            capture_id, alone = self._held.popitem()
+            for window in alone:
+                self._keep(self._captures[capture_id], *simulate(window, what_if))
+
+
+def analyze_captures(captures: Iterable[Capture], options: Options, path: str = "") -> Result:
+    analysis = Analysis(options)
+    for capture in captures:
+        analysis.add_capture(capture, path)
+    return analysis.finish()
+
+
+def analyze_windows(windows: Iterable[Window], options: Options, path: str = "") -> Result:
+    """Windows of different captures may be interleaved."""
+    analysis = Analysis(options)
+    for window in windows:
+        analysis.add_window(window, path)
+    return analysis.finish()
+
+
+def _rank_then_time(result: CaptureResult) -> tuple[object, ...]:
+    info = result.info
+    first_device = info.devices[0].index if info.devices else -1
+    return info.source.rank, info.start_ns, first_device, info.source, info.content_hash
+
+
+def _job_folder(path: str) -> str:
+    """The folder above the ranks' own, so that the runs of a sweep are not taken for one job."""
+    parts = PurePath(os.path.abspath(path)).parts[:-1]
+    own = [at for at, part in enumerate(parts) if _RANK_FOLDER.search(part)]
+    return "/".join(parts[: own[-1]] if own else parts)
+
+
+def _loss_notices(result: CaptureResult) -> list[Notice]:
+    """Report what the linker found. What the reader dropped, the reader has reported."""
+    counts = Counter(result.lost_cpu) + Counter(result.lost_gpu)
+    counts -= Counter(result.info.dropped)
+    for summary in result.summaries:
+        for gpu in summary.gpus:
+            counts.update({k: n for k, n in gpu.outcomes.items() if k != LINKED})
+    return [
+        notice(result.path, code, count)
+        for code, count in sorted(counts.items())
+        if code in REASONS and REASONS[code].severity != "info"
+    ]

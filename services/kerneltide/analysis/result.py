@@ -1,0 +1,58 @@
+"""What an analysis was asked, and what it found."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.graph import Graph
+from kerneltide.events.losses import Notice
+from kerneltide.events.summary import Summary
+from kerneltide.linker.config import LinkerConfig
+from kerneltide.simulator.stragglers import Round
+from kerneltide.simulator.what_if import WhatIf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    linker: LinkerConfig = field(default_factory=LinkerConfig)
+    what_if: WhatIf = field(default_factory=WhatIf)
+    #: Traces of the moment at which the graphs that the job launches were captured.
+    graph_captures: tuple[str, ...] = ()
+    #: Graphs are as large as their traces; summaries are small.
+    keep_graphs: bool = False
+    #: For reading several files at once; 0 chooses by the cores and the input's size.
+    processes: int = 0
+
+
+@dataclass
+class CaptureResult:
+    info: CaptureInfo
+    path: str
+    summaries: list[Summary] = field(default_factory=list)
+    graphs: list[Graph] = field(default_factory=list)
+
+    @property
+    def devices(self) -> list[int]:
+        return sorted({gpu.device for summary in self.summaries for gpu in summary.gpus})
+
+    @property
+    def lost_gpu(self) -> dict[str, int]:
+        return dict(sum((Counter(s.lost_gpu) for s in self.summaries), Counter()))
+
+    @property
+    def lost_cpu(self) -> dict[str, int]:
+        return dict(sum((Counter(s.lost_cpu) for s in self.summaries), Counter()))
+
+
+@dataclass
+class Result:
+    #: In order of rank, then time.
+    captures: list[CaptureResult]
+    rounds: list[Round]
+    notices: list[Notice]
+    what_if: WhatIf
+
+    @property
+    def failures(self) -> list[Notice]:
+        """The files that could not be read."""
+        return [notice for notice in self.notices if notice.code == "bad_file"]
