@@ -23,6 +23,8 @@ class Role(IntEnum):
     EVENT_RECORD = 8
     STREAM_WAIT = 9
     EVENT_QUERY = 10
+    #: Waits for the device besides doing work of its own, as freeing memory does.
+    IMPLICIT_SYNC = 11
 
 
 class Work(IntEnum):
@@ -47,6 +49,10 @@ class Vendor(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     comm_kernels: str = ""
 
 
+#: Copies to or from memory that is not pinned. Even an asynchronous call may wait for one.
+PAGEABLE_COPY = re.compile("Pageable")
+
+
 def _cuda_like_roles(prefix: str) -> dict[str, str]:
     endings = {
         "graph_launch": "GraphLaunch",
@@ -59,6 +65,7 @@ def _cuda_like_roles(prefix: str) -> dict[str, str]:
         "event_record": "EventRecord",
         "stream_wait": "StreamWaitEvent",
         "event_query": "EventQuery",
+        "implicit_sync": r"(Mem|Host)?Free(Host|Array)?(_v\d+)?$",
     }
     return {role: f"^{prefix}{ending}" for role, ending in endings.items()}
 

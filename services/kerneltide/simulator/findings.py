@@ -1,0 +1,189 @@
+"""Turns a window's replays into its `Simulation`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kerneltide.events.graph import EdgeKind
+from kerneltide.events.simulation import (
+    ANCHOR_CAUSES,
+    PATH_KINDS,
+    IdleCauses,
+    OperatorEdges,
+    PathOperators,
+    Replay,
+    Savings,
+    Simulation,
+    StepReplays,
+)
+from kerneltide.events.table import Array, Table
+from kerneltide.simulator.critical_path import Path, path_times
+from kerneltide.simulator.idle import idle_causes
+from kerneltide.simulator.model import Model
+from kerneltide.simulator.outcome import Outcome, spans_ns
+from kerneltide.simulator.savings import SavingRow
+from kerneltide.simulator.scans import NEVER, groups, lookup, sum_by, where
+
+_T = TypeVar("_T", bound=Table)
+_EDGE_NAMES = [kind.name.lower() for kind in EdgeKind]
+
+
+def findings(outcome: Outcome, paths: list[Path], saved: list[SavingRow]) -> Simulation:
+    model = outcome.model
+    times = [path_times(model, outcome.simulated, path) for path in paths]
+    by_operator = [
+        (span.device, kind, op, total_ns)
+        for span, totals in zip(model.streams.spans, times, strict=True)
+        for (kind, op), total_ns in totals.items()
+    ]
+    return Simulation(
+        replays=tuple(_replays(outcome, times)),
+        path=_ranked(PathOperators, by_operator),
+        idle=_ranked(IdleCauses, idle_causes(model)),
+        steps=_steps(outcome),
+        savings=_ranked(Savings, saved),
+        edges=_ranked(OperatorEdges, _operator_edges(model)),
+        matched=outcome.factors.matched if outcome.factors else (),
+    )
+
+
+@cache
+def empty_simulation() -> Simulation:
+    return Simulation()
+
+
+@cache
+def _empty(table: type[Table]) -> Any:
+    return table.of()
+
+
+def _ranked(table: type[_T], rows: Iterable[tuple[Any, ...]]) -> _T:
+    """Build a table from rows in the order of its columns, largest last column first."""
+    ordered = sorted(rows, key=lambda row: (-row[-1], row))
+    if not ordered:
+        empty: _T = _empty(table)
+        return empty
+    columns = list(zip(table.columns().items(), zip(*ordered, strict=True), strict=True))
+    strings = sorted({""}.union(*(values for (_, spec), values in columns if spec.text)))
+    index = {word: i for i, word in enumerate(strings)}
+    arrays: dict[str, Any] = {
+        name: np.array([index[word] for word in values] if spec.text else values, spec.dtype)
+        for (name, spec), values in columns
+    }
+    return table(strings=tuple(strings), **arrays)
+
+
+def _replays(outcome: Outcome, times: list[Counter[tuple[str, str]]]) -> Iterator[Replay]:
+    model = outcome.model
+    streams, links = model.streams, model.links
+    gpus = len(streams.spans)
+    from_ns, to_ns = spans_ns(model, outcome.baseline.time_ns)
+    served = _served_gpus(model)
+    events, rows = model.anchors()
+    nodes = np.bincount(streams.gpu[streams.row >= 0], minlength=gpus)
+    served[rows] = np.maximum(served[rows], 0)
+    own = np.zeros(len(served), np.bool_)
+    own[model.threads.own_rows] = own[rows] = True
+    nodes += np.bincount(served[own & (served >= 0)], minlength=gpus)
+    cells = np.concatenate([streams.gpu[events], served[rows]]) * len(ANCHOR_CAUSES)
+    cells += _anchor_causes(model, events, rows)
+    anchored = np.bincount(cells, minlength=gpus * len(ANCHOR_CAUSES)).reshape(gpus, -1).tolist()
+    point = np.maximum(links.source[links.inferred], links.target[links.inferred])
+    guessed = streams.gpu[np.maximum(streams.event_of(point), 0)]
+    inferred = np.bincount(guessed, minlength=gpus)
+    for gpu, span in enumerate(streams.spans):
+        by_kind = dict.fromkeys(PATH_KINDS, 0)
+        for (kind, _), total_ns in times[gpu].items():
+            by_kind[kind] += total_ns
+        yield Replay(
+            device=span.device,
+            measured_ns=span.to_ns - span.from_ns,
+            simulated_ns=sum(by_kind.values()),
+            baseline_ns=int(to_ns[gpu] - from_ns[gpu]),
+            nodes=int(nodes[gpu]),
+            anchored=sum(anchored[gpu]),
+            anchored_by_cause=dict(zip(ANCHOR_CAUSES, anchored[gpu], strict=True)),
+            inferred_edges=int(inferred[gpu]),
+            critical_path_ns=by_kind,
+        )
+
+
+def _served_gpus(model: Model) -> Array:
+    """By host row: a GPU that it launches on or waits for, or -1."""
+    threads, streams, links = model.threads, model.streams, model.links
+    served = np.full(len(threads.events), -1)
+    waits = where((links.target < threads.points) & (links.source >= threads.points))
+    served[threads.row_of(links.target[waits])] = streams.gpu[streams.event_of(links.source[waits])]
+    served[model.launches.call] = streams.gpu[model.launches.linked]
+    return served
+
+
+def _anchor_causes(model: Model, events: Array, rows: Array) -> Array:
+    before, other, unexplained = range(len(ANCHOR_CAUSES))
+    threads, launches = model.threads, model.launches
+    calls = np.concatenate([model.streams.launch[events], rows])
+    own = threads.own_rows
+    elsewhere = (calls >= 0) & ((calls < own.start) | (calls >= own.stop))
+    if model.window.index:
+        # What woke a thread, or what it waited for, may have been in the window before.
+        elsewhere[len(events) :] |= model.binding[threads.end_point[rows]] < 0
+    causes = np.where(elsewhere, other, unexplained)
+    causes[: len(events)][launches.before_capture[events]] = before
+    return causes
+
+
+def _steps(outcome: Outcome) -> StepReplays:
+    model = outcome.model
+    host, streams, launches = model.threads.events, model.streams, model.launches
+    step = host.step[launches.call].astype(np.int64)
+    events = launches.linked[step >= 0]
+    if not len(events):
+        empty: StepReplays = _empty(StepReplays)
+        return empty
+    keys, key = groups(step[step >= 0] * len(streams.spans) + streams.gpu[events])
+    rows, gpus = np.divmod(keys, len(streams.spans))
+    starts = streams.start_point(events)
+
+    def span_ns(time_ns: Array) -> Array:
+        first_ns, last_ns = np.full(len(keys), -NEVER), np.full(len(keys), NEVER)
+        np.minimum.at(first_ns, key, time_ns[starts])
+        np.maximum.at(last_ns, key, time_ns[starts + 1])
+        return last_ns - first_ns
+
+    baseline_ns = span_ns(outcome.baseline.time_ns)
+    return StepReplays(
+        host_start_ns=host.start_ns[rows],
+        number=host.step_number[rows],
+        device=np.array([span.device for span in streams.spans], np.int64)[gpus],
+        measured_ns=span_ns(model.measured_ns),
+        baseline_ns=baseline_ns,
+        simulated_ns=span_ns(outcome.simulated.time_ns) if outcome.factors else baseline_ns,
+    )
+
+
+def _operator_edges(model: Model) -> Iterator[tuple[str, str, str, int, int]]:
+    """Fold the edges that leave GPU events. A node outside every operator goes by its name."""
+    threads, streams, links = model.threads, model.streams, model.links
+    gpu_strings, host = streams.events.strings, threads.events
+    label = np.where(streams.op_name > 0, streams.op_name, streams.name).astype(np.int64)
+    edges = where(links.source >= threads.points)
+    target, source = links.target[edges], label[streams.event_of(links.source[edges])]
+    events = np.maximum(streams.event_of(target), -1)
+    to, dur_ns = lookup(label, events, 0), lookup(streams.dur_ns, events, 0)
+    waits = where(events < 0)
+    if len(waits):
+        rows = threads.row_of(target[waits])
+        op = threads.op_name[rows]
+        to[waits] = len(gpu_strings) + np.where(op > 0, op, host.name[rows])
+        dur_ns[waits] = host.dur_ns[rows]
+    strings = gpu_strings + host.strings
+    keys, key = groups((source * len(strings) + to) * len(EdgeKind) + links.kind[edges])
+    counts, totals_ns = np.bincount(key).tolist(), sum_by(key, dur_ns, len(keys)).tolist()
+    for code, count, total_ns in zip(keys.tolist(), counts, totals_ns, strict=True):
+        pair, kind = divmod(code, len(EdgeKind))
+        first, second = (strings[i] for i in divmod(pair, len(strings)))
+        if first and first != second:
+            yield first, second, _EDGE_NAMES[kind], count, total_ns

@@ -1,0 +1,67 @@
+"""Edges between threads that take turns, as the forward and backward passes do."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from kerneltide.events.graph import EdgeKind
+from kerneltide.events.raw import CpuKind
+from kerneltide.events.table import Array
+from kerneltide.simulator.launches import Launches
+from kerneltide.simulator.links import Found, Latency
+from kerneltide.simulator.scans import NEVER, where
+from kerneltide.simulator.threads import Threads
+
+#: A main thread and a backward thread for each of eight GPUs.
+_MAX_THREADS = 9
+#: Threads that merely interleave change over after an operator or two.
+_MIN_POINTS_PER_TURN = 6
+#: Turns this long count even if they change over inside an operator.
+_LONG_TURN_POINTS = 64
+_MIN_CLEAN_SHARE = 0.8
+
+
+def hand_off_edges(launches: Launches) -> Iterator[Found]:
+    """No profiler records a hand-off. The evidence is two launching threads, each of which is
+    silent while the other works. They are then one line of control, and the pause at each
+    change is host time on that line.
+    """
+    threads = launches.threads
+    if len(threads.lane_firsts) < 2:
+        return
+    counts = np.bincount(threads.lane[launches.point])
+    busiest = (-counts).argsort(kind="stable")[:_MAX_THREADS]
+    pairs = combinations(sorted(busiest[counts[busiest] > 0].tolist()), 2)
+    turns = [turn for pair in pairs if (turn := _turns(threads, *pair))]
+    if not turns:
+        return
+    sources, targets = (np.concatenate(parts) for parts in zip(*turns, strict=True))
+    released_ns = np.full(threads.points, NEVER)
+    np.maximum.at(released_ns, targets, threads.time_ns[sources])
+    think_ns = threads.time_ns[targets] - released_ns[targets]
+    yield Found(sources, targets, EdgeKind.HAND_OFF, Latency.NONE, True, think_ns)
+
+
+def _turns(threads: Threads, one: int, other: int) -> tuple[Array, Array] | None:
+    ours, theirs = threads.lane_points(one), threads.lane_points(other)
+    changes = _resumptions(threads, ours, theirs), _resumptions(threads, theirs, ours)
+    sources, targets = (np.concatenate(parts) for parts in zip(*changes, strict=True))
+    per_turn = (ours.stop - ours.start + theirs.stop - theirs.start) / (len(sources) + 1)
+    # The step after a lane's last point is the next lane's first, which has no owner either.
+    owners = threads.owner[np.stack([(sources + 1) % threads.points, targets])]
+    within = np.where(owners >= 0, threads.events.kind[owners], int(CpuKind.ANNOTATION))
+    clean = (within == int(CpuKind.ANNOTATION)).all(axis=0)
+    outside_calls = (within != int(CpuKind.API)).all(axis=0)
+    evidence = outside_calls if per_turn >= _LONG_TURN_POINTS else clean
+    if per_turn < _MIN_POINTS_PER_TURN or evidence.mean() < _MIN_CLEAN_SHARE:
+        return None
+    kept = evidence & (threads.time_ns[sources] >= 0)
+    return sources[kept], targets[kept]
+
+
+def _resumptions(threads: Threads, worker: slice, sleeper: slice) -> tuple[Array, Array]:
+    """The sleeper's points that come straight after one of the worker's, and those points."""
+    passed = threads.rank[worker].searchsorted(threads.rank[sleeper])
+    resumed = where(np.diff(passed, prepend=0) > 0)
+    return worker.start + passed[resumed] - 1, sleeper.start + resumed

@@ -1,0 +1,151 @@
+"""Replays the ranks of a job together, so that a change on one is felt by the others."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kerneltide.events.graph import Graph
+from kerneltide.events.simulation import Simulation
+from kerneltide.events.table import Array
+from kerneltide.events.window import Window
+from kerneltide.simulator.drawing import graph_of
+from kerneltide.simulator.findings import findings
+from kerneltide.simulator.model import Model
+from kerneltide.simulator.network import Network, Shape, Solution, Timing
+from kerneltide.simulator.outcome import Outcome
+from kerneltide.simulator.run import has_replay, paths_of, run_window
+from kerneltide.simulator.savings import savings
+from kerneltide.simulator.scaling import factors_of, scaled_timing
+from kerneltide.simulator.scans import NEVER
+from kerneltide.simulator.scans import groups as distinct
+from kerneltide.simulator.what_if import WhatIf
+
+#: One collective: for each member, the position of its window and its row of that one's `gpu`.
+Group = Sequence[tuple[int, int]]
+
+
+class _Members(NamedTuple):
+    group: Array
+    #: A member's start, among the points of all models.
+    point: Array
+    end_ns: Array
+    #: The part of its time that was not spent waiting for another member.
+    transfer_ns: Array
+
+
+def run_job(
+    windows: Sequence[Window], groups: Iterable[Group], what_if: WhatIf | None = None
+) -> list[tuple[Graph, Simulation]]:
+    """Like `run_window` on each window, but with the waiting in each collective simulated.
+
+    A collective's transfer takes as long as its shortest member, and begins when its last member
+    arrives. Its members end together, which relates their clocks; no host's clock is trusted.
+    """
+    models = {i: Model(window) for i, window in enumerate(windows) if has_replay(window)}
+    job = _Job(models, groups)
+    results = dict(zip(models, job.run(what_if), strict=True)) if len(job.members.point) else {}
+    return [results.get(i) or run_window(window, what_if) for i, window in enumerate(windows)]
+
+
+class _Job:
+    def __init__(self, models: dict[int, Model], groups: Iterable[Group]) -> None:
+        self.models = list(models.values())
+        self.offsets = np.cumsum([0, *(model.shape.points for model in self.models)])
+        self.members = _members(models, dict(zip(models, self.offsets, strict=False)), groups)
+        self.joins = int(self.members.group.max(initial=-1)) + 1
+
+    def run(self, what_if: WhatIf | None) -> list[tuple[Graph, Simulation]]:
+        network = Network(self._shape(), None)
+        steps = self._joined([model.timing for model in self.models]).step_ns
+        steps[self.members.point + 1] = self.members.transfer_ns
+        timings = [
+            Timing(own, model.timing.delay_ns)
+            for model, own in zip(self.models, self._split(steps), strict=True)
+        ]
+        baseline = simulated = self._solve(network, timings)
+        factors = (
+            [factors_of(what_if, m.threads, m.streams) for m in self.models] if what_if else []
+        )
+        if factors:
+            timings = list(map(scaled_timing, self.models, timings, factors))
+            simulated = self._solve(network, timings)
+        outcomes = [
+            Outcome(model, baseline[i], simulated[i], factors[i] if factors else None)
+            for i, model in enumerate(self.models)
+        ]
+        results = []
+        saved = savings(outcomes, network, self._joined(timings))
+        for outcome, rows in zip(outcomes, saved, strict=True):
+            paths = paths_of(outcome)
+            results.append((graph_of(outcome, paths), findings(outcome, paths, rows)))
+        return results
+
+    def _shape(self) -> Shape:
+        """Add a point for each collective, between its members' starts and their ends."""
+        members, total = self.members, int(self.offsets[-1])
+        join = total + members.group
+
+        def points(name: str, *more: Array) -> Array:
+            own = (
+                getattr(m.shape, name) + at
+                for m, at in zip(self.models, self.offsets, strict=False)
+            )
+            return np.concatenate([*own, *more])
+
+        return Shape(
+            points=total + self.joins,
+            lane_firsts=points("lane_firsts", total + np.arange(self.joins)),
+            source=points("source", members.point, join),
+            target=points("target", join, members.point + 1),
+            held=points("held"),
+            held_ns=np.concatenate([model.shape.held_ns for model in self.models]),
+            bounded=points("bounded", join, members.point),
+        )
+
+    def _joined(self, timings: list[Timing]) -> Timing:
+        end_ns = self.members.end_ns
+        return Timing(
+            np.concatenate([*(t.step_ns for t in timings), np.zeros(self.joins, np.int64)]),
+            np.concatenate([*(t.delay_ns for t in timings), -end_ns, end_ns]),
+        )
+
+    def _split(self, by_point: Array) -> list[Array]:
+        return np.split(by_point, self.offsets[1:])[:-1]
+
+    def _solve(self, network: Network, timings: list[Timing]) -> list[Solution]:
+        """Solve all ranks at once, then each alone with its collectives as long as they came out.
+
+        That keeps each rank's critical path within the rank, with waiting counted as `comm`.
+        """
+        whole = network.solve(self._joined(timings))
+        starts, step_ns = self.members.point, whole.timing.step_ns.copy()
+        step_ns[starts + 1] = whole.time_ns[starts + 1] - whole.time_ns[starts]
+        return [
+            model.network.solve(Timing(own, timing.delay_ns))
+            for model, timing, own in zip(self.models, timings, self._split(step_ns), strict=True)
+        ]
+
+
+def _members(
+    models: dict[int, Model], offsets: dict[int, int], groups: Iterable[Group]
+) -> _Members:
+    listed = [(g, i, row) for g, group in enumerate(groups) for i, row in group if i in models]
+    group, owner, row = np.array(listed, np.int64).reshape(-1, 3).T
+    point, end_ns, dur_ns, lead_ns = np.zeros((4, len(listed)), np.int64)
+    whole = np.zeros(len(listed), np.bool_)
+    for i, model in models.items():
+        streams, own = model.streams, owner == i
+        by_rank = streams.rank.argsort()
+        events = by_rank[row[own] + streams.count - len(streams.events)]
+        point[own] = offsets[i] + streams.start_point(events)
+        end_ns[own], dur_ns[own] = streams.end_ns[events], streams.dur_ns[events]
+        lead_ns[own] = dur_ns[own] - (end_ns[own] - streams.start_ns[events])
+        # One that the window's end cuts short keeps its measured time.
+        recorded_ns = streams.events.start_ns[row[own]] - model.window.t0_ns + dur_ns[own]
+        whole[own] = recorded_ns == end_ns[own]
+    whole &= np.bincount(group[whole], minlength=len(listed) + int(group.max(initial=0)))[group] > 1
+    keys, group = distinct(group[whole])
+    transfer_ns = np.full(len(keys), -NEVER)
+    np.minimum.at(transfer_ns, group, (dur_ns - lead_ns)[whole])
+    return _Members(group, point[whole], end_ns[whole], transfer_ns[group])

@@ -1,0 +1,147 @@
+"""Edges between streams: an event recorded on one, and waited for on another."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kerneltide.events.graph import EdgeKind
+from kerneltide.events.table import Array
+from kerneltide.events.vendors import Role, Work
+from kerneltide.simulator.latencies import DEFAULT_NS
+from kerneltide.simulator.launches import Launches
+from kerneltide.simulator.links import NOTICEABLE_NS, Found, Latency
+from kerneltide.simulator.scans import NEVER, NO_ROWS, lookup, run_starts, where
+from kerneltide.simulator.streams import Streams
+
+#: Some traces round times to microseconds, so a cause may seem to end after its effect starts.
+_ROUNDING_NS = 1_000
+#: Inference looks at the busiest streams: this many, or more if there are few questions.
+_MIN_STREAMS = 16
+_MAX_CELLS = 1 << 20
+
+
+def stream_wait_edges(launches: Launches, gap_ns: int) -> Iterator[Found]:
+    streams, threads = launches.streams, launches.threads
+    if len(streams.lane_firsts) < 2:
+        return
+    calls = threads.calls(Role.STREAM_WAIT)
+    recorded = threads.events.stream[calls] >= 0
+    known = _recorded(launches, calls[recorded]) if recorded.any() else (NO_ROWS, NO_ROWS)
+    ready_ns = streams.free_ns + gap_ns
+    ready_ns[launches.linked] = np.maximum(
+        ready_ns[launches.linked], launches.issue_ns + launches.latency_ns
+    )
+    np.maximum.at(ready_ns, known[1], streams.end_ns[known[0]] + gap_ns)
+    hinted = _from_calls(launches, calls[~recorded], with_comm=not recorded.any())
+    timed = _from_timing(launches, ready_ns, gap_ns)
+    sources, targets = (np.concatenate(parts) for parts in zip(known, hinted, timed, strict=True))
+    order = (targets * streams.count + sources).argsort(kind="stable")
+    order = order[run_starts(targets[order], sources[order])]
+    order = order[(sources[order] >= 0) & (streams.row[targets[order]] >= 0)]
+    yield Found(
+        streams.end_point(sources[order]),
+        streams.start_point(targets[order]),
+        EdgeKind.STREAM_WAIT,
+        Latency.STREAM_WAIT,
+        inferred=order >= len(known[0]),
+    )
+
+
+def recorded_sources(launches: Launches, calls: Array) -> Array:
+    """The last event before the record that each call names, or -1."""
+    threads, streams = launches.threads, launches.streams
+    host = threads.events
+    records = threads.calls(Role.EVENT_RECORD)
+    records = records[host.correlation[records].argsort(kind="stable")]
+    wanted = host.wait_correlation[calls]
+    # A profiler may leave the recording calls out. Ids rise with time, so the launch with the
+    # next lower id stands in for one.
+    ids = np.concatenate([host.correlation[records], host.correlation[launches.call]])
+    ranks = np.concatenate([threads.start_rank(records), threads.rank[launches.point]])
+    order = ids.argsort(kind="stable")
+    rank = lookup(ranks[order], ids[order].searchsorted(wanted, "right") - 1, -1)
+    lanes = streams.lane_of(host.device[calls], host.wait_stream[calls])
+    events = launches.last_issued(lanes, np.minimum(rank, threads.start_rank(calls)))
+    events[(lanes < 0) | (wanted < 0) | (events < streams.lane_firsts[lanes])] = -1
+    return events
+
+
+def record_rank(launches: Launches, calls: Array) -> Array:
+    """The latest that the event a call waits for can have been recorded."""
+    threads = launches.threads
+    rank = threads.start_rank(calls)
+    records = threads.start_rank(threads.calls(Role.EVENT_RECORD))
+    place = records.searchsorted(rank) - 1
+    return np.where(place >= 0, lookup(records, place, 0), rank)
+
+
+def finished_events(launches: Launches, rank: Array, by_ns: Array) -> tuple[Array, Array]:
+    """For each question and stream: the last event issued by `rank` that ended by `by_ns`, or
+    -1; and whether it was that stream's last to be issued.
+    """
+    streams = launches.streams
+    busiest = (streams.lane_firsts - streams.lane_lasts).argsort(kind="stable")
+    lanes = busiest[: max(_MIN_STREAMS, _MAX_CELLS // max(len(rank), 1))]
+    issued = launches.last_issued(lanes, rank[:, None])
+    events = np.minimum(issued, streams.last_ended(lanes, by_ns[:, None]))
+    events[events < streams.lane_firsts[lanes]] = -1
+    return events, events == issued
+
+
+def latest(streams: Streams, candidates: Array) -> Array:
+    """The candidate in each row that ends last, or -1."""
+    end_ns = np.where(candidates >= 0, streams.end_ns[candidates], NEVER)
+    chosen: Array = candidates[np.arange(len(candidates)), end_ns.argmax(axis=1)]
+    return chosen
+
+
+def _recorded(launches: Launches, calls: Array) -> tuple[Array, Array]:
+    host, streams = launches.threads.events, launches.streams
+    sources = recorded_sources(launches, calls)
+    lanes = streams.lane_of(host.device[calls], host.stream[calls])
+    targets = launches.last_issued(lanes, launches.threads.start_rank(calls)) + 1
+    found = (sources >= 0) & (lanes >= 0) & (targets <= streams.lane_lasts[lanes])
+    found &= streams.lane[sources] != lanes
+    return sources[found], targets[found]
+
+
+def _from_calls(launches: Launches, calls: Array, *, with_comm: bool) -> tuple[Array, Array]:
+    """A wait that names no stream holds back its thread's next launch.
+
+    This finds the waits that cost nothing in the recording but would after a what-if. Collective
+    libraries always wait for the caller's stream, even where the profiler omits the call.
+    """
+    streams = launches.streams
+    targets = launches.neighbour(calls, after=True) if len(calls) else NO_ROWS
+    rank = record_rank(launches, calls)[targets >= 0] if len(calls) else NO_ROWS
+    targets = targets[targets >= 0]
+    if with_comm:
+        unhinted = streams.work == int(Work.COMM)
+        unhinted[targets] = False
+        comm = launches.linked[unhinted[launches.linked] & launches.leads]
+        targets = np.concatenate([targets, comm])
+        rank = np.concatenate([rank, launches.issued[comm] - 1])
+    if not len(targets):
+        return NO_ROWS, NO_ROWS
+    events, was_last = finished_events(launches, rank, streams.start_ns[targets] + _ROUNDING_NS)
+    # Collectives are often waited for one by one, long after all of them were issued.
+    likely = was_last | (streams.work[events] == int(Work.COMM))
+    events[~likely | (streams.lane[events] == streams.lane[targets][:, None])] = -1
+    events[streams.gpu[events] != streams.gpu[targets][:, None]] = -1
+    return latest(streams, events), targets
+
+
+def _from_timing(launches: Launches, ready_ns: Array, gap_ns: int) -> tuple[Array, Array]:
+    """An event that started late, just as one issued earlier ended elsewhere, waited for it."""
+    streams = launches.streams
+    late = streams.start_ns - (2 * gap_ns + 2 * DEFAULT_NS) > ready_ns
+    targets = where(late & ~streams.overlaps)
+    if not len(targets):
+        return NO_ROWS, NO_ROWS
+    start_ns = streams.start_ns[targets]
+    events, _ = finished_events(launches, launches.issued[targets], start_ns + _ROUNDING_NS)
+    events[streams.lane[events] == streams.lane[targets][:, None]] = -1
+    sources = latest(streams, events)
+    since_ns = np.maximum(ready_ns[targets], start_ns - NOTICEABLE_NS)
+    sources[streams.end_ns[sources] < since_ns] = -1
+    return sources, targets

@@ -1,0 +1,106 @@
+"""The host as lanes: a point for each start and end of a host event, thread by thread."""
+
+from functools import cached_property
+
+import numpy as np
+
+from kerneltide.events.raw import CpuKind
+from kerneltide.events.table import Array
+from kerneltide.events.vendors import Role
+from kerneltide.events.window import Window
+from kerneltide.simulator.scans import NEVER, NO_ROWS, order_by_code, run_starts, shifted, where
+
+
+class Threads:
+    """Times count from the window's t0. The step *before* a point belongs to that point."""
+
+    def __init__(self, window: Window) -> None:
+        host = self.events = window.host
+        self.start_ns = host.start_ns - window.t0_ns
+        self.end_ns = self.start_ns + host.dur_ns
+        self.width_ns = window.t1_ns - window.t0_ns
+        #: What ends after this may have waited for work of a later window.
+        self.horizon_ns = -NEVER if window.last else self.width_ns
+        self.points = 2 * len(host)
+        times = np.empty(self.points, np.int64)
+        times[0::2], times[1::2] = self.start_ns, self.end_ns
+        order = times.argsort(kind="stable")
+        thread = host.thread[order >> 1]
+        #: Each point's place in time over all threads. It orders the whole graph, since the
+        #: host's clock, unlike a GPU's, cannot disagree with itself.
+        self.rank = order_by_code(thread, len(host.strings))
+        self._bound = order[self.rank]
+        self.time_ns = times[self._bound]
+        first = run_starts(thread[self.rank])
+        self.lane_firsts = where(first)
+        self.lane = first.cumsum() - 1
+        point = np.empty(self.points, np.int64)
+        point[self._bound] = np.arange(self.points)
+        self.start_point, self.end_point = point[0::2], point[1::2]
+        self._apis = where(host.role != int(Role.OTHER))
+        self._roles = host.role[self._apis]
+        self._present = set(where(np.bincount(self._roles) > 0).tolist())
+
+    def calls(self, role: Role) -> Array:
+        """Rows of the calls in one role, in time order."""
+        return self._apis[self._roles == int(role)] if role in self._present else NO_ROWS
+
+    def waits(self, role: Role) -> Array:
+        """The calls in one role that return within the window."""
+        rows = self.calls(role)
+        if not len(rows):
+            return rows
+        end_ns = self.end_ns[rows]
+        return rows[(end_ns > 0) & (end_ns <= self.horizon_ns)]
+
+    def start_rank(self, rows: Array) -> Array:
+        return self.rank[self.start_point[rows]]
+
+    def row_of(self, points: Array) -> Array:
+        return self._bound[points] >> 1
+
+    def lane_points(self, lane: int) -> slice:
+        firsts = self.lane_firsts
+        return slice(firsts[lane], firsts[lane + 1] if lane + 1 < len(firsts) else self.points)
+
+    @cached_property
+    def own_rows(self) -> slice:
+        """The rows that start in the window; the rest are context."""
+        return slice(*self.start_ns.searchsorted([0, self.width_ns]).tolist())
+
+    @cached_property
+    def parent(self) -> Array:
+        """Of two spans around a row, the later is the inner."""
+        return np.maximum(self.events.op, self.events.annotation)
+
+    @cached_property
+    def owner(self) -> Array:
+        """The innermost row that is open during each point's step, or -1."""
+        row = self._bound >> 1
+        owner = shifted(np.where(self._bound & 1, self.parent[row], row), -1)
+        owner[self.lane_firsts] = -1
+        # Where nested rows end together, the last one's parent is over too.
+        since_ns = shifted(self.time_ns, 0)
+        stale = where((self.end_ns[owner] <= since_ns) & (owner >= 0) & (self.time_ns > since_ns))
+        while len(stale):
+            outer = owner[stale] = self.parent[owner[stale]]
+            stale = stale[(outer >= 0) & (self.end_ns[outer] <= since_ns[stale])]
+        return owner
+
+    @cached_property
+    def op_name(self) -> Array:
+        """By row: its own name if it is an operator, else its operator's. Row -1 has none."""
+        return self._innermost(CpuKind.OP, self.events.op, self.events.name)
+
+    @cached_property
+    def annotation_name(self) -> Array:
+        """Likewise for annotations. A step has none: its number would set it apart."""
+        host = self.events
+        names = np.where(host.step == np.arange(len(host)), 0, host.name)
+        return self._innermost(CpuKind.ANNOTATION, host.annotation, names)
+
+    def _innermost(self, kind: CpuKind, enclosing: Array, names: Array) -> Array:
+        result = np.zeros(len(names) + 1, np.int64)
+        result[:-1] = names
+        result[:-1] = np.where(self.events.kind == int(kind), names, result[enclosing])
+        return result
