@@ -1,0 +1,1 @@
+"""Gets captures into the log: from inside a job, from a folder, or from files."""

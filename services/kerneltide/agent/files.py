@@ -1,0 +1,88 @@
+"""Publishes trace files once."""
+
+import os
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kerneltide.agent.naming import Identity, PathTemplate, identities, is_sidecar
+from kerneltide.agent.publish import publish_capture
+from kerneltide.agent.rounds import FolderRounds
+from kerneltide.events.errors import InputError
+from kerneltide.events.losses import Notice, notice
+from kerneltide.events.vendors import VendorTable
+from kerneltide.log.protocol import Log
+from kerneltide.readers.bystanders import is_bystander
+from kerneltide.readers.files import Reading, discover, read_file
+
+
+@dataclass
+class Published:
+    captures: int = 0
+    events: int = 0
+    notices: list[Notice] = field(default_factory=list)
+    #: One message for each path that could not be read.
+    errors: list[str] = field(default_factory=list)
+
+
+def read_named(
+    path: Path, identity: Identity, template: PathTemplate | None, vendors: VendorTable | None
+) -> Reading:
+    captures, notices = read_file(path, vendors=vendors)
+    for known in identities(path, identity, template):
+        captures = [known.apply(capture) for capture in captures]
+    return Reading(captures, notices)
+
+
+def publish_paths(
+    log: Log,
+    paths: Iterable[str | os.PathLike[str]],
+    identity: Identity | None = None,
+    *,
+    template: PathTemplate | None = None,
+    vendors: VendorTable | None = None,
+) -> Published:
+    """Return once the log has acknowledged every file that could be read."""
+    result, rounds, seen = Published(), FolderRounds(), set[str]()
+    files = _find(paths, result)
+    if not files:
+        return result
+    log.ensure_topics()
+    with closing(log.producer()) as producer:
+        for path, named in files.items():
+            try:
+                reading = read_named(path, identity or Identity(), template, vendors)
+                result.notices += reading.notices
+                for capture in reading.captures:
+                    if capture.info.id in seen:
+                        result.notices.append(notice(str(path), "duplicate_capture"))
+                        continue
+                    publish_capture(producer, rounds.assign(path, capture))
+                    seen.add(capture.info.id)
+                    result.captures += 1
+                    result.events += capture.info.cpu_events + capture.info.gpu_events
+            except InputError as error:
+                if is_bystander(path, error, [path] if named else []):
+                    result.notices.append(notice(str(path), "skipped_file"))
+                else:
+                    result.errors.append(str(error))
+        producer.flush()
+    if not result.captures and not result.errors:
+        result.errors.append(f"{next(iter(files)).parent}: the folder holds no trace files")
+    return result
+
+
+def _find(paths: Iterable[str | os.PathLike[str]], result: Published) -> dict[Path, bool]:
+    """Map each file to whether the user named it, as opposed to its folder."""
+    files: dict[Path, bool] = {}
+    for given in map(Path, paths):
+        try:
+            found = [path for path in discover([given]) if not is_sidecar(path)]
+            if not found and not is_sidecar(given):
+                raise InputError(f"{given}: the folder holds no trace files")
+        except InputError as error:
+            result.errors.append(str(error))
+        else:
+            files |= {path: path == given or files.get(path, False) for path in found}
+    return files

@@ -1,0 +1,122 @@
+"""Reads what in-job agents left in the inbox, and moves it to the spool."""
+
+import contextlib
+import logging
+import time
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from kerneltide.agent.job.folder import ENTRY, TRACE
+from kerneltide.agent.publish import without_events
+from kerneltide.agent.spool import Spool, pack
+from kerneltide.events.capture import Capture, CaptureInfo, Source, seal
+from kerneltide.events.errors import InputError, KerneltideError
+from kerneltide.events.raw import CpuEvents
+from kerneltide.events.table import Array
+from kerneltide.events.vendors import VendorTable
+from kerneltide.readers.files import read_file
+
+#: A trace that has killed this many shippers, as by its size, is dropped.
+_MAX_TRIES = 3
+#: A trace this old that still has no entry was left by a job that died.
+_ORPHAN_AGE_S = 3600
+_logger = logging.getLogger(__name__)
+
+
+class Entry(msgspec.Struct, frozen=True):
+    version: Literal[1]
+    info: CaptureInfo
+    trace: bool
+
+
+def empty_inbox(spool: Spool, vendors: VendorTable) -> None:
+    paths = sorted(spool.folder.inbox.glob("*"))
+    for path in paths:
+        if path.name.endswith(ENTRY):
+            _take(path, spool, vendors)
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > _ORPHAN_AGE_S:
+                path.unlink()
+                if TRACE in path.name:
+                    spool.count_drop(Source().workload, "never_arrived")
+
+
+def read_entry(path: Path) -> Entry:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Entry)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: not an inbox entry of version 1: {error}") from None
+
+
+def _take(path: Path, spool: Spool, vendors: VendorTable) -> None:
+    name = path.name.removesuffix(ENTRY)
+    trace, tries = path.with_name(name + TRACE), path.with_name(name + ".tries")
+    workload = Source().workload
+    try:
+        entry = read_entry(path)
+        info, workload = entry.info, entry.info.source.workload
+        if entry.trace:
+            _count_try(tries)
+            captures = [_as_told(c, info) for c in read_file(trace, vendors=vendors).captures]
+        else:
+            captures = [without_events(msgspec.structs.replace(info, dropped_captures={}))]
+        packed = [pack(capture) for capture in captures]
+    except InputError as error:
+        _logger.warning("dropped %s", error)
+        spool.count_drop(workload, "bad_file")
+    else:
+        _spool(spool, name, packed, info)
+    for done in (path, trace, tries):
+        done.unlink(missing_ok=True)
+
+
+def _spool(spool: Spool, name: str, packed: list[bytes], info: CaptureInfo) -> None:
+    try:
+        for number, data in enumerate(packed):
+            spool.put(data, f"{name}-{number}" if number else name)
+    except KerneltideError as error:
+        _logger.warning("dropped a capture: %s", error)
+        spool.count_drop(info.source.workload, "spool_full")
+    # These go to the ledger, so that they survive even if the queue drops this entry.
+    for reason, count in info.dropped_captures.items():
+        spool.count_drop(info.source.workload, reason, count)
+
+
+def _count_try(tries: Path) -> None:
+    if tries.exists() and tries.stat().st_size >= _MAX_TRIES:
+        raise InputError(f"{tries.with_suffix(TRACE)}: {_MAX_TRIES} shippers died reading it")
+    with contextlib.suppress(OSError), tries.open("ab") as file:
+        file.write(b".")
+
+
+def _as_told(capture: Capture, told: CaptureInfo) -> Capture:
+    """What the job said of itself beats the trace's header."""
+    info = msgspec.structs.replace(
+        told,
+        devices=told.devices or capture.info.devices,
+        format=capture.info.format,
+        dropped=capture.info.dropped,
+    )
+    return seal(info, nested_in_steps(capture.cpu), capture.gpu)
+
+
+def nested_in_steps(cpu: CpuEvents) -> CpuEvents:
+    """End each optimizer annotation with its step.
+
+    Steps are marked from a hook that runs just inside the annotation, so it overhangs them.
+    """
+
+    def rows(prefix: str) -> Array:
+        return np.flatnonzero(np.array([s.startswith(prefix) for s in cpu.strings])[cpu.name])
+
+    step_ends_ns = np.sort(cpu.end_ns[rows("ProfilerStep#")])
+    optimizers = rows("Optimizer.step#")
+    next_end = np.searchsorted(step_ends_ns, cpu.start_ns[optimizers], side="right")
+    limit_ns = np.append(step_ends_ns, np.iinfo(np.int64).max)[next_end]
+    dur_ns = cpu.dur_ns.copy()
+    dur_ns[optimizers] = np.minimum(dur_ns[optimizers], limit_ns - cpu.start_ns[optimizers])
+    return cpu.replace(dur_ns=dur_ns)

@@ -1,0 +1,118 @@
+"""Starts an agent in an unchanged program, once it proves to be the one that does the work.
+
+Launchers and DataLoader workers import PyTorch too, but never step an optimizer.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from kerneltide.agent.job.exits import at_exit
+from kerneltide.agent.job.harmless import harmless
+from kerneltide.agent.job.profiler import ModuleHook, watch_for_other_profilers
+from kerneltide.agent.job.recorder import Recorder
+from kerneltide.agent.job.settings import VARIABLE, Settings
+
+#: Another optimizer takes over after stepping this often while the leading one has not.
+_TAKE_OVER_STEPS = 20
+#: Set when the program makes an agent of its own, which then has the process to itself.
+superseded = False
+
+
+def arm() -> None:
+    with harmless("set up the agent"):
+        sys.meta_path.insert(0, _TorchWatcher(Settings.from_json(os.environ[VARIABLE])))
+
+
+class _TorchWatcher:
+    """An import hook that waits for `import torch`, and then removes itself."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._looking = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "torch" or self._looking:
+            return None
+        self._looking = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self._looking = False
+        loader: Any = spec and spec.loader
+        if loader:
+            execute = loader.exec_module
+
+            def execute_and_attach(module: ModuleType) -> None:
+                execute(module)
+                # The list is replaced, since an import under way may be walking the old one.
+                sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+                with harmless("attach to PyTorch"):
+                    _Starter(self._settings).attach(module)
+
+            loader.exec_module = execute_and_attach
+        return spec
+
+
+class _Starter:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._recorder: Recorder | None = None
+        self._started_in = 0
+        self._leader: weakref.ref[Any] | None = None
+        self._followers: Counter[int] = Counter()
+        self._first_module = ModuleHook(self._on_module)
+
+    def attach(self, torch: Any) -> None:
+        watch_for_other_profilers()
+        if self._settings.seconds:
+            self._first_module.turn(True)
+            return
+        from torch.optim.optimizer import register_optimizer_step_post_hook
+
+        # A compiled optimizer step must call the hook, not trace it.
+        register_optimizer_step_post_hook(torch._disable_dynamo(self._on_optimizer_step))
+
+    def _on_module(self) -> None:
+        with harmless("start the agent"):
+            self._first_module.turn(False)
+            if sys.modules["torch"].utils.data.get_worker_info() is None:
+                self._start()
+
+    def _on_optimizer_step(self, optimizer: object, *_: object) -> None:
+        with harmless("count a step"):
+            if not self._leads(optimizer):
+                return
+            if self._started_in != os.getpid():
+                self._start()
+            elif self._recorder and superseded:
+                self._recorder.close()
+            elif self._recorder:
+                self._recorder.step()
+
+    def _leads(self, optimizer: object) -> bool:
+        """A job with several optimizers has taken a step when the first of them has."""
+        leader = self._leader and self._leader()
+        if leader is not optimizer:
+            self._followers[id(optimizer)] += 1
+            if leader is not None and self._followers[id(optimizer)] < _TAKE_OVER_STEPS:
+                return False
+            self._leader = weakref.ref(optimizer)
+        self._followers.clear()
+        return True
+
+    def _start(self) -> None:
+        self._started_in, self._recorder = os.getpid(), None
+        if not superseded:
+            self._recorder = Recorder(self._settings)
+            at_exit(self._recorder.close)

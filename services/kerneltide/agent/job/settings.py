@@ -1,0 +1,73 @@
+"""How an in-job agent behaves. The launcher hands this to the job in one variable."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+
+from kerneltide.events.errors import InputError
+
+VARIABLE = "KERNELTIDE_JOB_SETTINGS"
+DEFAULT_SPOOL_BYTES = 2 << 30
+MAX_STEPS = 100
+MAX_SECONDS = 10.0
+MAX_LABELS = 24
+MAX_TEXT = 200
+_LABEL_NAME = re.compile(r"[A-Za-z_][\w.\-/]{0,62}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Settings:
+    workload: str
+    #: The command that starts a shipper, and where to run it.
+    shipper: list[str]
+    directory: str
+    #: Names the log, so that jobs which publish to the same one share a spool.
+    destination: str
+    #: From the vendor table: a device type's profiler activities and default backend.
+    device_types: dict[str, tuple[list[str], str]]
+    device: str = ""
+    host: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    steps: int = 3
+    #: If not 0, captures last this long instead of a number of steps.
+    seconds: float = 0.0
+    budget: float = 0.01
+    min_interval_s: float = 60.0
+    report_interval_s: float = 30.0
+    spool: str = ""
+    spool_bytes: int = DEFAULT_SPOOL_BYTES
+
+    def __post_init__(self) -> None:
+        check_names(self.workload, self.host, self.labels)
+        if not 1 <= self.steps <= MAX_STEPS:
+            raise InputError(f"steps must be from 1 to {MAX_STEPS}, not {self.steps}")
+        if not 0 <= self.seconds <= MAX_SECONDS:
+            raise InputError(f"a timed capture may last {MAX_SECONDS:.0f} s, not {self.seconds} s")
+        if not 0 < self.budget <= 1:
+            raise InputError(f"the budget must be above 0 and at most 100%, not {self.budget:%}")
+        if not (self.min_interval_s >= 0 and self.report_interval_s > 0 and self.spool_bytes > 0):
+            raise InputError("intervals and the spool's limit must be positive")
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Settings:
+        return cls(**json.loads(text))
+
+
+def check_names(workload: str, host: str, labels: dict[str, str]) -> None:
+    if not workload.strip():
+        raise InputError("the workload needs a name")
+    if len(labels) > MAX_LABELS:
+        raise InputError(f"at most {MAX_LABELS} labels are allowed, not {len(labels)}")
+    for name in labels:
+        if not _LABEL_NAME.fullmatch(name):
+            raise InputError(f"{name[:70]!r} is no label name: use letters, digits and _")
+    for text in (workload, host, *labels.values()):
+        if len(text) > MAX_TEXT or not text.isprintable():
+            raise InputError(
+                f"{text[:40]!r}: names and labels take up to {MAX_TEXT} printable characters"
+            )

@@ -1,0 +1,86 @@
+"""Asks running agents for a capture, and collects their answers from the raw topics."""
+
+import time
+from collections import defaultdict
+from contextlib import closing
+
+import msgspec
+
+from kerneltide.agent.requests import CONTROL
+from kerneltide.events.batch import SIDES, Batch, Side
+from kerneltide.events.capture import Capture, CaptureInfo
+from kerneltide.events.control import CaptureRequest
+from kerneltide.events.raw import CpuEvents, GpuEvents
+from kerneltide.log.protocol import Log
+from kerneltide.log.scan import all_partitions
+from kerneltide.wire.codec import decode, encode
+from kerneltide.wire.errors import WireError
+
+
+def ask(log: Log, request: CaptureRequest) -> None:
+    request.check()
+    log.ensure_topics()
+    with closing(log.producer()) as producer:
+        producer.send(CONTROL.topic, encode(request), key=request.workload.encode(), partition=0)
+        producer.flush()
+
+
+def ask_and_wait(log: Log, request: CaptureRequest, timeout_s: float) -> "Answers":
+    """Return when every rank that was asked has answered, or with what came in time."""
+    request.check()
+    log.ensure_topics()
+    answers = Answers(request)
+    key_start = msgspec.json.encode([request.workload])[:-1] + b","
+    with closing(log.reader()) as reader:
+        for partition, offset in log.end_offsets(all_partitions(log, *SIDES)).items():
+            reader.seek(partition, offset)
+        ask(log, request)
+        deadline_s = time.monotonic() + timeout_s
+        while not answers.complete and time.monotonic() < deadline_s:
+            for record in reader.poll(0.2).records:
+                if record.key and record.key.startswith(key_start):
+                    answers.add(record.value)
+    return answers
+
+
+class Answers:
+    """Puts batches back together. They may come twice, and a resend may cut them differently."""
+
+    def __init__(self, request: CaptureRequest) -> None:
+        self._request = request
+        self._pieces: dict[tuple[str, Side], list[Batch]] = defaultdict(list)
+        self._captures: dict[str, Capture] = {}
+
+    @property
+    def captures(self) -> list[Capture]:
+        return list(self._captures.values())
+
+    @property
+    def expected(self) -> int:
+        sizes = (capture.info.world_size for capture in self._captures.values())
+        return 1 if self._request.rank >= 0 else max([1, *sizes])
+
+    @property
+    def complete(self) -> bool:
+        return len(self._captures) >= self.expected
+
+    def add(self, data: bytes) -> None:
+        try:
+            batch = decode(data)
+        except WireError:
+            return  # The linker counts these, and keeps them as dead letters.
+        if not isinstance(batch, Batch) or not batch.capture.round_id.startswith(self._request.id):
+            return
+        info = batch.capture
+        known = self._position(info, batch.side)
+        if batch.first <= known:
+            new = batch.events.take(slice(known - batch.first, None))
+            self._pieces[info.id, batch.side].append(msgspec.structs.replace(batch, events=new))
+        if [self._position(info, side) for side in SIDES] == [info.cpu_events, info.gpu_events]:
+            events = [piece.events for side in SIDES for piece in self._pieces[info.id, side]]
+            cpu = CpuEvents.concat([table for table in events if isinstance(table, CpuEvents)])
+            gpu = GpuEvents.concat([table for table in events if isinstance(table, GpuEvents)])
+            self._captures[info.id] = Capture(info, cpu, gpu)
+
+    def _position(self, info: CaptureInfo, side: Side) -> int:
+        return sum(len(piece.events) for piece in self._pieces[info.id, side])

@@ -1,0 +1,85 @@
+"""The process that parses and publishes what the jobs on a node export."""
+
+import contextlib
+import threading
+import time
+from contextlib import closing
+
+from kerneltide.agent.inbox import empty_inbox
+from kerneltide.agent.job.folder import ENTRY, Folder, spool_root
+from kerneltide.agent.launch import destination_of
+from kerneltide.agent.requests import RequestRelay
+from kerneltide.agent.sender import Sender
+from kerneltide.agent.spool import Spool, SpoolBusy
+from kerneltide.events.vendors import VendorTable
+from kerneltide.log.location import LogLocation
+
+#: How long a shipper whose jobs have ended waits for the log to come back.
+LINGER_S = 3600.0
+_TICK_S = 0.25
+_DESTINATION = "destination"
+
+
+def ship(
+    location: LogLocation,
+    folder: Folder,
+    limit_bytes: int,
+    vendors: VendorTable,
+    stop: threading.Event,
+) -> None:
+    """Run until the jobs have ended and all is delivered. The inbox has half of the limit."""
+    with (
+        Spool(folder, limit_bytes // 2) as spool,
+        closing(location.open()) as log,
+        closing(Sender(log, spool)) as sender,
+        closing(RequestRelay(log, folder)) as relay,
+    ):
+        with contextlib.suppress(OSError):
+            (folder.path / _DESTINATION).write_text(destination_of(location))
+        lock = folder.shipper_lock.stat()
+        needed_s = time.monotonic()
+        while not stop.is_set() and _still_ours(folder, lock.st_ino):
+            # Asked first: an agent writes its last entry before it lets go.
+            has_agents = folder.has_agents()
+            empty_inbox(spool, vendors)
+            more = sender.send()
+            if has_agents:
+                needed_s = time.monotonic()
+            elif not spool.pending or time.monotonic() - needed_s > LINGER_S:
+                return
+            if sender.ready:
+                relay.poll(0 if more else _TICK_S)
+            else:
+                stop.wait(_TICK_S)
+
+
+def drain(location: LogLocation, root: str, limit_bytes: int, vendors: VendorTable) -> int:
+    """Deliver what ended jobs left for this log, and return how many captures that was."""
+    sent = 0
+    with closing(location.open()) as log, closing(log.producer()) as producer:
+        log.ensure_topics()
+        for folder in _folders_for(destination_of(location), root):
+            # A folder that is busy has a shipper, which delivers it.
+            with contextlib.suppress(SpoolBusy), Spool(folder, limit_bytes) as spool:
+                while spool.pending or any(folder.inbox.glob("*" + ENTRY)):
+                    while spool.pending:
+                        spool.send_some(producer)
+                    empty_inbox(spool, vendors)
+                folder.trouble.unlink(missing_ok=True)
+                sent += spool.sent
+    return sent
+
+
+def _folders_for(destination: str, root: str) -> list[Folder]:
+    marks = spool_root(root).glob(f"jobs-*/{_DESTINATION}")
+    paths = {mark.parent for mark in marks if mark.read_text() == destination}
+    paths.add(Folder.for_destination(root, destination).path)
+    return [Folder(path) for path in sorted(paths) if path.is_dir()]
+
+
+def _still_ours(folder: Folder, lock_inode: int) -> bool:
+    """Someone may have deleted the folder, and an agent then starts another shipper."""
+    try:
+        return folder.shipper_lock.stat().st_ino == lock_inode
+    except FileNotFoundError:
+        return False

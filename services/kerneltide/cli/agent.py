@@ -1,0 +1,164 @@
+"""`kerneltide agent`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kerneltide.agent.naming import Identity, PathTemplate
+from kerneltide.cli import options, serving
+from kerneltide.cli.connection import parse_size_bytes, with_connection
+from kerneltide.events.durations import parse_duration_ns
+from kerneltide.events.errors import InputError
+from kerneltide.events.vendors import VendorTable
+from kerneltide.log.location import LogLocation
+
+app = typer.Typer()
+
+
+def _option(name: str, metavar: str | None, text: str, **more: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, **more)
+
+
+@app.command()
+@with_connection
+def agent(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PATH... | -- COMMAND...]", help="Traces, or a job to profile."),
+    ] = None,
+    *,
+    workload: Annotated[str, _option("--workload", "NAME", "The job's name.")] = "",
+    host: Annotated[str, _option("--host", "NAME", "The host that did the work.")] = "",
+    label: Annotated[
+        list[str] | None, _option("--label", "NAME=VALUE", "Such as release=v2. Repeatable.")
+    ] = None,
+    path_template: Annotated[
+        str, _option("--path-template", "TEXT", "Such as '{workload}/rank{rank}.*'.")
+    ] = "",
+    watch: Annotated[Path | None, _option("--watch", "DIR", "Ship what appears here.")] = None,
+    settle: Annotated[
+        str, _option("--settle", "DURATION", "A watched file is whole once unchanged this long.")
+    ] = "2s",
+    delete: Annotated[bool, _option("--delete", None, "Delete watched files once safe.")] = False,
+    listen: serving.Listen = serving.LOOPBACK,
+    port: Annotated[
+        int | None, _option("--port", "N", "Serve /metrics while watching.", min=0, max=65_535)
+    ] = None,
+    steps: Annotated[int, _option("--steps", "N", "Steps in a capture of COMMAND.")] = 3,
+    duration: Annotated[
+        str, _option("--duration", "DURATION", "Time the captures, for a job without steps.")
+    ] = "0",
+    budget: Annotated[str, _option("--budget", "SHARE", "What COMMAND may be slowed by.")] = "1%",
+    min_interval: Annotated[
+        str, _option("--min-interval", "DURATION", "The least time between captures.")
+    ] = "60s",
+    report_interval: Annotated[
+        str, _option("--report-interval", "DURATION", "How often step times are published.")
+    ] = "30s",
+    device: Annotated[str, _option("--device", "TEXT", "Such as cuda; found if not set.")] = "",
+    spool: Annotated[str, _option("--spool", "DIR", "Where captures wait for the log.")] = "",
+    spool_limit: Annotated[str, _option("--spool-limit", "SIZE", "Its size limit.")] = "2GiB",
+    drain: Annotated[bool, _option("--drain", None, "Deliver what ended jobs left.")] = False,
+    ship: Annotated[Path | None, typer.Option("--ship", hidden=True)] = None,
+    log_format: serving.LogFormatOption = serving.LogFormat.AUTO,
+    log_level: serving.LogLevelOption = serving.LogLevel.INFO,
+    location: LogLocation,
+) -> None:
+    """Publish trace files, watch a folder for them, or profile a command now and then."""
+    identity = Identity(workload=workload, host=host, labels=_labels(label or []))
+    template = PathTemplate(path_template) if path_template else None
+    spool = os.path.abspath(os.path.expanduser(spool)) if spool else ""
+    spool_bytes = parse_size_bytes(spool_limit, "--spool-limit")
+    if "--" in sys.argv:
+        _launch(
+            words or [],
+            identity,
+            location,
+            device=device,
+            steps=steps,
+            seconds=_seconds(duration, "--duration"),
+            budget=_share(budget),
+            min_interval_s=_seconds(min_interval, "--min-interval"),
+            report_interval_s=_seconds(report_interval, "--report-interval"),
+            spool=spool,
+            spool_bytes=spool_bytes,
+        )
+    if not (words or watch or drain or ship):
+        raise InputError("give a PATH, --watch DIR, or -- and a command; see `--help`")
+    from kerneltide.cli import agent_modes as modes
+    from kerneltide.serve import logs
+
+    logs.configure(log_format, log_level)
+    vendors = VendorTable(options.vendors())
+    if ship:
+        return modes.run_shipper(location, ship, spool_bytes, vendors)
+    if drain:
+        modes.run_drain(location, spool, spool_bytes, vendors)
+    all_read = not words or modes.publish(location, words, identity, template, vendors)
+    if watch:
+        from kerneltide.agent.launch import destination_of
+        from kerneltide.agent.watch import WatchConfig
+
+        config = WatchConfig(
+            watch,
+            identity,
+            template,
+            vendors,
+            spool=spool,
+            spool_bytes=spool_bytes,
+            destination=destination_of(location),
+            settle_s=max(_seconds(settle, "--settle"), 0.05),
+            delete=delete,
+        )
+        modes.run_watcher(location, config, listen, port)
+    raise typer.Exit(0 if all_read else 2)
+
+
+def _launch(words: list[str], identity: Identity, location: LogLocation, **given: Any) -> None:
+    from kerneltide.agent.job.settings import Settings
+    from kerneltide.agent.launch import destination_of, device_types, launch, shipper_command
+
+    own, command = sys.argv[1 : sys.argv.index("--")], sys.argv[sys.argv.index("--") + 1 :]
+    if not command or words != command:
+        raise InputError("to profile a job, give only options before -- and its command after it")
+    settings = Settings(
+        workload=identity.workload or _name_of(command),
+        host=identity.host,
+        labels=identity.labels,
+        shipper=shipper_command(own),
+        directory=os.getcwd(),
+        destination=destination_of(location),
+        device_types=device_types(given["device"], options.vendors()),
+        **given,
+    )
+    launch(command, settings)
+
+
+def _name_of(command: list[str]) -> str:
+    """Call an unnamed job after its script."""
+    return Path(next((word for word in command if word.endswith(".py")), command[0])).stem
+
+
+def _labels(pairs: list[str]) -> dict[str, str]:
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise InputError(f"--label takes NAME=VALUE, not {bad[0]!r}")
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def _seconds(text: str, option: str) -> float:
+    return parse_duration_ns(text, option) / 1e9
+
+
+def _share(text: str) -> float:
+    number = text.strip().removesuffix("%")
+    try:
+        share = float(number) / (1 if number == text.strip() else 100)
+    except ValueError:
+        share = -1
+    # A bare 1 most likely means 1%, and must not be taken for all of the job's time.
+    if not 0 < share <= 1 or (share == 1 and "%" not in text):
+        raise InputError(f"--budget takes a share such as 1% or 0.01, not {text!r}")
+    return share

@@ -1,0 +1,103 @@
+"""Runs the modes of `kerneltide agent` that talk to the log, and prints their outcome."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kerneltide.agent.naming import Identity, PathTemplate
+from kerneltide.events.losses import Notice
+from kerneltide.events.vendors import VendorTable
+from kerneltide.log.location import LogLocation
+
+if TYPE_CHECKING:
+    from kerneltide.agent.watch import WatchConfig, Watcher
+    from kerneltide.serve.http import Server
+
+
+def publish(
+    location: LogLocation,
+    paths: list[str],
+    identity: Identity,
+    template: PathTemplate | None,
+    vendors: VendorTable,
+) -> bool:
+    """Return whether every path could be read."""
+    from kerneltide.agent.files import publish_paths
+    from kerneltide.cli.analysis_options import warn
+
+    with closing(location.open()) as log:
+        done = publish_paths(log, paths, identity, template=template, vendors=vendors)
+        warn([*done.notices, *(Notice("", "bad_file", 1, error) for error in done.errors)])
+        if done.captures:
+            captures = f"{done.captures:,} capture{'s' * (done.captures != 1)}"
+            print(f"Published {captures} ({done.events:,} events) to {log.name}.", file=sys.stderr)
+    return not done.errors
+
+
+def run_shipper(location: LogLocation, path: Path, limit_bytes: int, vendors: VendorTable) -> None:
+    # Before the imports, which are already work that the job should not have to share a core with.
+    os.nice(10)
+    from kerneltide.agent.job.folder import Folder
+    from kerneltide.agent.shipper import ship
+
+    ship(location, Folder(path), limit_bytes, vendors, _stop_on_signals())
+
+
+def run_drain(location: LogLocation, root: str, limit_bytes: int, vendors: VendorTable) -> None:
+    from kerneltide.agent.shipper import drain
+
+    sent = drain(location, root, limit_bytes, vendors)
+    print(f"Delivered {sent:,} from the spool.", file=sys.stderr)
+
+
+def run_watcher(location: LogLocation, config: "WatchConfig", host: str, port: int | None) -> None:
+    from kerneltide.agent.watch import Watcher
+
+    stop = _stop_on_signals()
+    with ExitStack() as stack:
+        log = stack.enter_context(closing(location.open()))
+        watcher = stack.enter_context(closing(Watcher(log, config)))
+        if port is not None:
+            server = stack.enter_context(closing(_server(watcher, host, port)))
+            server.start()
+            print(f"Serving {server.url}/metrics", file=sys.stderr)
+        watcher.run(stop)
+
+
+def _server(watcher: "Watcher", host: str, port: int) -> "Server":
+    from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+    from kerneltide.agent.metrics import WatchCollector
+    from kerneltide.serve.http import Response, Server
+
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(WatchCollector(watcher))
+    server = Server(host, port)
+    text = "text/plain; version=0.0.4; charset=utf-8"
+    server.mount("/metrics", lambda _: Response(generate_latest(registry), content_type=text))
+    server.mount("/healthz", lambda _: Response(b"ok\n"))
+
+    def readiness(_: object) -> Response:
+        problem = "" if watcher.sender.ready else watcher.sender.trouble or "starting"
+        return Response(f"{problem or 'ok'}\n".encode(errors="replace"), 503 if problem else 200)
+
+    server.mount("/readyz", readiness)
+    return server
+
+
+def _stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+
+    def request_stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # Not set here: a handler may interrupt this very thread inside the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, request_stop)
+    return stop

@@ -1,0 +1,65 @@
+"""`kerneltide capture`."""
+
+import secrets
+import sys
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from kerneltide.cli.analysis_options import Request, with_analysis
+from kerneltide.cli.connection import with_connection
+from kerneltide.events.control import MAX_STEPS, MAX_TTL_MS, CaptureRequest
+from kerneltide.events.durations import parse_duration_ns
+from kerneltide.events.errors import InputError, KerneltideError
+from kerneltide.log.location import LogLocation
+
+app = typer.Typer()
+
+
+@app.command()
+@with_connection
+@with_analysis
+def capture(
+    *,
+    workload: Annotated[str, typer.Option(metavar="NAME", help="The job to capture.")],
+    rank: Annotated[int | None, typer.Option(metavar="R", min=0, help="Only this rank.")] = None,
+    steps: Annotated[int, typer.Option(metavar="N", min=1, max=MAX_STEPS, help="How many.")] = 3,
+    wait: Annotated[bool, typer.Option("--wait", help="Print the analysis when it comes.")] = False,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait; the request expires too.")
+    ] = "2m",
+    request: Request,
+    location: LogLocation,
+) -> None:
+    """Ask running agents for a capture now."""
+    from kerneltide.agent.remote import ask, ask_and_wait
+
+    timeout_ms = parse_duration_ns(timeout, "--timeout") // 10**6
+    if not timeout_ms:
+        raise InputError("--timeout must be above 0")
+    asked = CaptureRequest(
+        id=secrets.token_hex(8),
+        workload=workload,
+        rank=-1 if rank is None else rank,
+        steps=steps,
+        ttl_ms=min(timeout_ms, MAX_TTL_MS),
+    )
+    with closing(location.open()) as log:
+        if not wait:
+            ask(log, asked)
+            print(f"Asked for a capture; its round id will start with {asked.id}.", file=sys.stderr)
+            return
+        print(f"Waiting up to {timeout} for {workload!r}.", file=sys.stderr)
+        answers = ask_and_wait(log, asked, timeout_ms / 1000)
+    if not answers.captures:
+        raise KerneltideError(
+            f"no agent of {workload!r} answered within {timeout}. Check the name, the rank and "
+            "--prefix, that the job is taking steps, and that it runs no profiler of its own"
+        )
+    if not answers.complete:
+        count = f"{len(answers.captures)} of {answers.expected}"
+        print(f"warning: only {count} ranks answered within {timeout}", file=sys.stderr)
+    from kerneltide.analysis.pipeline import analyze_captures
+
+    request.show(analyze_captures(answers.captures, request.options, workload))

@@ -1,0 +1,35 @@
+"""What the control topic holds: requests to running agents."""
+
+import re
+
+import msgspec
+
+from kerneltide.events.errors import InputError
+
+MAX_STEPS = 100
+MAX_TTL_MS = 600_000
+
+
+class CaptureRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """Asks the agents of a workload for one capture. It can name no path, option or code."""
+
+    #: 16 hexadecimal digits. The round id of each capture that answers starts with them.
+    id: str
+    workload: str
+    #: -1 asks every rank.
+    rank: int = -1
+    steps: int = 3
+    #: Counted from when the log stored the request.
+    ttl_ms: int = 60_000
+
+    def check(self) -> None:
+        if not re.fullmatch(r"[0-9a-f]{16}", self.id):
+            raise InputError("a request's id must be 16 hexadecimal digits")
+        if not 1 <= len(self.workload) <= 200:
+            raise InputError("a workload's name must have 1 to 200 characters")
+        if not 1 <= self.steps <= MAX_STEPS:
+            raise InputError(f"--steps must be from 1 to {MAX_STEPS}, not {self.steps}")
+        if self.rank < -1:
+            raise InputError(f"--rank must not be negative, but is {self.rank}")
+        if not 0 < self.ttl_ms <= MAX_TTL_MS:
+            raise InputError(f"a request may last at most {MAX_TTL_MS // 60_000} minutes")
