@@ -20,7 +20,7 @@ class Origin(msgspec.Struct, frozen=True):
 
 
 class Loss(msgspec.Struct, frozen=True, kw_only=True):
-    """A loss that no window accounts for. Identified by `origin` and `reason`."""
+    """A loss that no window accounts for. Identified by `origin`, `reason` and `unit`."""
 
     origin: Origin
     #: A key of the registry of losses.

@@ -12,6 +12,7 @@ from kerneltide.log import loop_checkpoint
 from kerneltide.log.loop_stage import Outbox, Stage
 from kerneltide.log.partitioner import partition_for
 from kerneltide.log.protocol import Log, Partition, Record
+from kerneltide.wire.errors import WireError
 
 
 class FleetStage(Stage):
@@ -40,12 +41,14 @@ class FleetStage(Stage):
     def handle(self, message: object, record: Record, out: Outbox) -> None:
         fleet = self._fleets[record.partition.number]
         if isinstance(message, Summary):
-            if not fleet.add(message, record.time_ms):
+            repeats = fleet.outcomes["repeat"]
+            fleet.add(message, record.time_ms)
+            if fleet.outcomes["repeat"] > repeats:
                 out.count_repeat()
         elif isinstance(message, AcceptBaseline):
             fleet.accept(message, record.time_ms)
         elif not isinstance(message, Loss):
-            raise TypeError(f"a {type(message).__name__} does not belong on the summaries topic")
+            raise WireError(f"a {type(message).__name__} does not belong on the summaries topic")
 
 
 class StoredFleet(NamedTuple):

@@ -23,6 +23,8 @@ Output = Window | Loss
 
 REMEMBER_MS = 24 * 3_600_000
 REMEMBER_CAPTURES = 100_000
+#: About what a capture's linker takes besides its events, so that many tiny ones count too.
+_LINKER_BYTES = 16_384
 
 
 class OpenCapture:
@@ -148,7 +150,7 @@ class PartitionLinker:
         progress.time_ms = max(progress.time_ms, origin.time_ms)
         outputs = self._link(capture, message, origin)
         if not progress.ended:
-            self._resize(capture, capture.linker.nbytes if capture.linker else 0)
+            self._resize(capture, _LINKER_BYTES + capture.linker.nbytes if capture.linker else 0)
         elif progress.finished:
             self._close(capture)
         else:

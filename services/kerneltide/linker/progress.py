@@ -6,7 +6,7 @@ import numpy as np
 from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.window import HostEvents, LinkedEvents, RunningEvents, Window
-from kerneltide.linker.capture import _LATEST_NS, InvalidBatchError, _check_times, _extent
+from kerneltide.linker.capture import LATEST_NS, InvalidBatchError, check_times, extent
 from kerneltide.linker.config import LinkerConfig
 
 
@@ -34,11 +34,11 @@ class SideProgress(msgspec.Struct):
         if end <= self.position < self.total:
             return False
         watermark_ns = FOREVER_NS if end == self.total else message.watermark_ns
-        if end < self.total and not self.watermark_ns <= watermark_ns < _LATEST_NS:
+        if end < self.total and not self.watermark_ns <= watermark_ns < LATEST_NS:
             raise InvalidBatchError("the watermark goes back, or ends the side early")
         events, overlap = message.events, self.position - message.first
         fresh = events.take(slice(overlap, None)) if overlap > 0 else events
-        _check_times(fresh, self.watermark_ns, watermark_ns)
+        check_times(fresh, self.watermark_ns, watermark_ns)
         if self.position < max_events:
             self.offsets.append(offset)
         self.position, self.watermark_ns, self.ended = end, watermark_ns, end == self.total
@@ -63,7 +63,7 @@ class Progress(msgspec.Struct):
         return cls(info, cpu, gpu, config.window_ns, config.max_events)
 
     def accept(self, message: Batch | EndMarker, offset: int) -> bool:
-        if _extent(message.capture) != _extent(self.info):
+        if extent(message.capture) != extent(self.info):
             raise InvalidBatchError("the message describes its capture differently from the first")
         is_first_on_cpu = message.side == "cpu" and not self.cpu.offsets
         accepted = self.side(message.side).accept(message, offset, self.max_events)
@@ -120,7 +120,7 @@ def check_alone(message: Batch | EndMarker, topic: str) -> None:
     info, side = message.capture, message.side
     if side != topic:
         raise InvalidBatchError(f"a message of the {side} side is on the {topic} topic")
-    if abs(info.start_ns) >= _LATEST_NS or min(info.cpu_events, info.gpu_events) < 0:
+    if abs(info.start_ns) >= LATEST_NS or min(info.cpu_events, info.gpu_events) < 0:
         raise InvalidBatchError("the capture's start or size is out of range")
     total = info.cpu_events if side == "cpu" else info.gpu_events
     first = message.first if isinstance(message, Batch) else message.position

@@ -97,7 +97,7 @@ class LinkerStage(Stage):
 
     def handle(self, message: object, record: Record, out: Outbox) -> None:
         if not isinstance(message, Batch | EndMarker):
-            raise TypeError(f"a {type(message).__name__} does not belong on a raw topic")
+            raise codec.WireError(f"a {type(message).__name__} does not belong on a raw topic")
         owned = self._owned[record.partition.number]
         repeats = owned.core.repeats
         outputs = owned.core.add(message, origin_of(record))

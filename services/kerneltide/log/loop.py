@@ -189,7 +189,9 @@ class Loop:
             positions = {
                 p: resume.get(p.topic, at) for p, at in oldest.items() if p.number == number
             }
-            self._owned[number] = _Owned(Inbox(self._consumer, positions), slot, read_through)
+            inbox = Inbox(self._consumer, positions)
+            # A first checkpoint is written even when idle, so that later expiry is noticed.
+            self._owned[number] = _Owned(inbox, slot, read_through, changed=found is None)
             self._to_load.remove(number)
         logger.info("resumed", extra={"stage": stage.name, "partitions": sorted(loaded)})
 
@@ -224,6 +226,8 @@ class Loop:
         except MemoryError:
             raise
         except Exception as error:
+            if not isinstance(error, codec.WireError):
+                logger.exception("a message broke the stage", extra={"stage": self.stage.name})
             if is_new:
                 self._outbox.dead_letter(record, undecodable(origin_of(record), error))
 

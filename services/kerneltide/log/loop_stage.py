@@ -87,8 +87,14 @@ class Outbox:
         self.count_lost(loss.reason, loss.unit, loss.count)
         details = {"stage": self._status.stage, **msgspec.to_builtins(loss)}
         logger.warning("messages or events were not used", extra=details)
+        self.forward(loss)
+
+    def forward(self, loss: Loss) -> None:
+        key = None
+        if source := loss.source:
+            key = source.workload.encode() if self._loss_topic == "summaries" else source.key
         if self._loss_topic:
-            self.send(self._loss_topic, loss, loss.source.key if loss.source else None)
+            self.send(self._loss_topic, loss, key)
 
     def dead_letter(self, record: Record, loss: Loss) -> None:
         letter = DeadLetter(

@@ -43,5 +43,5 @@ def add_simulator(service: Service, config: "FleetConfig") -> "FleetStage":
     stage = FleetStage(config)
     service.add_stage(SimulateStage())
     service.add_stage(stage)
-    service.registry.register(FleetCollector(stage.fleets))
+    service.expositions.append(FleetCollector(stage.fleets).exposition)
     return stage

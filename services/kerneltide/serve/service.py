@@ -33,10 +33,13 @@ class Service:
         self.log = log
         self.server = Server(host, port)
         self.registry = CollectorRegistry()
+        #: More of /metrics, already in the text format.
+        self.expositions: list[Callable[[], bytes]] = []
         self.loops: list[Loop] = []
         self.stop = threading.Event()
         self._config = config
-        self._tasks: list[tuple[str, Task]] = []
+        self._threads: list[threading.Thread] = []
+        self._awaited: list[threading.Thread] = []
         self._errors: list[BaseException] = []
         ProcessCollector(registry=self.registry)
         self.registry.register(LoopCollector(self.loops))
@@ -49,8 +52,12 @@ class Service:
         self.loops.append(loop)
         self.add_task(stage.name, loop.run)
 
-    def add_task(self, name: str, task: Task) -> None:
-        self._tasks.append((name, task))
+    def add_task(self, name: str, task: Task, *, finishes_on_stop: bool = True) -> None:
+        """A task that does not heed the stop event is not waited for."""
+        thread = threading.Thread(target=self._guard, args=(task,), name=name, daemon=True)
+        self._threads.append(thread)
+        if finishes_on_stop:
+            self._awaited.append(thread)
 
     def stop_on_signals(self) -> None:
         """The first SIGTERM or Ctrl-C stops cleanly, and a second one at once."""
@@ -64,24 +71,22 @@ class Service:
             signal.signal(number, request_stop)
 
     def run(self) -> None:
-        threads = [
-            threading.Thread(target=self._guard, args=(task,), name=name, daemon=True)
-            for name, task in self._tasks
-        ]
         with closing(self.server):
             self.server.start()
-            for thread in threads:
+            for thread in self._threads:
                 thread.start()
             logger.info("serving", extra={"url": self.server.url, "log": self.log.name})
             # The kernel may give a signal to another thread, which would not end a plain wait.
             while not self.stop.wait(1.0):
                 pass
             deadline_s = time.monotonic() + _STOP_TIMEOUT_S
-            for thread in threads:
+            for thread in self._awaited:
                 thread.join(max(0.0, deadline_s - time.monotonic()))
         if self._errors:
             raise self._errors[0]
-        logger.info("stopped", extra={"unfinished": [t.name for t in threads if t.is_alive()]})
+        if unfinished := [thread.name for thread in self._threads if thread.is_alive()]:
+            logger.warning("leaving work unfinished", extra={"tasks": unfinished})
+        logger.info("stopped")
 
     def _guard(self, task: Task) -> None:
         try:
@@ -91,7 +96,8 @@ class Service:
             self.stop.set()
 
     def _metrics(self, request: Request) -> Response:
-        return Response(generate_latest(self.registry), content_type=_METRICS_TYPE)
+        texts = [generate_latest(self.registry), *(expose() for expose in self.expositions)]
+        return Response(b"".join(texts), content_type=_METRICS_TYPE)
 
     def _health(self, request: Request) -> Response:
         now_s = time.monotonic()

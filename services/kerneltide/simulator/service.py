@@ -4,9 +4,10 @@ from collections import OrderedDict
 
 from kerneltide.events.delivery import Loss
 from kerneltide.events.window import Window
-from kerneltide.log.loop_stage import Outbox, Stage
+from kerneltide.log.loop_stage import Outbox, Stage, origin_of
 from kerneltide.log.protocol import Record
 from kerneltide.simulator.summary import simulate
+from kerneltide.wire.errors import WireError
 
 #: Forgetting a window only costs work: the fleet stage drops its repeat.
 _RECENT_WINDOWS = 10_000
@@ -22,13 +23,13 @@ class SimulateStage(Stage):
 
     def handle(self, message: object, record: Record, out: Outbox) -> None:
         if isinstance(message, Loss):
-            out.send("summaries", message, _workload_key(message))
+            out.forward(message)
         elif isinstance(message, Window):
-            self._simulate(message, out)
+            self._simulate(message, record, out)
         else:
-            raise TypeError(f"a {type(message).__name__} does not belong on the linked topic")
+            raise WireError(f"a {type(message).__name__} does not belong on the linked topic")
 
-    def _simulate(self, window: Window, out: Outbox) -> None:
+    def _simulate(self, window: Window, record: Record, out: Outbox) -> None:
         window_id = window.capture.id, window.index
         if window_id in self._recent:
             out.count_repeat()
@@ -37,14 +38,18 @@ class SimulateStage(Stage):
         try:
             graph, summary = simulate(window)
         except Exception:
-            out.count_lost("undecodable", "gpu_events", len(window.gpu))
+            loss = Loss(
+                origin=origin_of(record),
+                reason="undecodable",
+                count=len(window.gpu) + sum(window.lost_gpu.values()),
+                unit="gpu_events",
+                source=source,
+                capture_id=window.capture.id,
+            )
+            out.report(loss)
             raise
         out.send("graphs", graph, source.key)
         out.send("summaries", summary, source.workload.encode())
         self._recent[window_id] = None
         if len(self._recent) > _RECENT_WINDOWS:
             self._recent.popitem(last=False)
-
-
-def _workload_key(loss: Loss) -> bytes | None:
-    return loss.source.workload.encode() if loss.source else None

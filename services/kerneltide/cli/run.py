@@ -1,0 +1,101 @@
+"""`kerneltide run`."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from kerneltide.cli import options, serving
+from kerneltide.cli.connection import with_connection
+from kerneltide.events.errors import InputError
+from kerneltide.events.vendors import VendorTable
+from kerneltide.log.location import LogLocation
+
+app = typer.Typer()
+
+
+@app.command()
+@with_connection
+def run(
+    *,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[PATH]...", help="Trace files or folders.")
+    ] = None,
+    watch: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Take the traces that appear in this folder.")
+    ] = None,
+    demo: Annotated[bool, typer.Option("--demo", help="Feed a simulated training job.")] = False,
+    workload: Annotated[str, typer.Option(metavar="NAME", help="The traces' workload.")] = "",
+    listen: serving.Listen = serving.LOOPBACK,
+    port: serving.Port = serving.METRICS_PORT,
+    window: options.WindowOption = "60s",
+    silence: serving.Silence = serving.SILENCE,
+    state_limit: serving.StateLimit = serving.STATE_LIMIT,
+    source_state_limit: serving.SourceStateLimit = serving.SOURCE_STATE_LIMIT,
+    source_captures: serving.SourceCaptures = serving.SOURCE_CAPTURES,
+    remember_captures: serving.RememberCaptures = serving.REMEMBER_CAPTURES,
+    checkpoint_interval: serving.CheckpointInterval = serving.CHECKPOINT_INTERVAL,
+    session_timeout: serving.SessionTimeout = serving.SESSION_TIMEOUT,
+    log_format: serving.LogFormatOption = serving.LogFormat.AUTO,
+    log_level: serving.LogLevelOption = serving.LogLevel.INFO,
+    location: LogLocation,
+) -> None:
+    """Run all services in one process until stopped.
+
+    With PATHs and without --watch, --data or --kafka, the log is temporary.
+    """
+    from kerneltide.agent.launch import destination_of
+    from kerneltide.agent.naming import Identity
+    from kerneltide.agent.watch import WatchConfig
+    from kerneltide.cli.drift import fleet_config
+    from kerneltide.serve import assemble, feeds, logs
+
+    _check_inputs(paths or [], watch)
+    linker, fleet = options.linker_config(window), fleet_config()
+    identity, vendors = Identity(workload=workload), VendorTable(linker.vendors)
+    limits = serving.linker_limits(
+        silence, state_limit, source_state_limit, source_captures, remember_captures
+    )
+    loop = serving.loop_config(checkpoint_interval, session_timeout)
+    logs.configure(log_format, log_level)
+    with ExitStack() as stack:
+        if paths and not (watch or location.data or location.kafka):
+            # In a log that is kept, a second look at the same files would drop them as repeats.
+            folder = tempfile.TemporaryDirectory(prefix="kerneltide-", ignore_cleanup_errors=True)
+            location = msgspec.structs.replace(location, data=stack.enter_context(folder))
+        service = stack.enter_context(assemble.open_service(location, listen, port, loop))
+        assemble.add_linker(service, linker, limits)
+        assemble.add_simulator(service, fleet)
+        if paths:
+            feeds.add_paths(service, paths, identity, vendors)
+        if watch:
+            config = WatchConfig(
+                watch, identity, vendors=vendors, destination=destination_of(location)
+            )
+            feeds.add_watcher(service, config)
+        if demo:
+            feeds.add_demo(service)
+        has_page = service.server.serves("/")
+        _announce(service.server.url, has_page, service.log.name, demo, bool(paths or watch))
+        service.run()
+
+
+def _check_inputs(paths: list[Path], watch: Path | None) -> None:
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+    if watch and not watch.is_dir():
+        raise InputError(f"{watch}: --watch needs a folder that exists")
+
+
+def _announce(url: str, has_page: bool, log_name: str, demo: bool, has_traces: bool) -> None:
+    lines = [f"Page     {url}/"] if has_page else []
+    lines += [f"Metrics  {url}/metrics", f"Log      {log_name}"]
+    if demo:
+        lines.append("The demo's data is simulated.")
+    elif not has_traces:
+        lines.append("Waiting for agents. For data now, give a PATH, --watch DIR or --demo.")
+    print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)
