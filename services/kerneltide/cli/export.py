@@ -1,0 +1,139 @@
+"""`kerneltide export`."""
+
+import sys
+from contextlib import closing
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kerneltide.cli.analysis_options import warn
+from kerneltide.cli.connection import with_connection
+from kerneltide.cli.options import linker_config
+from kerneltide.cli.record import (
+    HostOption,
+    RankOption,
+    SinceOption,
+    UntilOption,
+    WorkloadOption,
+    refuse_log_as_output,
+)
+from kerneltide.events.errors import InputError
+from kerneltide.log.location import LogLocation
+from kerneltide.reports.plain import printable
+
+if TYPE_CHECKING:
+    from kerneltide.analysis.result import Options
+    from kerneltide.reports.export_sources import Gathered
+
+app = typer.Typer()
+
+
+class Target(StrEnum):
+    CHAKRA = "chakra"
+    PERFETTO = "perfetto"
+
+
+_TARGETS = {".et": Target.CHAKRA, ".json": Target.PERFETTO}
+
+
+def _what_if(flag: str, metavar: str) -> object:
+    return typer.Option(flag, metavar=metavar, help="As in analyze, for Perfetto's simulated run.")
+
+
+@app.command()
+@with_connection
+def export(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="Traces, folders or recordings; else the log."),
+    ] = None,
+    *,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="NAME.json[.gz], NAME.et[.gz] or a folder.")
+    ],
+    # --to comes first, so that KERNELTIDE_FORMAT=json, meant for other commands, does not set it.
+    target: Annotated[
+        Target | None,
+        typer.Option(
+            "--to", "--format", case_sensitive=False, help="By default, as --output ends."
+        ),
+    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    workload: WorkloadOption = None,
+    host: HostOption = None,
+    rank: RankOption = None,
+    scale: Annotated[list[str] | None, _what_if("--scale", "REGEX=FACTOR")] = None,
+    scale_op: Annotated[list[str] | None, _what_if("--scale-op", "REGEX=FACTOR")] = None,
+    scale_host: Annotated[list[str] | None, _what_if("--scale-host", "[REGEX=]FACTOR")] = None,
+    scale_comm: Annotated[list[str] | None, _what_if("--scale-comm", "[REGEX=]FACTOR")] = None,
+    graph_capture: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="As in analyze, for Perfetto.")
+    ] = None,
+    location: LogLocation,
+) -> None:
+    """Write captures as Chakra graphs or as a Perfetto trace."""
+    from kerneltide.analysis.result import Options
+    from kerneltide.log.recording.selection import Selection
+    from kerneltide.reports.chakra.link import unwindowed
+    from kerneltide.reports.export_sources import gather_files, gather_log
+    from kerneltide.simulator.what_if import WhatIf
+
+    target = target or _TARGETS.get(Path(output.name.lower().removesuffix(".gz")).suffix)
+    if target is None:
+        raise InputError(f"{output}: the name gives no format; add --format chakra or perfetto")
+    what_if = WhatIf.parse(scale or (), scale_op or (), scale_host or (), scale_comm or ())
+    if (what_if or graph_capture) and target is Target.CHAKRA:
+        raise InputError("--scale and --graph-capture are for Perfetto, not for a Chakra graph")
+    refuse_log_as_output(output, location)
+    selection = Selection.parse(since, until, workload, host, rank)
+    config = unwindowed(linker_config())
+    if paths:
+        gathered = gather_files(paths, selection, config)
+    else:
+        with closing(location.open()) as log:
+            gathered = gather_log(log, selection, config)
+    warn(gathered.notices)
+    if target is Target.CHAKRA:
+        _as_chakra(gathered, output)
+    else:
+        captured = tuple(graph_capture or ())
+        options = Options(linker=config, what_if=what_if, graph_captures=captured, keep_graphs=True)
+        _as_perfetto(gathered, output, options)
+
+
+def _as_chakra(gathered: "Gathered", output: Path) -> None:
+    from kerneltide.reports.chakra.export import export_chakra
+    from kerneltide.reports.chakra.messages import conversion_warnings, describe_conversion
+
+    for path, conversion in export_chakra(gathered.windows, output, gathered.files):
+        for warning in conversion_warnings(conversion):
+            _say(f"warning: {path}: {warning}")
+        _say(f"Wrote {path}: {describe_conversion(conversion)}.")
+
+
+def _as_perfetto(gathered: "Gathered", output: Path, options: "Options") -> None:
+    from kerneltide.analysis.pipeline import Analysis
+    from kerneltide.reports.outputs import output_file, refuse_overwrite
+    from kerneltide.reports.perfetto.export import export_perfetto
+
+    refuse_overwrite(output, gathered.files)
+    analysis = Analysis(options)
+    for window, origin in zip(gathered.windows, gathered.origins, strict=True):
+        analysis.add_window(window, origin)
+    result = analysis.finish()
+    warn(analysis.notices)
+    with output_file(output) as out:
+        unaligned = export_perfetto(out, result)
+    if unaligned and len({capture.info.source for capture in result.captures}) > 1:
+        _say(
+            f"warning: {len(unaligned):,} of {len(result.captures):,} captures share no collective "
+            "with another rank, and stay on their own host's clock"
+        )
+    _say(f"Wrote {output}; open it at https://ui.perfetto.dev.")
+
+
+def _say(line: str) -> None:
+    print(printable(line), file=sys.stderr)
