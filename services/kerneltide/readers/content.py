@@ -19,6 +19,7 @@ CHUNK_BYTES = 512 * limits.KIB
 HEAD_BYTES = 4096
 GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 31
+_GZIP_TRAILER_BYTES = 8
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -87,9 +88,12 @@ def _gunzipped(chunks: Chunks, tally: Tally) -> Chunks:
 
 
 def _slices(chunks: Chunks, size_bytes: int) -> Chunks:
+    """The last bytes go alone: a call that meets a wrong checksum discards its output."""
     for chunk in chunks:
-        for at in range(0, len(chunk), size_bytes):
-            yield chunk[at : at + size_bytes]
+        end = max(0, len(chunk) - _GZIP_TRAILER_BYTES)
+        for at in range(0, end, size_bytes):
+            yield chunk[at : min(at + size_bytes, end)]
+        yield chunk[end:]
 
 
 def as_utf8(chunks: Chunks) -> Chunks:

@@ -8,7 +8,7 @@ import msgspec
 
 from kerneltide.readers import content, limits
 from kerneltide.readers.reading import Tally
-from kerneltide.readers.repair import Beyond, Incomplete, end_of, repair
+from kerneltide.readers.repair import end_of, repair
 
 T = TypeVar("T")
 #: Tells whether the records between two positions of a text can be passed without decoding.
@@ -18,12 +18,17 @@ _SPACE = re.compile(rb"[\s,]*+")
 _KEY = re.compile(rb'"((?:[^"\\]|\\.){0,4000}+)"\s*+:')
 _BETWEEN_OBJECTS = re.compile(rb'\}\s*+,\s*+\{\s*+"')
 _STOPPED_AT = re.compile(r"trailing characters \(byte (\d+)\)")
-_LOG_TEXT = re.compile(rb'(?:[^\0-\x08"]|"(?!(?:ph|ts|dur|cat|args)"))*+')
+_LOG_TEXT = re.compile(rb'(?:[^\0-\x08"]++|"(?!(?:ph|ts|dur|cat|args)"))*+')
 _ANY = msgspec.json.Decoder(msgspec.Raw)
+_ANY_LIST = msgspec.json.Decoder(list[msgspec.Raw])
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
 #: Longer than any match of a pattern that is searched for across chunks.
 _OVERLAP_BYTES = 8192
 _BATCH_RECORDS = 2048
+
+
+class Incomplete(Exception):
+    """The document stops early."""
 
 
 class Malformed(Exception):
@@ -37,8 +42,8 @@ class Records(Generic[T]):
         self.needless = needless
         self.one = msgspec.json.Decoder(kind)
         self.many: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
-        record = rb'(?<=[^:\s\[])\s{0,200}+(?=\{\s*+"(?:%s)"\s*+:)' % first_keys.encode()
-        array_end = rb'(?<=[}\n,])\s{0,200}+(?=\]\s*+(?:,\s*+"\w+"\s*+:(?<!"ts":)|\}?\s*+\Z))'
+        record = rb'\{(?<![:\[]\{)(?<![:\[] \{)\s*+"(?:%s)"\s*+:' % first_keys.encode()
+        array_end = rb'\}[\s,]*+\]\s*+(?:,\s*+"\w++"\s*+:|\}?\s*+\Z)'
         self.resume = re.compile(record + b"|" + array_end)
 
 
@@ -52,6 +57,7 @@ class Cursor:
         self._text = bytearray(b" ")
         self._at = 1
         self._final = False
+        self._read_bytes = self._searched_bytes = 0
 
     def next_byte(self) -> bytes:
         """Pass spaces and commas, and show what follows; nothing at the end."""
@@ -110,7 +116,8 @@ class Cursor:
         """Pass one sound value of any size."""
         if depth > limits.MAX_NESTING:
             raise limits.too_deep()
-        first = self.next_byte()
+        if not (first := self.next_byte()):
+            raise Incomplete
         nested = first in (b"[", b"{")
         end = self._sound_end(content.CHUNK_BYTES if nested else limits.MAX_EVENT_BYTES)
         if end is not None:
@@ -125,10 +132,15 @@ class Cursor:
 
     def _skip_items(self, depth: int) -> None:
         while not self.take(b"]"):
-            self.skip(depth)
+            self._hold(content.CHUNK_BYTES // 2)
+            text = self._text
+            guesses = self._last_boundary(), text.rfind(b"],"), text.rfind(b",") - 1
+            if not any(end > self._at and self._all_at_once(_ANY_LIST, end) for end in guesses):
+                while self._text is text and self.next_byte() != b"]":
+                    self.skip(depth)
 
     def seek(self, pattern: re.Pattern[bytes]) -> tuple[bool, bool]:
-        """Move to the end of the next match, or of the document.
+        """Move to the next match, or to the end of the document.
 
         Tell whether there was a match, and whether the text passed could have held events.
         """
@@ -137,7 +149,7 @@ class Cursor:
             safe = len(self._text) - (0 if self._final else _OVERLAP_BYTES)
             match = pattern.search(self._text, self._at)
             found = match is not None and match.end() <= safe
-            end = match.end() if match and found else max(self._at, safe - _OVERLAP_BYTES)
+            end = match.start() if match and found else max(self._at, safe - _OVERLAP_BYTES)
             if self._final and not found:
                 end = len(self._text)
             lossy = lossy or not _LOG_TEXT.fullmatch(self._text, self._at, end)
@@ -171,6 +183,7 @@ class Cursor:
         return end
 
     def _all_at_once(self, decoder: msgspec.json.Decoder[list[T]], end: int) -> list[T]:
+        """Decode the items through position `end`; none if they are not sound as they stand."""
         text, start = self._text, self._at - 1
         covered = text[start], text[end + 1]
         text[start], text[end + 1] = b"[]"
@@ -212,6 +225,7 @@ class Cursor:
         found, lossy = self.seek(records.resume)
         if not found:
             raise Incomplete
+        self.take(b"}")
         self._tally.add("unreadable" if is_object or lossy else "repaired")
         return None
 
@@ -233,15 +247,16 @@ class Cursor:
 
     def _repaired(self) -> tuple[bytes, int]:
         while True:
-            try:
-                return repair(self._text, self._at, self._final)
-            except Beyond:
-                raise Malformed from None
-            except Incomplete:
-                if self._final:
-                    raise Malformed from None
-                if not self._grow(limits.MAX_EVENT_BYTES):
-                    raise limits.event_too_large() from None
+            value, end, reached = repair(self._text, self._at)
+            if self._final or reached + _OVERLAP_BYTES < len(self._text):
+                break
+            if not self._grow(limits.MAX_EVENT_BYTES):
+                raise limits.event_too_large()
+        self._searched_bytes += reached - self._at
+        limits.check_repair_work(self._searched_bytes, self._read_bytes)
+        if value is None:
+            raise Malformed
+        return value, end
 
     def _sound_end(self, most_bytes: int) -> int | None:
         """Find where the value at the cursor ends; None if it is longer than `most_bytes`."""
@@ -253,7 +268,7 @@ class Cursor:
             except msgspec.DecodeError as error:
                 # msgspec has no call that decodes a prefix, but it says where one ended.
                 if stopped := _STOPPED_AT.search(str(error)):
-                    return self._at + int(stopped[1]) - 1
+                    return self._checked_end(self._at + int(stopped[1]) - 1)
                 cut = "truncated" in str(error)
                 if cut and self._final:
                     raise Incomplete from None
@@ -261,6 +276,12 @@ class Cursor:
                     raise Malformed from None
             if not self._grow(max(most_bytes, _OVERLAP_BYTES)):
                 return None
+
+    def _checked_end(self, end: int) -> int:
+        """A string or number that is followed by neither comma nor bracket was cut short."""
+        if self._text[self._at] not in b"{[" and self._text[end] not in b",}]":
+            raise Malformed
+        return end
 
     def _grow(self, most_bytes: int) -> bool:
         """Double the text at hand, so that trying a long value again stays linear."""
@@ -283,6 +304,7 @@ class Cursor:
             elif chunk:
                 pieces.append(chunk)
                 size_bytes -= len(chunk)
+                self._read_bytes += len(chunk)
         if pieces:
             self._text = bytearray().join([memoryview(self._text)[self._at - 1 :], *pieces])
             self._at = 1

@@ -6,15 +6,14 @@ from kerneltide.events.capture import Capture
 from kerneltide.events.vendors import VendorTable
 from kerneltide.readers import kineto_header
 from kerneltide.readers.content import Chunks
-from kerneltide.readers.cursor import Cursor, Malformed
+from kerneltide.readers.cursor import Cursor, Incomplete, Malformed
 from kerneltide.readers.kineto import KinetoReader
 from kerneltide.readers.kineto_events import EVENTS
 from kerneltide.readers.limits import Refused
 from kerneltide.readers.reading import NotATrace, Tally
-from kerneltide.readers.repair import Incomplete
 
 _WANTED_KEY = re.compile(
-    rb'(?="(?:traceEvents|%s)"\s*+:)' % "|".join(sorted(kineto_header.KEYS)).encode()
+    rb'"(?:traceEvents|%s)"\s*+:' % "|".join(sorted(kineto_header.KEYS)).encode()
 )
 _EVENT_LIST = re.compile(rb'\[\s*+\{.*?"ph"\s*+:', re.DOTALL)
 _TVM_KEYS = ("calls", "device_metrics", "configuration")
@@ -35,19 +34,25 @@ class Document:
         self.kineto = KinetoReader(vendors, tally, keep_ids)
 
     def read(self) -> list[Capture]:
+        first = self._cursor.next_byte()
         try:
-            if self._cursor.next_byte() == b"[":
+            if first == b"[":
                 self._bare_events()
             else:
                 self._members()
         except Incomplete:
             self._tally.stopped_early()
+        except Malformed:
+            raise Refused("it is not well-formed JSON") from None
         captures = self._captures()
+        if not captures and first not in (b"{", b"["):
+            raise Refused("it is not JSON" if first else "the file is empty but for white space")
         if self._tally.counts["truncated"] or self._tally.counts["unreadable"]:
             if not any(len(capture.cpu) or len(capture.gpu) for capture in captures):
                 raise self._broken()
         elif not captures:
-            raise self._broken() if self._tally.counts["repaired"] else NotATrace(_KNOWN)
+            damaged = self._tally.counts["repaired"] and self._looks_like_kineto
+            raise self._broken() if damaged else NotATrace(_KNOWN)
         return captures
 
     def _captures(self) -> list[Capture]:
@@ -72,10 +77,7 @@ class Document:
 
     def _bare_events(self) -> None:
         if not self._cursor.looks_at(_EVENT_LIST):
-            try:
-                self._cursor.skip()
-            except Malformed:
-                raise NotATrace("it is not a trace") from None
+            self._cursor.skip()
             return
         for events in self._cursor.records(EVENTS):
             self.kineto.add(events)
@@ -83,7 +85,7 @@ class Document:
 
     def _members(self) -> None:
         """Log lines in a header can be damaged in any way, so look for the next key we want."""
-        keys = self._cursor.keys()
+        keys, key = self._cursor.keys(), ""
         while True:
             try:
                 for key in keys:
@@ -91,19 +93,28 @@ class Document:
                         self._tally.add("unreadable", 1, "A second trace follows the first.")
                         return
                     self._member(key)
-                if not self._cursor.next_byte():
-                    return
             except Malformed:
-                pass
-            if not self._resume():
+                closed = False
+            else:
+                closed, follows = True, self._cursor.next_byte()
+                is_json_lines = follows == b"{" and not self._looks_like_kineto
+                if not follows or is_json_lines:
+                    return
+            if not self._resume(closed, key):
                 return
             keys = self._cursor.remaining_keys()
 
-    def _resume(self) -> bool:
+    @property
+    def _looks_like_kineto(self) -> bool:
+        return self._has_event_list or self._has_schema or bool(self._header)
+
+    def _resume(self, closed: bool, last_key: str) -> bool:
         found, lossy = self._cursor.seek(_WANTED_KEY)
-        if not found and not self._cursor.ends_with(b"}") and not self._has_event_list:
+        if not (found or closed or self._cursor.ends_with(b"}")):
             raise Incomplete
-        self._tally.add("unreadable" if lossy else "repaired")
+        # Away from the list of events, what looks like an event is a log line about one.
+        lost = lossy and (last_key == "traceEvents" or not (found or self._has_event_list))
+        self._tally.add("unreadable" if lost else "repaired")
         return found
 
     def _after_the_end(self) -> None:

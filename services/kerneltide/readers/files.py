@@ -26,6 +26,7 @@ _ARCHIVES = {
     b"BZh": "compressed with bzip2",
 }
 _CSV_COLUMN = re.compile(rb"(?i)(start[_ ]timestamp|agent[_ ]type)[\" ]*[,;\t|\r\n]")
+_TRACE_SUFFIXES = (".json", ".gz", ".csv", ".sqlite")
 _TAR_MAGIC = slice(257, 262)
 
 
@@ -67,9 +68,11 @@ def _opened(path: Path, tally: Tally, progress: Progress | None) -> Iterator[Chu
         with path.open("rb") as file:
             limits.check_file_bytes(os.fstat(file.fileno()).st_size)
             head, chunks = peek(unpacked(file, tally, progress))
+            if not head and tally.counts:
+                raise Refused("its gzip stream is truncated or corrupt from the start")
             if not head:
-                cause = "its gzip stream is truncated or corrupt" if tally.counts else "it is empty"
-                raise Refused(f"the file holds nothing to read: {cause}")
+                is_named_a_trace = path.suffix.lower() in _TRACE_SUFFIXES
+                raise (Refused if is_named_a_trace else NotATrace)("the file is empty")
             yield chunks
     except NotATrace as error:
         raise NotATrace(f"{path}: not a trace: {error}") from None
@@ -102,8 +105,7 @@ def _is_json(path: Path, head: bytes) -> bool:
     """A file that calls itself JSON and is not is broken, not merely something else."""
     if path.name.lower().removesuffix(".gz").endswith(".json"):
         return True
-    start = b"".join(head.split())[:3]
-    return not start or start.startswith((b'{"', b'[{"'))
+    return b"".join(head.split()).startswith((b'{"', b'[{"'))
 
 
 def _refuse_known_strangers(path: Path, head: bytes) -> None:

@@ -19,6 +19,7 @@ Scalar = str | int | float | None
 ABSENT = NO_TIME
 _NOTHING = Raw(b"")
 _EVENT_FOLLOWS = re.compile(rb'\}\s*+,\s*+\{\s*+"ph"')
+_ARRAY_END = re.compile(rb"\]\s*+[,}]")
 _MAYBE_WANTED = re.compile(rb'X"(?<="X")(?!,\s*+"cat": ?+"python_function")')
 
 
@@ -72,6 +73,7 @@ def _holds_no_wanted_event(text: bytearray, start: int, end: int) -> bool:
         _EVENT_FOLLOWS.match(text, end) is not None
         and _MAYBE_WANTED.search(text, start, end) is None
         and text.find(b"\0", start, end) < 0
+        and not (text.find(b"]", start, end) >= 0 and _ARRAY_END.search(text, start, end))
     )
 
 

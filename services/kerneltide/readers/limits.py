@@ -52,6 +52,12 @@ def check_inflation(stored_bytes: int, inflated_bytes: int) -> None:
         )
 
 
+def check_repair_work(searched_bytes: int, read_bytes: int) -> None:
+    """Keep repair linear: searches for the ends of broken strings may not pile up."""
+    if searched_bytes > 4 * read_bytes + MIB:
+        raise Refused("the file is too damaged to repair")
+
+
 def check_events(count: int) -> None:
     if count > MAX_EVENTS:
         raise Refused(f"more than the limit of {MAX_EVENTS:,} events; profile fewer steps")

@@ -6,6 +6,7 @@ backslashes, control characters and foreign bytes in strings, and `nan` or nothi
 
 import json
 import re
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,22 +15,20 @@ from kerneltide.readers import limits
 Buffer = bytes | bytearray
 
 
-class Incomplete(Exception):
-    """The value runs past the end of the buffer."""
-
-
-class Beyond(Exception):
+class _Beyond(Exception):
     """The damage is beyond repair."""
 
 
 _EVENT_KEY = rb'"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp|s|cname)"\s*+:'
 _ANY_KEY = rb'"[^"\\\n]{0,200}+"\s*+:'
-_CLOSE = rb'(?:,\s*+)?[}\]]\s*+(?:[}\]]|,\s*+(?:[}\]\[]|\{\s*+"|' + _ANY_KEY + rb')|\{\s*+"|\Z)'
+_AFTER_BRACKET = rb'\s*+(?:[}\]]|,\s*+(?:[}\]\[]|\{\s*+"|' + _ANY_KEY + rb')|\{\s*+"|\Z)'
+_OBJECT_ENDS = rb"(?:,\s*+)?\}" + _AFTER_BRACKET
+_ARRAY_ENDS = rb"(?:,\s*+)?\]" + _AFTER_BRACKET
 
 # A quote ends a string only where what follows makes sense after one.
-_ENDS_NAME = re.compile(rb'"\s*+(?:,\s*+' + _EVENT_KEY + rb"|(?=\})" + _CLOSE + rb")")
-_ENDS_MEMBER = re.compile(rb'"\s*+(?:,?\s*+' + _ANY_KEY + rb"|" + _CLOSE + rb")")
-_ENDS_ITEM = re.compile(rb'"\s*+(?:,\s*+(?:["\[{]|[-\w.]++\s*+[,\]])|' + _CLOSE + rb")")
+_ENDS_NAME = re.compile(rb'"\s*+(?:,\s*+' + _EVENT_KEY + rb"|" + _OBJECT_ENDS + rb")")
+_ENDS_MEMBER = re.compile(rb'"\s*+(?:,?\s*+' + _ANY_KEY + rb"|" + _OBJECT_ENDS + rb")")
+_ENDS_ITEM = re.compile(rb'"\s*+(?:,\s*+(?:["\[{]|[-\w.]++\s*+[,\]])|' + _ARRAY_ENDS + rb")")
 _NAME_GOES_ON = re.compile(rb"[(\[{]")
 
 _SPACE = re.compile(rb"[\s,]*+")
@@ -41,29 +40,33 @@ _LITERAL = re.compile(rb"-?(?:0|[1-9]\d{0,39})(?:\.\d+)?(?:[eE][-+]?\d\d?)?|true
 _SOUND_ESCAPES = re.compile(r'(?:[^\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
 _RAW_QUOTE = re.compile(r'(\\.)|"', re.DOTALL)
 #: A string with one of these in it has lost its end, and runs on into another event.
-_RUNAWAY = re.compile(rb'\{\s*+"ph"\s*+:|"ts"\s*+:\s*+"?\d|\0{8}')
-#: A verdict this close to the end of the buffer could change with the next chunk.
-_LOOKAHEAD_BYTES = 4096
+_RUNAWAY = re.compile(
+    rb'"(?:ph|cat)"\s*+:\s*+"|\}\s*+\]\s*+,\s*+"\w++"\s*+:|"ts"\s*+:\s*+"?\d|\0{8}'
+)
 
 
-def repair(text: Buffer, start: int, final: bool) -> tuple[bytes, int]:
-    """Return the value at `start` as sound JSON, and its end. `final`: no more text will come."""
+class Repair(NamedTuple):
+    #: Sound JSON, or None where the damage is beyond repair.
+    value: bytes | None
+    end: int
+    #: How far the text was searched.
+    reached: int
+
+
+def repair(text: Buffer, start: int) -> Repair:
+    """Rewrite the value at `start`. More text can change a result that `reached` near its end."""
     mender = _Mender(text, start)
     try:
         value = mender.value(0, _ENDS_MEMBER)
-    except Beyond:
-        if not final and mender.at + _LOOKAHEAD_BYTES > len(text):
-            raise Incomplete from None
-        raise
-    if not final and mender.at + _LOOKAHEAD_BYTES > len(text):
-        raise Incomplete
-    return value, mender.at
+    except _Beyond:
+        value = None
+    return Repair(value, mender.at, max(mender.at, mender.reached))
 
 
 class _Mender:
     def __init__(self, text: Buffer, at: int) -> None:
         self.text = text
-        self.at = at
+        self.at = self.reached = at
 
     def value(self, depth: int, ending: re.Pattern[bytes]) -> bytes:
         if depth > limits.MAX_NESTING:
@@ -78,7 +81,7 @@ class _Mender:
     def _closes(self, bracket: bytes) -> bool:
         self.at = end_of(_SPACE, self.text, self.at)
         if self.at >= len(self.text):
-            raise Incomplete
+            raise _Beyond
         closes = self.text.startswith(bracket, self.at)
         self.at += closes
         return closes
@@ -89,12 +92,13 @@ class _Mender:
         while not self._closes(b"}"):
             match = _KEY.match(self.text, self.at)
             if not match:
-                raise Beyond
+                raise _Beyond
             key, self.at = _quoted(match[1]), match.end()
-            value = self.value(depth + 1, _ENDS_NAME if key == b'"name"' else _ENDS_MEMBER)
+            names_event = depth == 0 and key == b'"name"'
+            value = self.value(depth + 1, _ENDS_NAME if names_event else _ENDS_MEMBER)
             if key in (b'"ts"', b'"cat"') and members.get(key, value) != value:
                 # Two events have run together.
-                raise Beyond
+                raise _Beyond
             members[key] = value
         return b"{%s}" % b",".join(map(b":".join, members.items()))
 
@@ -105,39 +109,49 @@ class _Mender:
             before = self.at
             items += self.value(depth + 1, _ENDS_ITEM) + b","
             if self.at == before:
-                raise Beyond
+                raise _Beyond
         return b"[%s]" % items[:-1]
 
     def _string(self, ending: re.Pattern[bytes]) -> bytes:
         start = self.at + 1
         end = self._sound_end(ending)
-        if end is None:
-            end = self._likely_end(start, ending)
-        if _RUNAWAY.search(self.text, start, end):
-            raise Beyond
+        end = end or self._likely_end(start, ending)
+        if end is None and ending is _ENDS_NAME:
+            return self._string(_ENDS_MEMBER)
+        if end is None or _RUNAWAY.search(self.text, start, end):
+            raise _Beyond
         self.at = end + 1
         return _quoted(self.text[start:end])
 
     def _sound_end(self, ending: re.Pattern[bytes]) -> int | None:
         """The closing quote by JSON's own rule, if what follows bears it out."""
-        if not (sound := _STRING.match(self.text, self.at)):
+        sound = _STRING.match(self.text, self.at)
+        self.reached = max(self.reached, sound.end() if sound else len(self.text))
+        if not sound:
             return None
         end = sound.end() - 1
         if ending is _ENDS_NAME and not _NAME_GOES_ON.search(self.text, self.at, end):
             ending = _ENDS_MEMBER
         return end if ending.match(self.text, end) else None
 
-    def _likely_end(self, start: int, ending: re.Pattern[bytes]) -> int:
-        """Go from quote to quote, so that the search never passes the start of the next event."""
-        at = start
-        while (quote := self.text.find(b'"', at)) >= 0:
-            if ending.match(self.text, quote):
-                return quote
-            if self.text.startswith((b'"ph"', b'"ts"'), quote) and _KEY.match(self.text, quote):
-                self.at = quote
-                raise Beyond
+    def _likely_end(self, start: int, ending: re.Pattern[bytes]) -> int | None:
+        """Take the first fitting quote that is outside any JSON object printed into the string."""
+        text, at, open_objects, first = self.text, start, 0, None
+        while (quote := text.find(b'"', at)) >= 0:
+            open_objects = max(0, open_objects - text.count(b"}", at, quote))
+            self.reached = max(self.reached, quote)
+            if ending.match(text, quote):
+                if not open_objects:
+                    return quote
+                first = first or quote
+            # One of these keys is never inside a name, so the search stays within the event.
+            if text.startswith((b'"ph"', b'"ts"'), quote) and _KEY.match(text, quote):
+                break
+            open_objects += text[quote - 1] == ord("{")
             at = quote + 1
-        raise Incomplete
+        else:
+            self.reached = len(text)
+        return first
 
     def _bare(self) -> bytes:
         start, self.at = self.at, end_of(_BARE, self.text, self.at)

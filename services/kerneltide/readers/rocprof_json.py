@@ -10,11 +10,10 @@ from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.events.table import Array
 from kerneltide.readers import limits
 from kerneltide.readers.columns import CaptureBuilder, Memo, grid_text, spans
-from kerneltide.readers.cursor import Cursor, Malformed, Records
+from kerneltide.readers.cursor import Cursor, Incomplete, Malformed, Records
 from kerneltide.readers.kineto_header import header_text
 from kerneltide.readers.numbers import integer, integers
 from kerneltide.readers.reading import Tally
-from kerneltide.readers.repair import Incomplete
 
 Number = int | str | None
 

@@ -1,0 +1,23 @@
+import pytest
+
+from kerneltide.readers import content
+from kerneltide.readers.files import read_file
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Save bytes and read them. Return the one capture, and the notices' counts by code."""
+
+    def read(data, name="trace.json", **options):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        (capture,), notices = read_file(path, **options)
+        return capture, {notice.code: notice.count for notice in notices}
+
+    return read
+
+
+@pytest.fixture(params=[61, 3001, content.CHUNK_BYTES])
+def any_chunking(request, monkeypatch):
+    monkeypatch.setattr(content, "CHUNK_BYTES", request.param)
