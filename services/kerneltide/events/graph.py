@@ -40,6 +40,8 @@ class EdgeKind(IntEnum):
     HAND_OFF = 10
     #: Joins the graphs of two ranks, so it is in neither's `edges`.
     COLLECTIVE = 11
+    #: The target waited for room on the GPU until the source ended.
+    CONTENTION = 12
 
 
 class Flag(IntFlag):

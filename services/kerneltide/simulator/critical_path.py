@@ -1,6 +1,7 @@
 """The chain of work and waits that decided when a GPU finished."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from kerneltide.events.simulation import PATH_KINDS
 from kerneltide.events.table import Array
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.network import Solution
-from kerneltide.simulator.scans import expand_ranges, groups, shifted, sum_by, where
+from kerneltide.simulator.scans import expand_ranges, groups, shifted, where
 
 _HOST, _LAUNCH, _FIRST_WORK, _UNEXPLAINED = map(
     PATH_KINDS.index, ("host", "launch", "computation", "unexplained")
@@ -96,12 +97,13 @@ def _add(
     totals: Counter[tuple[str, str]],
     strings: tuple[str, ...],
     names: Array,
-    parts: list[tuple[int, Array]] | list[tuple[Array | int, Array]],
+    parts: Sequence[tuple[Array | int, Array]],
 ) -> None:
     used, name = groups(names)
     cells, size = name * len(PATH_KINDS), len(used) * len(PATH_KINDS)
-    sums = sum(sum_by(cells + kind, time_ns, size) for kind, time_ns in parts)
-    assert isinstance(sums, np.ndarray)
+    sums = np.zeros(size, np.int64)
+    for kinds, time_ns in parts:
+        np.add.at(sums, cells + kinds, time_ns)
     filled, labels = where(sums > 0), used.tolist()
     for cell, total_ns in zip(filled.tolist(), sums[filled].tolist(), strict=True):
         label, kind = divmod(cell, len(PATH_KINDS))

@@ -45,7 +45,7 @@ def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
         edge_flags[model.crossing[path.edges[1:][path.edges[1:] >= 0]]] |= int(Flag.CRITICAL)
         on_lane[path.points[1:][path.edges[1:] < 0]] = True
     edge_flags[on_lane[links.target] & (links.kind == int(EdgeKind.STREAM))] |= int(Flag.CRITICAL)
-    events, rows = model.anchors()
+    events, rows = model.anchors
     flags[np.concatenate([event_node[events], row_node[rows]])] |= int(Flag.ANCHORED)
     flags[node[links.target[links.inferred]]] |= int(Flag.INFERRED)
 

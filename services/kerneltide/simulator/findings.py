@@ -23,7 +23,7 @@ from kerneltide.events.table import Array, Table
 from kerneltide.simulator.critical_path import Path, path_times
 from kerneltide.simulator.idle import idle_causes
 from kerneltide.simulator.model import Model
-from kerneltide.simulator.outcome import Outcome, spans_ns
+from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.savings import SavingRow
 from kerneltide.simulator.scans import NEVER, groups, lookup, sum_by, where
 
@@ -56,7 +56,7 @@ def empty_simulation() -> Simulation:
 
 
 @cache
-def _empty(table: type[Table]) -> Any:
+def _empty(table: Any) -> Any:
     return table.of()
 
 
@@ -80,9 +80,9 @@ def _replays(outcome: Outcome, times: list[Counter[tuple[str, str]]]) -> Iterato
     model = outcome.model
     streams, links = model.streams, model.links
     gpus = len(streams.spans)
-    from_ns, to_ns = spans_ns(model, outcome.baseline.time_ns)
+    from_ns, to_ns = streams.spans_at(outcome.baseline.time_ns)
     served = _served_gpus(model)
-    events, rows = model.anchors()
+    events, rows = model.anchors
     nodes = np.bincount(streams.gpu[streams.row >= 0], minlength=gpus)
     served[rows] = np.maximum(served[rows], 0)
     own = np.zeros(len(served), np.bool_)
@@ -115,7 +115,7 @@ def _served_gpus(model: Model) -> Array:
     """By host row: a GPU that it launches on or waits for, or -1."""
     threads, streams, links = model.threads, model.streams, model.links
     served = np.full(len(threads.events), -1)
-    waits = where((links.target < threads.points) & (links.source >= threads.points))
+    waits = model.returns
     served[threads.row_of(links.target[waits])] = streams.gpu[streams.event_of(links.source[waits])]
     served[model.launches.call] = streams.gpu[model.launches.linked]
     return served
@@ -130,7 +130,7 @@ def _anchor_causes(model: Model, events: Array, rows: Array) -> Array:
     if model.window.index:
         # What woke a thread, or what it waited for, may have been in the window before.
         elsewhere[len(events) :] |= model.binding[threads.end_point[rows]] < 0
-    causes = np.where(elsewhere, other, unexplained)
+    causes: Array = np.where(elsewhere, other, unexplained)
     causes[: len(events)][launches.before_capture[events]] = before
     return causes
 
@@ -151,7 +151,8 @@ def _steps(outcome: Outcome) -> StepReplays:
         first_ns, last_ns = np.full(len(keys), -NEVER), np.full(len(keys), NEVER)
         np.minimum.at(first_ns, key, time_ns[starts])
         np.maximum.at(last_ns, key, time_ns[starts + 1])
-        return last_ns - first_ns
+        spans: Array = last_ns - first_ns
+        return spans
 
     baseline_ns = span_ns(outcome.baseline.time_ns)
     return StepReplays(

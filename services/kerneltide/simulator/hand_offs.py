@@ -9,17 +9,18 @@ from kerneltide.events.graph import EdgeKind
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.table import Array
 from kerneltide.simulator.launches import Launches
-from kerneltide.simulator.links import Found, Latency
-from kerneltide.simulator.scans import NEVER, where
+from kerneltide.simulator.links import NOTICEABLE_NS, Found, Latency
+from kerneltide.simulator.scans import NEVER, shifted, where
 from kerneltide.simulator.threads import Threads
 
 #: A main thread and a backward thread for each of eight GPUs.
 _MAX_THREADS = 9
 #: Threads that merely interleave change over after an operator or two.
-_MIN_POINTS_PER_TURN = 6
+_MIN_TURN_POINTS = 6
 #: Turns this long count even if they change over inside an operator.
-_LONG_TURN_POINTS = 64
-_MIN_CLEAN_SHARE = 0.8
+_LONG_TURN_POINTS = 32
+#: Of each thread's points, this share must lie in turns that are one or the other.
+_MIN_SHARE = 0.8
 
 
 def hand_off_edges(launches: Launches) -> Iterator[Found]:
@@ -46,22 +47,27 @@ def hand_off_edges(launches: Launches) -> Iterator[Found]:
 def _turns(threads: Threads, one: int, other: int) -> tuple[Array, Array] | None:
     ours, theirs = threads.lane_points(one), threads.lane_points(other)
     changes = _resumptions(threads, ours, theirs), _resumptions(threads, theirs, ours)
-    sources, targets = (np.concatenate(parts) for parts in zip(*changes, strict=True))
-    per_turn = (ours.stop - ours.start + theirs.stop - theirs.start) / (len(sources) + 1)
+    sources, targets, turn = (np.concatenate(parts) for parts in zip(*changes, strict=True))
     # The step after a lane's last point is the next lane's first, which has no owner either.
     owners = threads.owner[np.stack([(sources + 1) % threads.points, targets])]
     within = np.where(owners >= 0, threads.events.kind[owners], int(CpuKind.ANNOTATION))
     clean = (within == int(CpuKind.ANNOTATION)).all(axis=0)
-    outside_calls = (within != int(CpuKind.API)).all(axis=0)
-    evidence = outside_calls if per_turn >= _LONG_TURN_POINTS else clean
-    if per_turn < _MIN_POINTS_PER_TURN or evidence.mean() < _MIN_CLEAN_SHARE:
-        return None
-    kept = evidence & (threads.time_ns[sources] >= 0)
+    in_call = within == int(CpuKind.API)
+    prompt = threads.time_ns[targets] - threads.time_ns[sources] <= NOTICEABLE_NS
+    # Autograd runs host-side nodes on the main thread, briefly alongside the backward thread.
+    after_long_turn = (turn >= _LONG_TURN_POINTS) & ~in_call[1] & (prompt | ~in_call[0])
+    telling = np.where(clean, turn >= _MIN_TURN_POINTS, after_long_turn)
+    for lane in (ours, theirs):
+        own = (sources >= lane.start) & (sources < lane.stop)
+        if turn[own & telling].sum() < _MIN_SHARE * turn[own].sum():
+            return None
+    kept = (clean | after_long_turn) & (threads.time_ns[sources] >= 0)
     return sources[kept], targets[kept]
 
 
-def _resumptions(threads: Threads, worker: slice, sleeper: slice) -> tuple[Array, Array]:
-    """The sleeper's points that come straight after one of the worker's, and those points."""
+def _resumptions(threads: Threads, worker: slice, sleeper: slice) -> tuple[Array, Array, Array]:
+    """For each of the worker's turns: its last point, the sleeper's next, and its length."""
     passed = threads.rank[worker].searchsorted(threads.rank[sleeper])
-    resumed = where(np.diff(passed, prepend=0) > 0)
-    return worker.start + passed[resumed] - 1, sleeper.start + resumed
+    turn = passed - shifted(passed, 0)
+    resumed = where(turn > 0)
+    return worker.start + passed[resumed] - 1, sleeper.start + resumed, turn[resumed]

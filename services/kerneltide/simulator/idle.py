@@ -13,7 +13,6 @@ from kerneltide.simulator.scans import (
     groups,
     lookup,
     run_starts,
-    shifted,
     sum_by,
     where,
 )
@@ -30,7 +29,7 @@ def idle_causes(model: Model) -> Iterator[IdleRow]:
     """
     streams, launches = model.streams, model.launches
     for gpu, span in enumerate(streams.spans):
-        events, begin_ns = _gaps(model, gpu)
+        events, begin_ns = streams.gaps(gpu)
         if not len(events):
             continue
         end_ns = streams.start_ns[events]
@@ -48,22 +47,13 @@ def idle_causes(model: Model) -> Iterator[IdleRow]:
                 yield span.device, cause, "", "", count, int(waited_ns.sum())
 
 
-def _gaps(model: Model, gpu: int) -> tuple[Array, Array]:
-    """The events that end an idle stretch of one GPU, and when each stretch began."""
-    streams = model.streams
-    events = where(streams.gpu == gpu)
-    events = events[streams.start_ns[events].argsort(kind="stable")]
-    busy_ns = shifted(np.maximum.accumulate(streams.end_ns[events]), streams.from_ns[gpu])
-    after_gap = streams.start_ns[events] > busy_ns
-    return events[after_gap], busy_ns[after_gap]
-
-
 def _edge_causes(model: Model, events: Array, waited_ns: Array) -> list[tuple[str, Array]]:
     points = model.streams.start_point(events)
     binding = model.binding[points]
     mystery = (binding < 0) | (model.excess_ns[points] > NOTICEABLE_NS)
     mystery &= waited_ns > NOTICEABLE_NS
-    crossed = ~mystery & (lookup(model.links.kind, binding, 0) == int(EdgeKind.STREAM_WAIT))
+    kind = lookup(model.links.kind, binding, 0)
+    crossed = ~mystery & ((kind == int(EdgeKind.STREAM_WAIT)) | (kind == int(EdgeKind.CONTENTION)))
     return [("unexplained", mystery), ("stream_wait", crossed), ("launch", ~(mystery | crossed))]
 
 
@@ -99,7 +89,7 @@ def _cut(model: Model, wanted: Stretches) -> Stretches:
         time_ns = threads.time_ns[points][:-1]
         firsts[own] = points.start + time_ns.searchsorted(begin_ns[own], "right")
         lasts[own] = points.start + time_ns.searchsorted(end_ns[own])
-    point, of = expand_ranges(firsts, lasts + 1)
+    point, of = expand_ranges(firsts, np.maximum(lasts + 1, firsts))
     from_ns = np.where(point == firsts[of], begin_ns[of], threads.time_ns[point - 1])
     to_ns = np.where(point == lasts[of], end_ns[of], threads.time_ns[point])
     kept = where(to_ns > from_ns)
@@ -117,9 +107,7 @@ def _follow_hand_offs(model: Model, pieces: Stretches) -> Stretches:
         return pieces
     waker = links.source[binding[asleep]]
     released_ns = np.clip(model.threads.time_ns[waker], begin_ns[asleep], end_ns[asleep])
-    working = released_ns > begin_ns[asleep]
-    moved = gap[asleep], waker, begin_ns[asleep], released_ns
-    theirs = _cut(model, (moved[0][working], *(column[working] for column in moved[1:])))  # type: ignore[arg-type]
+    theirs = _cut(model, (gap[asleep], waker, begin_ns[asleep], released_ns))
     begin_ns = begin_ns.copy()
     begin_ns[asleep] = released_ns
     kept = end_ns > begin_ns

@@ -1,28 +1,27 @@
 """Replays the ranks of a job together, so that a change on one is felt by the others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from kerneltide.events.graph import Graph
 from kerneltide.events.simulation import Simulation
+from kerneltide.events.summary import Collectives
 from kerneltide.events.table import Array
 from kerneltide.events.window import Window
+from kerneltide.simulator.collectives import collectives_of
 from kerneltide.simulator.drawing import graph_of
 from kerneltide.simulator.findings import findings
+from kerneltide.simulator.matching import match_collectives
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.network import Network, Shape, Solution, Timing
 from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.run import has_replay, paths_of, run_window
 from kerneltide.simulator.savings import savings
 from kerneltide.simulator.scaling import factors_of, scaled_timing
-from kerneltide.simulator.scans import NEVER
-from kerneltide.simulator.scans import groups as distinct
+from kerneltide.simulator.scans import NEVER, groups, where
 from kerneltide.simulator.what_if import WhatIf
-
-#: One collective: for each member, the position of its window and its row of that one's `gpu`.
-Group = Sequence[tuple[int, int]]
 
 
 class _Members(NamedTuple):
@@ -35,24 +34,49 @@ class _Members(NamedTuple):
 
 
 def run_job(
-    windows: Sequence[Window], groups: Iterable[Group], what_if: WhatIf | None = None
-) -> list[tuple[Graph, Simulation]]:
-    """Like `run_window` on each window, but with the waiting in each collective simulated.
+    ranks: Sequence[Sequence[Window]], what_if: WhatIf | None = None
+) -> list[list[tuple[Graph, Simulation]]]:
+    """Like `run_window` on each window of each rank's capture, but with the waiting in each
+    matched collective simulated. Ranks may be missing.
 
     A collective's transfer takes as long as its shortest member, and begins when its last member
     arrives. Its members end together, which relates their clocks; no host's clock is trusted.
     """
+    windows = [window for own in ranks for window in own]
     models = {i: Model(window) for i, window in enumerate(windows) if has_replay(window)}
-    job = _Job(models, groups)
-    results = dict(zip(models, job.run(what_if), strict=True)) if len(job.members.point) else {}
-    return [results.get(i) or run_window(window, what_if) for i, window in enumerate(windows)]
+    job = _Job(models, _matched([own for own in ranks if own]))
+    joint = dict(zip(models, job.run(what_if), strict=True)) if job.joins else {}
+    results = (joint.get(i) or run_window(window, what_if) for i, window in enumerate(windows))
+    return [[next(results) for _ in own] for own in ranks]
+
+
+def _matched(ranks: Sequence[Sequence[Window]]) -> Array:
+    """A column for each member of a collective on a GPU: the collective's number, the position
+    of its window among all, and its row of that window's `gpu`.
+    """
+    parts = [[collectives_of(window) for window in own] for own in ranks]
+    tables = [Collectives.concat(own) for own in parts]
+    firsts = np.cumsum([0, *map(len, parts)])
+    window_of = [
+        first + np.arange(len(own)).repeat([len(part) for part in own])
+        for first, own in zip(firsts, parts, strict=False)
+    ]
+    members, count = [np.zeros((3, 0), np.int64)], 0
+    infos = [own[0].capture for own in ranks]
+    for matched in match_collectives(list(zip(infos, tables, strict=True))):
+        for rank, rows in zip(matched.ranks, matched.rows.T, strict=True):
+            held = where((rows >= 0) & (tables[rank].device[rows] >= 0))
+            own = rows[held]
+            members.append(np.stack([count + held, window_of[rank][own], tables[rank].row[own]]))
+        count += len(matched.rows)
+    return np.concatenate(members, axis=1)
 
 
 class _Job:
-    def __init__(self, models: dict[int, Model], groups: Iterable[Group]) -> None:
+    def __init__(self, models: dict[int, Model], matched: Array) -> None:
         self.models = list(models.values())
         self.offsets = np.cumsum([0, *(model.shape.points for model in self.models)])
-        self.members = _members(models, dict(zip(models, self.offsets, strict=False)), groups)
+        self.members = _members(models, dict(zip(models, self.offsets, strict=False)), matched)
         self.joins = int(self.members.group.max(initial=-1)) + 1
 
     def run(self, what_if: WhatIf | None) -> list[tuple[Graph, Simulation]]:
@@ -127,13 +151,10 @@ class _Job:
         ]
 
 
-def _members(
-    models: dict[int, Model], offsets: dict[int, int], groups: Iterable[Group]
-) -> _Members:
-    listed = [(g, i, row) for g, group in enumerate(groups) for i, row in group if i in models]
-    group, owner, row = np.array(listed, np.int64).reshape(-1, 3).T
-    point, end_ns, dur_ns, lead_ns = np.zeros((4, len(listed)), np.int64)
-    whole = np.zeros(len(listed), np.bool_)
+def _members(models: dict[int, Model], offsets: dict[int, int], matched: Array) -> _Members:
+    group, owner, row = matched
+    point, end_ns, dur_ns, lead_ns = np.zeros((4, len(group)), np.int64)
+    whole = np.zeros(len(group), np.bool_)
     for i, model in models.items():
         streams, own = model.streams, owner == i
         by_rank = streams.rank.argsort()
@@ -144,8 +165,8 @@ def _members(
         # One that the window's end cuts short keeps its measured time.
         recorded_ns = streams.events.start_ns[row[own]] - model.window.t0_ns + dur_ns[own]
         whole[own] = recorded_ns == end_ns[own]
-    whole &= np.bincount(group[whole], minlength=len(listed) + int(group.max(initial=0)))[group] > 1
-    keys, group = distinct(group[whole])
+    whole &= np.bincount(group[whole], minlength=int(group.max(initial=0)) + 1)[group] > 1
+    keys, group = groups(group[whole])
     transfer_ns = np.full(len(keys), -NEVER)
     np.minimum.at(transfer_ns, group, (dur_ns - lead_ns)[whole])
     return _Members(group, point[whole], end_ns[whole], transfer_ns[group])

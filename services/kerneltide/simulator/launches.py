@@ -106,14 +106,14 @@ class Launches:
         if len(self.linked) < len(streams.events):
             # An event whose launch is lost was issued before it ran, and before the next was.
             lost = where((streams.launch < 0) & (streams.row >= 0) & ~self.before_capture)
-            issued[lost] = np.sort(threads.time_ns).searchsorted(streams.start_ns[lost]) - 1
+            issued[lost] = threads.rank_at(streams.start_ns[lost])
             from_end = streams.count - 1 - streams.lane_lasts[::-1]
             issued[lost] = -running_max(-issued[::-1], from_end)[::-1][lost]
         return running_max(issued, streams.lane_firsts)
 
     def last_issued(self, lanes: Array, rank: Array) -> Array:
         """Each lane's last event issued by the rank; before the lane's first if none was."""
-        wanted = lanes * (self.threads.points + 2) + rank
+        wanted: Array = lanes * (self.threads.points + 2) + rank
         return self._issue_keys.searchsorted(wanted, "right") - 1
 
     @cached_property

@@ -30,6 +30,7 @@ class Latency(IntEnum):
     SYNC_RETURN = 8
     COPY_RETURN = 9
     QUEUE_RETURN = 10
+    CONTENTION = 11
 
 
 class Found(NamedTuple):

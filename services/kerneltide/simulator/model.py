@@ -1,10 +1,13 @@
 """Builds a window's execution graph: its edges, latencies, anchors and steps."""
 
+from functools import cached_property
+
 import numpy as np
 
 from kerneltide.events.graph import EdgeKind
 from kerneltide.events.table import Array
 from kerneltide.events.window import Window
+from kerneltide.simulator.contention import contention_edges, gpu_was_busy
 from kerneltide.simulator.hand_offs import hand_off_edges
 from kerneltide.simulator.latencies import (
     DEFAULT_NS,
@@ -17,11 +20,16 @@ from kerneltide.simulator.launch_queue import queue_edges
 from kerneltide.simulator.launches import Launches
 from kerneltide.simulator.links import NOTICEABLE_NS, Found, Links
 from kerneltide.simulator.network import Network, Shape, Timing
-from kerneltide.simulator.scans import NEVER, NO_ROWS, expand_ranges, shifted, where
+from kerneltide.simulator.scans import NEVER, NO_ROWS, shifted, where
 from kerneltide.simulator.stream_waits import stream_wait_edges
 from kerneltide.simulator.streams import Streams
 from kerneltide.simulator.syncs import SYNC_ROLES, sync_edges
 from kerneltide.simulator.threads import Threads
+
+#: The longest that a synchronising call takes when it has nothing to wait for.
+_IDLE_SYNC_NS = 4 * NOTICEABLE_NS
+#: Waits for room on a busy GPU are left out if the replay stays this close without them.
+_CONTENTION_ERROR = 0.01
 
 
 class Model:
@@ -37,30 +45,22 @@ class Model:
         streams = self.streams = Streams(window, threads.points)
         self.launches = Launches(threads, streams)
         self.measured_ns = _interleaved(threads.time_ns, streams.start_ns, streams.end_ns)
-        order = self._order()
         gap_ns = self._usual_gap()
         self._queued: list[tuple[Array, int]] = []
         links = Links.join(self._find_edges(gap_ns))
+        order = self._order(links)
         forward = order[links.source] < order[links.target]
         #: Every edge but thread order.
-        self.links = links if forward.all() else links.take(where(forward))
-        self._fit(gap_ns)
-        in_lane = self.links.kind == int(EdgeKind.STREAM)
+        self.links = links = links if forward.all() else links.take(where(forward))
+        #: The rows of `links` that lead from a GPU to the host.
+        self.returns = where((links.target < threads.points) & (links.source >= threads.points))
+        in_lane = links.kind == int(EdgeKind.STREAM)
         #: The rows of `links` that are the network's edges; stream order is in its steps.
         self.crossing = where(~in_lane)
+        self._fit(gap_ns)
+        unexplained = self._judge_waits()
         self.timing = self._timing(where(in_lane))
-        self.shape = self._shape()
-        self.network = Network(self.shape, order)
-
-    def _order(self) -> Array:
-        """Rank the points: a GPU event comes straight after the host point that issued it.
-
-        Work can only wait for work that was issued earlier, so edges that run against this order
-        are mistakes, and without them there is no cycle, whatever the GPU's clock says.
-        """
-        room = 2 * self.streams.count + 1
-        starts = self.launches.issued * room + 2 * self.streams.rank + 1
-        return _interleaved(self.threads.rank * room, starts, starts + 1)
+        self._anchor(order, unexplained)
 
     def _usual_gap(self) -> int:
         streams, launches = self.streams, self.launches
@@ -71,24 +71,41 @@ class Model:
         return usual_ns(gaps_ns, min(max(launches.latency_ns, 0), DEFAULT_NS), NOTICEABLE_NS)
 
     def _find_edges(self, gap_ns: int) -> list[Found]:
-        launches = self.launches
-        found = [launches.launch_edges(), launches.stream_edges()]
+        launches, streams = self.launches, self.streams
+        found = [launches.launch_edges(), launches.stream_edges(), *sync_edges(launches)]
         if len(launches.blocking):
             found.append(launches.copy_edges())
-        found += [*sync_edges(launches), *stream_wait_edges(launches, gap_ns)]
+        if len(streams.lane_firsts) > 1:
+            waits, ready_ns = stream_wait_edges(launches, gap_ns)
+            found += [waits, contention_edges(launches, ready_ns)]
         for edges, calls, cost_ns in queue_edges(launches):
             found.append(edges)
             self._queued.append((calls, cost_ns))
         return [*found, *hand_off_edges(launches)]
 
+    def _order(self, links: Links) -> Array:
+        """Rank the points: a GPU event comes straight after the host point that issued it.
+
+        Work can only wait for work that was issued earlier, so edges that run against this order
+        are mistakes, and without them there is no cycle, whatever the GPU's clock says.
+        """
+        launches, streams = self.launches, self.streams
+        after = launches.issued
+        if (links.kind == int(EdgeKind.CONTENTION)).any():
+            # Later work can be in the way, though, so go by when each event ran.
+            ran_ns = streams.start_ns - launches.tolerance_ns - NOTICEABLE_NS
+            after = np.maximum(after, self.threads.rank_at(ran_ns))
+        room = 2 * streams.count + 1
+        starts = after * room + 2 * streams.rank + 1
+        return _interleaved(self.threads.rank * room, starts, starts + 1)
+
     def _fit(self, gap_ns: int) -> None:
         threads, links, launches = self.threads, self.links, self.launches
-        returns = where((links.target < threads.points) & (links.source >= threads.points))
         call_ns = np.full(len(links.target), -NEVER)
-        call_ns[returns] = threads.events.dur_ns[threads.row_of(links.target[returns])]
+        syncs = self.returns[links.kind[self.returns] != int(EdgeKind.BLOCKING_COPY)]
         # A call that does work after its wait has waited only if there is time left over.
-        call_ns[returns] -= links.think_ns[returns] + 1
-        call_ns[links.kind == int(EdgeKind.BLOCKING_COPY)] = -NEVER
+        call_ns[syncs] = threads.events.dur_ns[threads.row_of(links.target[syncs])]
+        call_ns[syncs] -= links.think_ns[syncs] + DEFAULT_NS * (links.think_ns[syncs] > 0)
         expected = expected_latencies(launches.latency_ns, gap_ns, launches.skew_ns)
         self.latency_ns, binding, excess_ns = fit(links, self.measured_ns, call_ns, expected)
         #: By point: the edge that let it go in the recording, or -1; and its wait beyond that.
@@ -96,22 +113,26 @@ class Model:
         self.excess_ns = np.zeros(len(self.measured_ns), np.int64)
         self.binding[links.target[binding]] = binding
         self.excess_ns[links.target[binding]] = excess_ns
-        syncs = np.concatenate([threads.waits(role) for role in SYNC_ROLES])
-        idle = syncs[self.binding[threads.end_point[syncs]] < 0]
-        self._sync_ns = usual_ns(threads.events.dur_ns[idle], DEFAULT_NS, 4 * NOTICEABLE_NS)
-        self.excess_ns[threads.end_point[idle]] = threads.events.dur_ns[idle] - self._sync_ns
-        judged = np.concatenate(
-            [threads.end_point[syncs], self.streams.start_point(np.arange(self.streams.count))]
-        )
-        span_ns = int((self.streams.to_ns - self.streams.from_ns).min())
-        self._unexplained = judged[intolerable(self.excess_ns[judged], span_ns)]
-        bound = binding[(links.kind[binding] != int(EdgeKind.LAUNCH_QUEUE))]
-        bound = bound[
-            (links.target[bound] < threads.points) & (links.source[bound] >= threads.points)
-        ]
-        stalled = self._unexplained[self._unexplained < threads.points]
+
+    def _judge_waits(self) -> Array:
+        """Find the calls that were blocked; return the points whose wait has no explanation."""
+        threads, streams, links = self.threads, self.streams, self.links
+        judged = streams.start_point(np.arange(streams.count))
+        self._sync_ns = DEFAULT_NS
+        if len(syncs := np.concatenate([threads.waits(role) for role in SYNC_ROLES])):
+            idle = syncs[self.binding[threads.end_point[syncs]] < 0]
+            idle_ns = threads.events.dur_ns[idle]
+            self._sync_ns = usual_ns(idle_ns, DEFAULT_NS, _IDLE_SYNC_NS)
+            self.excess_ns[threads.end_point[idle]] = idle_ns * (idle_ns > _IDLE_SYNC_NS)
+            judged = np.concatenate([threads.end_point[syncs], judged])
+        span_ns = int((streams.to_ns - streams.from_ns).min())
+        unexplained: Array = judged[intolerable(self.excess_ns[judged], span_ns)]
+        waits = self.returns[links.kind[self.returns] != int(EdgeKind.LAUNCH_QUEUE)]
+        ends = links.target[waits][self.binding[links.target[waits]] == waits]
+        stalled = unexplained[unexplained < threads.points]
         #: Rows of the calls whose time was spent waiting for a GPU, a full queue apart.
-        self.blocked = threads.row_of(np.concatenate([links.target[bound], stalled]))
+        self.blocked = threads.row_of(np.concatenate([ends, stalled]))
+        return unexplained
 
     def _timing(self, in_lane: Array) -> Timing:
         threads, streams, links = self.threads, self.streams, self.links
@@ -124,7 +145,10 @@ class Model:
         for calls, cost_ns in [(self.blocked, self._sync_ns), *self._queued]:
             if len(calls):
                 ends = threads.end_point[calls]
-                host_ns[expand_ranges(threads.start_point[calls] + 1, ends + 1)[0]] = 0
+                inside = np.zeros(threads.points + 1, np.int32)
+                inside[threads.start_point[calls] + 1] = 1
+                inside[ends + 1] -= 1
+                host_ns[inside.cumsum()[:-1] > 0] = 0
                 own_ns = threads.end_ns[calls] - np.maximum(threads.start_ns[calls], 0)
                 host_ns[ends] = np.minimum(own_ns, cost_ns)
         host_ns[links.target[links.kind == int(EdgeKind.HAND_OFF)]] = 0
@@ -132,14 +156,36 @@ class Model:
         step_ns[links.target[in_lane]] = np.maximum(delay_ns[in_lane], 0)
         return Timing(step_ns, delay_ns[self.crossing])
 
-    def _shape(self) -> Shape:
+    def _anchor(self, order: Array, unexplained: Array) -> None:
+        """A wait while other streams kept the GPU busy has a cause, though not one that an edge
+        can stand for. An anchor there would hide every saving before it, so first do without.
+        """
+        streams = self.streams
+        crowded = np.zeros(len(unexplained), np.bool_)
+        if len(streams.lane_firsts) > 1 and len(unexplained):
+            on_gpu = unexplained >= self.threads.points
+            starts = unexplained[on_gpu]
+            crowded[on_gpu] = gpu_was_busy(
+                streams, streams.event_of(starts), self.excess_ns[starts]
+            )
+        self._solve(order, unexplained[~crowded])
+        if crowded.any():
+            from_ns, to_ns = streams.spans_at(self.baseline.time_ns)
+            span_ns = streams.to_ns - streams.from_ns
+            if (abs(to_ns - from_ns - span_ns) > _CONTENTION_ERROR * span_ns).any():
+                self._solve(order, unexplained)
+
+    def _solve(self, order: Array, anchors: Array) -> None:
         threads, streams = self.threads, self.streams
         firsts = np.concatenate([threads.lane_firsts, streams.start_point(streams.lane_firsts)])
-        held = np.concatenate([firsts[self.binding[firsts] < 0], self._unexplained])
+        held = np.concatenate([firsts[self.binding[firsts] < 0], anchors])
         source, target = self.links.source[self.crossing], self.links.target[self.crossing]
         points = len(self.measured_ns)
-        return Shape(points, firsts, source, target, held, self.measured_ns[held], target)
+        self.shape = Shape(points, firsts, source, target, held, self.measured_ns[held], target)
+        self.network = Network(self.shape, order)
+        self.baseline = self.network.solve(self.timing)
 
+    @cached_property
     def anchors(self) -> tuple[Array, Array]:
         """The window's own GPU events and host rows that are held at their recorded times.
 
@@ -148,14 +194,13 @@ class Model:
         """
         threads, held = self.threads, self.shape.held
         events = self.streams.event_of(held[held >= threads.points])
-        points = held[held < threads.points]
-        if len(points) > len(self._unexplained[self._unexplained < threads.points]):
+        points, rows = held[held < threads.points], NO_ROWS
+        if len(points) > 1 and len(self.launches.point):
             launching = np.zeros(len(threads.lane_firsts), np.bool_)
             launching[threads.lane[self.launches.point]] = True
-            firsts = threads.lane_firsts[launching]
-            origin_ns = max(int(threads.time_ns[firsts].min()), 0) if len(firsts) else 0
-            points = points[launching[threads.lane[points]] & (threads.time_ns[points] > origin_ns)]
-        rows = threads.row_of(points) if len(points) else NO_ROWS
+            origin_ns = max(int(threads.time_ns[threads.lane_firsts[launching]].min()), 0)
+            counted = launching[threads.lane[points]] & (threads.time_ns[points] > origin_ns)
+            rows = np.unique(threads.row_of(points[counted]))
         return events[self.streams.row[events] >= 0], rows
 
 

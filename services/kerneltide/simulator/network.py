@@ -144,8 +144,7 @@ class Network:
         if len(self._bundles):
             arcs[:, : len(self._bundles)] = np.maximum.reduceat(weights, self._bundles, axis=1)
         initial = np.full((len(weights), self._vertices), NEVER)
-        held = self._vertex[self._slot[self.shape.held]]
-        np.maximum.at(initial, (slice(None), held), floors)
+        np.maximum.at(initial.T, self._vertex[self._slot[self.shape.held]], floors.T)
         rows = initial.tolist()
         for shifts, lengths in zip(rows, arcs.take(self._arcs, 1).tolist(), strict=True):
             for source, target, length in zip(*self._arc_ends, lengths, strict=True):

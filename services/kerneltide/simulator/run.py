@@ -9,7 +9,7 @@ from kerneltide.simulator.critical_path import Path, critical_paths
 from kerneltide.simulator.drawing import graph_as_measured, graph_of
 from kerneltide.simulator.findings import empty_simulation, findings
 from kerneltide.simulator.model import Model
-from kerneltide.simulator.outcome import Outcome, spans_ns
+from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.savings import savings
 from kerneltide.simulator.scaling import factors_of, scaled_timing
 from kerneltide.simulator.streams import Streams
@@ -47,7 +47,7 @@ def without_replay(window: Window, what_if: WhatIf | None) -> Simulation:
 
 
 def replay(model: Model, what_if: WhatIf | None) -> Outcome:
-    baseline = model.network.solve(model.timing)
+    baseline = model.baseline
     if not what_if:
         return Outcome(model, baseline, baseline, None)
     factors = factors_of(what_if, model.threads, model.streams)
@@ -56,7 +56,7 @@ def replay(model: Model, what_if: WhatIf | None) -> Outcome:
 
 
 def paths_of(outcome: Outcome) -> list[Path]:
-    from_ns, _ = spans_ns(outcome.model, outcome.simulated.time_ns)
+    from_ns, _ = outcome.model.streams.spans_at(outcome.simulated.time_ns)
     return critical_paths(outcome.model, outcome.simulated, from_ns)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kerneltide.events.table import Array
 from kerneltide.simulator.network import Network, Timing
-from kerneltide.simulator.outcome import Outcome, spans_ns
+from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.scans import NEVER, sum_by, where
 
 TOP_KERNELS = 10
@@ -55,7 +55,7 @@ def _rows(
     outcome: Outcome, ends_ns: Array, times_ns: Array, codes: dict[int, int]
 ) -> list[SavingRow]:
     streams = outcome.model.streams
-    from_ns, to_ns = spans_ns(outcome.model, outcome.simulated.time_ns)
+    from_ns, to_ns = streams.spans_at(outcome.simulated.time_ns)
     lane_gpu = streams.gpu[streams.lane_lasts]
     rows = []
     for gpu, span in enumerate(streams.spans):

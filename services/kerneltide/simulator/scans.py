@@ -3,8 +3,11 @@
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kerneltide.events.table import Array
+
+Ints = NDArray[np.int64]
 
 #: Earlier than any time, and far enough from overflow to add times to.
 NEVER = -(2**62)

@@ -1,7 +1,5 @@
 """Edges between streams: an event recorded on one, and waited for on another."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from kerneltide.events.graph import EdgeKind
@@ -20,10 +18,9 @@ _MIN_STREAMS = 16
 _MAX_CELLS = 1 << 20
 
 
-def stream_wait_edges(launches: Launches, gap_ns: int) -> Iterator[Found]:
+def stream_wait_edges(launches: Launches, gap_ns: int) -> tuple[Found, Array]:
+    """Return the edges, and when each event could have started, given them."""
     streams, threads = launches.streams, launches.threads
-    if len(streams.lane_firsts) < 2:
-        return
     calls = threads.calls(Role.STREAM_WAIT)
     recorded = threads.events.stream[calls] >= 0
     known = _recorded(launches, calls[recorded]) if recorded.any() else (NO_ROWS, NO_ROWS)
@@ -38,13 +35,15 @@ def stream_wait_edges(launches: Launches, gap_ns: int) -> Iterator[Found]:
     order = (targets * streams.count + sources).argsort(kind="stable")
     order = order[run_starts(targets[order], sources[order])]
     order = order[(sources[order] >= 0) & (streams.row[targets[order]] >= 0)]
-    yield Found(
+    np.maximum.at(ready_ns, targets[order], streams.end_ns[sources[order]] + gap_ns)
+    edges = Found(
         streams.end_point(sources[order]),
         streams.start_point(targets[order]),
         EdgeKind.STREAM_WAIT,
         Latency.STREAM_WAIT,
         inferred=order >= len(known[0]),
     )
+    return edges, ready_ns
 
 
 def recorded_sources(launches: Launches, calls: Array) -> Array:

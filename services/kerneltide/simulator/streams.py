@@ -8,6 +8,7 @@ from kerneltide.events.table import Array
 from kerneltide.events.window import Window
 from kerneltide.simulator.scans import (
     NEVER,
+    Ints,
     groups,
     order_by_code,
     run_starts,
@@ -70,13 +71,13 @@ class Streams:
             values = np.concatenate([np.full(running, missing, values.dtype), values])
         return values[self.rank]
 
-    def start_point(self, events: Array) -> Array:
+    def start_point(self, events: Ints) -> Ints:
         return 2 * events + self.first_point
 
-    def end_point(self, events: Array) -> Array:
+    def end_point(self, events: Ints) -> Ints:
         return 2 * events + (self.first_point + 1)
 
-    def event_of(self, points: Array) -> Array:
+    def event_of(self, points: Ints) -> Ints:
         return (points - self.first_point) >> 1
 
     @cached_property
@@ -99,13 +100,37 @@ class Streams:
             lanes[same & ((lanes < 0) | (device == lane_devices[lane]))] = lane
         return lanes
 
+    def spans_at(self, time_ns: Array) -> tuple[Array, Array]:
+        """Where each GPU's span begins and ends in a replay, given the time of each point.
+
+        A span that takes over from an earlier window begins where that one ended, as measured.
+        """
+        firsts, gpu = self.lane_firsts, self.gpu[self.lane_firsts]
+        first_ns = np.full(len(self.spans), -NEVER)
+        np.minimum.at(first_ns, gpu, time_ns[self.start_point(firsts)])
+        opens = np.zeros(len(self.spans), np.bool_)
+        opens[gpu[self.start_ns[firsts] == self.from_ns[gpu]]] = True
+        from_ns = np.where(opens, first_ns, self.from_ns)
+        to_ns = from_ns.copy()
+        np.maximum.at(to_ns, gpu, time_ns[self.end_point(self.lane_lasts)])
+        return from_ns, to_ns
+
+    def gaps(self, gpu: int) -> tuple[Array, Array]:
+        """The events that end an idle stretch of one GPU, and when each stretch began."""
+        events = np.arange(*self.gpu.searchsorted([gpu, gpu + 1]))
+        events = events[self.start_ns[events].argsort(kind="stable")]
+        busy_ns = shifted(np.maximum.accumulate(self.end_ns[events]), self.from_ns[gpu])
+        after_gap = self.start_ns[events] > busy_ns
+        return events[after_gap], busy_ns[after_gap]
+
     def last_ended(self, lanes: Array, time_ns: Array) -> Array:
         """Each lane's last event to end by the time; before the lane's first if none has."""
         if len(self.lane_firsts) == 1:
             return self.end_ns.searchsorted(time_ns, "right") - 1 + lanes
         ends, keys = self._end_keys
         wanted = lanes * (self.count + 1) + ends.searchsorted(time_ns, "right")
-        return keys.searchsorted(wanted, "right") - 1
+        found: Array = keys.searchsorted(wanted, "right")
+        return found - 1
 
     @cached_property
     def _end_keys(self) -> tuple[Array, Array]:

@@ -56,6 +56,10 @@ class Threads:
     def start_rank(self, rows: Array) -> Array:
         return self.rank[self.start_point[rows]]
 
+    def rank_at(self, time_ns: Array) -> Array:
+        """The rank of the last point before each time, or -1."""
+        return np.sort(self.time_ns, kind="stable").searchsorted(time_ns) - 1
+
     def row_of(self, points: Array) -> Array:
         return self._bound[points] >> 1
 
