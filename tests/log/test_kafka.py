@@ -73,6 +73,15 @@ def test_unequal_raw_topics_are_refused_with_a_fix_that_works(kafka, admin, pref
     }
 
 
+def test_a_topic_that_was_made_without_compaction_gets_a_warning(kafka, admin, prefix, caplog):
+    made = {"num_partitions": 1, "configs": {"message.timestamp.type": "LogAppendTime"}}
+    admin.create_topics({prefix + "checkpoints": made}, wait_for_metadata=True)
+    ensure(kafka, prefix, partitions=1)
+    ensure(kafka, prefix, partitions=1)
+    warned = [message.partition(":")[0] for message in caplog.messages if " needs " in message]
+    assert warned == [f"{prefix}checkpoints needs cleanup.policy=compact"] * 2
+
+
 def test_more_replicas_than_brokers_is_explained(kafka, prefix):
     with pytest.raises(LogError, match=r"would not create.*--replication"):
         ensure(kafka, prefix, replication=3)

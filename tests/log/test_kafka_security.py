@@ -27,8 +27,9 @@ def pem(tmp_path_factory):
     for name in ("broker", "client", "stranger"):
         protection = ["-passout", f"pass:{KEY_PASSWORD}"] if name == "client" else ["-nodes"]
         command = (
-            f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -days 2 -subj /CN={name}"
-            f" -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
+            f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -days 2"
+            f" -subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
+            f" -keyout {name}.key -out {name}.crt"
         )
         run([*command.split(), *protection], cwd=folder, check=True)
     both = (folder / "broker.key").read_text() + (folder / "broker.crt").read_text()

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kerneltide.events.delivery import Loss, undecodable
-from kerneltide.events.losses import Notice, notice
+from kerneltide.events.losses import REASONS, Notice, notice
 from kerneltide.events.window import Window
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.partition import PartitionLinker
 from kerneltide.log.protocol import Log
-from kerneltide.log.recording.entry import Entry
+from kerneltide.log.recording.entry import Entry, Progress
 from kerneltide.log.recording.reader import read_recording
 from kerneltide.log.recording.selection import Selection
 from kerneltide.log.recording.topics import read_topics
@@ -22,31 +22,40 @@ def name_of(source: Path | Log) -> str:
 
 
 def read_entries(
-    source: Path | Log, selection: Selection, notices: list[Notice]
+    source: Path | Log, selection: Selection, notices: list[Notice], progress: Progress = None
 ) -> Iterator[Entry]:
     if isinstance(source, Path):
-        return read_recording(source, selection, notices)
-    return read_topics(source, selection, notices)
+        return read_recording(source, selection, notices, progress)
+    return read_topics(source, selection, notices, progress)
 
 
 def replay_windows(
-    source: Path | Log, selection: Selection, config: LinkerConfig, notices: list[Notice]
+    source: Path | Log,
+    selection: Selection,
+    config: LinkerConfig,
+    notices: list[Notice],
+    progress: Progress = None,
 ) -> Iterator[Window]:
     """Yield each window of the selected captures once. Joins no group and writes nothing.
 
     A capture's windows come in order, but those of different captures interleave. `notices` is
     complete once the iterator is exhausted.
     """
-    losses = Losses(name_of(source))
-    finished: set[str] = set()
-    for output in _link(read_entries(source, selection, notices), config):
+    name = name_of(source)
+    losses = Losses(name)
+    dropped: Counter[str] = Counter()
+    # A linker forgets a capture after a day, and adding partitions can give it to two linkers.
+    next_index: dict[str, int] = {}
+    for output in _link(read_entries(source, selection, notices, progress), config):
         if isinstance(output, Loss):
             losses.add(output)
-        elif output.capture.id not in finished:
-            # The linker forgets a capture after a day, and one report must still count it once.
+        elif output.index == next_index.get(capture_id := output.capture.id, 0):
+            next_index[capture_id] = -1 if output.last else output.index + 1
             if output.last:
-                finished.add(output.capture.id)
+                dropped.update(output.capture.dropped)
             yield output
+    # No reader is here to warn of what was dropped before the capture was published.
+    notices += [notice(name, code, n) for code, n in sorted(dropped.items()) if code in REASONS]
     notices += losses.notices()
 
 

@@ -4,7 +4,6 @@ No option takes a password, because any user of a machine can read its command l
 """
 
 import functools
-import inspect
 import os
 import re
 from collections.abc import Callable
@@ -14,11 +13,13 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from kerneltide.cli.option_groups import option_group
+from kerneltide.cli.settings import section
+from kerneltide.events.durations import parse_duration_ns
 from kerneltide.events.errors import InputError
 from kerneltide.log.checks import checked_prefix
 from kerneltide.log.kafka_config import MECHANISMS, KafkaConfig
 from kerneltide.log.location import LogLocation
-from kerneltide.log.times import parse_span_ns
 from kerneltide.log.topics import DEFAULT_EMBEDDED_BYTES, DEFAULT_PREFIX, TopicsConfig
 
 _UNLIMITED = ("forever", "unlimited", "-1")
@@ -126,20 +127,8 @@ def _location(
     )
 
 
-def with_connection(command: Callable[..., None]) -> Callable[..., None]:
-    """Put the options that make a `LogLocation` in place of a command's `location` parameter."""
-    own = inspect.signature(command, eval_str=True).parameters
-    shared = inspect.signature(_location).parameters
-    parameters = [*(p for name, p in own.items() if name != "location"), *shared.values()]
-
-    @functools.wraps(command)
-    def with_location(**arguments: Any) -> None:
-        location = _location(**{name: arguments.pop(name) for name in shared})
-        command(location=location, **arguments)
-
-    with_location.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_location.__annotations__ = {p.name: p.annotation for p in parameters}
-    return with_location
+#: Gives a command these options; it receives them as its keyword parameter `location`.
+with_connection = option_group("location", _location)
 
 
 def parse_size_bytes(text: str, option: str) -> int:
@@ -154,7 +143,10 @@ def parse_size_bytes(text: str, option: str) -> int:
 
 
 def _duration_ms(text: str, option: str) -> int:
-    return max(parse_span_ns(text, option) // 1_000_000, 1)
+    duration_ms = parse_duration_ns(text, option) // 1_000_000
+    if not 0 < duration_ms < 2**53:
+        raise InputError(f"{option} takes a duration such as 90m, 12h or 7d, not {text!r}")
+    return duration_ms
 
 
 def _by_topic(
@@ -176,8 +168,6 @@ def _path(path: Path | None) -> str:
 
 def _secret(name: str, file: Path | None = None) -> str:
     if file is None:
-        from kerneltide.cli.settings import section
-
         found = os.environ.get(f"KERNELTIDE_{name.upper()}")
         return found or str(getattr(section("secrets", Secrets), name))
     try:

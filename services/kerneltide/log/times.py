@@ -2,32 +2,17 @@
 
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from datetime import time as time_of_day
 from decimal import Decimal
 
+from kerneltide.events.durations import parse_duration_ns
 from kerneltide.events.errors import InputError
 
 _SECOND_NS = 10**9
-_UNITS = {
-    ("ms", "msec"): _SECOND_NS // 1000,
-    ("s", "sec", "secs", "second", "seconds"): _SECOND_NS,
-    ("m", "min", "mins", "minute", "minutes"): 60 * _SECOND_NS,
-    ("h", "hr", "hrs", "hour", "hours"): 3600 * _SECOND_NS,
-    ("d", "day", "days"): 86_400 * _SECOND_NS,
-    ("w", "week", "weeks"): 7 * 86_400 * _SECOND_NS,
-}
-_UNIT_NS = {name: size for names, size in _UNITS.items() for name in names}
-_TERM = re.compile(r"(\d+(?:\.\d+)?) *([a-z]+) *")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MAX_LENGTH = 64
-
-
-def parse_span_ns(text: str, option: str) -> int:
-    span_ns = _span_ns(text.strip().lower())
-    if not span_ns or span_ns >= 2**63:
-        raise InputError(f"{option} takes a duration such as 90m, 12h or 7d, not {text!r}")
-    return span_ns
+_UNIT_WORD = re.compile(r"(?<![a-z])(second|sec|minute|min|hour|hr|day|week)s?(?![a-z])")
 
 
 def parse_time_ns(text: str, option: str = "the time", now_ns: int | None = None) -> int:
@@ -50,20 +35,15 @@ def format_time(time_ns: int) -> str:
     return f"{_EPOCH + timedelta(seconds=time_ns // _SECOND_NS):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _span_ns(words: str) -> int | None:
-    terms = _TERM.findall(words) if len(words) <= _MAX_LENGTH else []
-    if not terms or _TERM.sub("", words) or any(unit not in _UNIT_NS for _, unit in terms):
-        return None
-    return sum(int(Decimal(number) * _UNIT_NS[unit]) for number, unit in terms)
-
-
 def _time_ns(text: str, now_ns: int) -> int:
     words = text.lower()
     if words == "now":
         return now_ns
-    ago_ns = _span_ns(re.sub(r"^(now *)?- *| +ago$", "", words))
-    if ago_ns is not None:
-        return now_ns - ago_ns
+    if words == "0":
+        return 0
+    with suppress(InputError):
+        span = _UNIT_WORD.sub(lambda word: word[0][0], re.sub(r"^(now *)?- *| +ago$", "", words))
+        return now_ns - parse_duration_ns(span)
     if re.fullmatch(r"@\d{1,19}(\.\d+)?|\d{9,19}(\.\d+)?", words):
         return _epoch_ns(Decimal(words.lstrip("@")))
     text = re.sub(r" *(utc|gmt|z)$", "+00:00", words).upper()

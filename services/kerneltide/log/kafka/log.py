@@ -16,7 +16,7 @@ from kerneltide.log.kafka.cluster import Cluster, is_transient
 from kerneltide.log.kafka.membership import KafkaMembership
 from kerneltide.log.kafka.producer import KafkaProducer
 from kerneltide.log.kafka.reader import KafkaReader
-from kerneltide.log.kafka.topic_settings import chosen_settings, creation_request
+from kerneltide.log.kafka.topic_settings import chosen_settings, creation_request, required_settings
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.protocol import Consumer, LogError, Partition, Producer, Reader
 from kerneltide.log.topics import DEFAULT_PREFIX, TOPICS, Topic, TopicsConfig
@@ -55,6 +55,7 @@ class KafkaLog:
             # Another process may have created some of them, with other settings.
             checks.check_partition_counts(self._prefix, self._ask(self._await_topics))
         self._ask(self._apply_settings)
+        self._ask(lambda admin: self._check_settings(admin, [t for t in TOPICS if counts[t]]))
 
     def partitions(self, topic: Topic) -> int:
         return self._counts.get(topic) or self._ask(self._count_partitions)[topic]
@@ -156,6 +157,24 @@ class KafkaLog:
         for name, result in results["topic"].items():
             if result != "OK":
                 logger.warning("the retention of %s was not changed: %s", name, result)
+
+    def _check_settings(self, admin: Any, topics: list[Topic]) -> None:
+        """Warn of topics that someone else made without the settings that the stages rely on."""
+        resources = [ConfigResource("TOPIC", self._prefix + topic) for topic in topics]
+        try:
+            found = admin.describe_configs(resources, config_filter="all") if topics else {}
+        except errors.AuthorizationError:
+            return
+        for topic in topics:
+            name = self._prefix + topic
+            actual = found.get("topic", {}).get(name, {})
+            for setting, needed in required_settings(self._config.spec(topic)).items():
+                if actual.get(setting, {}).get("value", needed) != needed:
+                    logger.warning(
+                        f"{name} needs {setting}={needed}: run `kafka-configs.sh "
+                        f"--bootstrap-server HOST:PORT --alter --topic {name} "
+                        f"--add-config {setting}={needed}`"
+                    )
 
     def _offsets(self, partitions: Iterable[Partition], spec: Any) -> dict[Partition, int]:
         wanted = list(partitions)

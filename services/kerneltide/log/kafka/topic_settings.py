@@ -13,7 +13,7 @@ _MAX_SEGMENT_BYTES = 256 << 20
 def creation_request(spec: TopicSpec, brokers: int) -> dict[str, Any]:
     replication = spec.replication if spec.replication > 0 else min(3, brokers)
     settings = {
-        "message.timestamp.type": "LogAppendTime",
+        **required_settings(spec),
         "min.insync.replicas": 2 if replication >= 3 else 1,
         "max.message.bytes": 1_048_588,
         # Values are compressed already.
@@ -23,6 +23,13 @@ def creation_request(spec: TopicSpec, brokers: int) -> dict[str, Any]:
         "num_partitions": spec.partitions,
         "replication_factor": replication,
         "configs": {name: str(value) for name, value in settings.items()},
+    }
+
+
+def required_settings(spec: TopicSpec) -> dict[str, str]:
+    return {
+        "message.timestamp.type": "LogAppendTime",
+        "cleanup.policy": "compact" if spec.compacted else "delete",
     }
 
 
@@ -38,7 +45,6 @@ def _deletion(spec: TopicSpec) -> dict[str, object]:
     segment_ms = spec.retention_ms // 4 if spec.retention_ms >= 0 else _DAY_MS
     segment_bytes = spec.retention_bytes // 4 if spec.retention_bytes >= 0 else _MAX_SEGMENT_BYTES
     return {
-        "cleanup.policy": "delete",
         "retention.ms": spec.retention_ms,
         "retention.bytes": spec.retention_bytes,
         "segment.ms": min(max(segment_ms, _MIN_SEGMENT_MS), _DAY_MS),
@@ -49,7 +55,6 @@ def _deletion(spec: TopicSpec) -> dict[str, object]:
 def _compaction(spec: TopicSpec) -> dict[str, object]:
     # A new owner reads the whole partition, and the open segment is never compacted.
     return {
-        "cleanup.policy": "compact",
         "segment.ms": spec.compaction_lag_ms,
         "segment.bytes": 16 << 20,
         "min.cleanable.dirty.ratio": 0.1,

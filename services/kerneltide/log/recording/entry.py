@@ -1,6 +1,6 @@
 """A message of the raw topics with its tables still packed, which is how recordings hold it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +16,9 @@ from kerneltide.wire.codec import WireError, codec_for, decode, peek
 
 _FIELDS: dict[type, str] = {Batch: "batch", EndMarker: "marker"}
 _NAMES_SHOWN = 8
+
+#: Called with how much has been read, and of how much.
+Progress = Callable[[int, int], None] | None
 
 
 class RecordedMessage(msgspec.Struct, frozen=True):

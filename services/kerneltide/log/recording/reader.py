@@ -9,18 +9,25 @@ from kerneltide.events.errors import InputError
 from kerneltide.events.losses import Notice, notice
 from kerneltide.log.recording.compatibility import readable_schema
 from kerneltide.log.recording.container import EMPTY_KEY, FORMAT_VERSION, VERSION_KEY, Container
-from kerneltide.log.recording.entry import Entry, RecordedMessage, select
+from kerneltide.log.recording.entry import Entry, Progress, RecordedMessage, select
 from kerneltide.log.recording.selection import Selection
 from kerneltide.wire.codec import WireError, codec_for
 
 
-def read_recording(path: Path, selection: Selection, notices: list[Notice]) -> Iterator[Entry]:
+def read_recording(
+    path: Path, selection: Selection, notices: list[Notice], progress: Progress = None
+) -> Iterator[Entry]:
     """Yield the selected messages in the order recorded. Damage is added to `notices`."""
+    name = str(path)
     try:
         if path.is_fifo():
             raise InputError(f"{path}: a recording cannot be read from a pipe; save it to a file")
         with path.open("rb") as file:
-            yield from select(entries_of(file, str(path), notices), selection, str(path), notices)
+            size = path.stat().st_size
+            for entry in select(entries_of(file, name, notices), selection, name, notices):
+                if progress:
+                    progress(file.tell(), size)
+                yield entry
     except OSError as error:
         raise InputError(f"{path}: cannot read the recording: {error.strerror or error}") from None
 

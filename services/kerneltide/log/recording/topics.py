@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from kerneltide.events.errors import InputError
 from kerneltide.events.losses import Notice, notice
 from kerneltide.log.protocol import Expired, Log, Partition, Record
-from kerneltide.log.recording.entry import Entry, select
+from kerneltide.log.recording.entry import Entry, Progress, select
 from kerneltide.log.recording.selection import Selection
 from kerneltide.log.scan import all_partitions, scan
 from kerneltide.log.times import format_time
@@ -17,7 +17,9 @@ CLOCK_ALLOWANCE_MS = 3_600_000
 _SECOND_NS = 10**9
 
 
-def read_topics(log: Log, selection: Selection, notices: list[Notice]) -> Iterator[Entry]:
+def read_topics(
+    log: Log, selection: Selection, notices: list[Notice], progress: Progress = None
+) -> Iterator[Entry]:
     """Yield the selected messages that the topics hold now, in the order of their appending."""
     partitions = all_partitions(log, *RAW_TOPICS)
     if not partitions:
@@ -32,13 +34,16 @@ def read_topics(log: Log, selection: Selection, notices: list[Notice]) -> Iterat
         starts = log.offsets_for_time(partitions, since_ms - CLOCK_ALLOWANCE_MS)
     # An old trace can be published at any time, so --until never shortens the scan.
     spans = {partition: (starts[partition], ends[partition]) for partition in partitions}
-    return select(_entries(log, spans, notices), selection, log.name, notices)
+    return select(_entries(log, spans, notices, progress), selection, log.name, notices)
 
 
 def _entries(
-    log: Log, spans: dict[Partition, tuple[int, int]], notices: list[Notice]
+    log: Log, spans: dict[Partition, tuple[int, int]], notices: list[Notice], progress: Progress
 ) -> Iterator[Entry]:
-    for item in scan(log, spans):
+    total = sum(max(end - start, 0) for start, end in spans.values())
+    for done, item in enumerate(scan(log, spans)):
+        if progress:
+            progress(done, total)
         if isinstance(item, Expired):
             count = max(item.oldest - item.wanted, 1)
             notices.append(notice(log.name, "expired", count, f"In {_named(item.partition)}."))
