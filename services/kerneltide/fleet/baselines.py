@@ -1,0 +1,55 @@
+"""Describes the baselines that a fleet holds."""
+
+from typing import NamedTuple
+
+from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.drift.detector import Detector, named_series
+from kerneltide.fleet.drift.gauges import SeriesState, series_states
+from kerneltide.fleet.drift.unit import Group
+from kerneltide.fleet.findings import Finding
+
+
+class ModelBaseline(NamedTuple):
+    model: str
+    gpus: int
+    watched_share: float
+    #: The largest first.
+    series: list[SeriesState]
+
+
+class WorkloadBaseline(NamedTuple):
+    workload: str
+    simulated: bool
+    last_ms: int
+    models: list[ModelBaseline]
+    firing: list[Finding]
+
+
+def describe(fleet: Fleet, now_ms: int) -> list[WorkloadBaseline]:
+    with fleet.lock:
+        return [
+            WorkloadBaseline(
+                name,
+                state.simulated,
+                state.last_ms,
+                [_model(model, group) for model, group in sorted(state.detector.groups.items())],
+                state.detector.ledger.firing(now_ms),
+            )
+            for name, state in sorted(fleet.state.workloads.items())
+        ]
+
+
+def _model(model: str, group: Group) -> ModelBaseline:
+    units = [unit for unit in group.units.values() if unit.live or not group.live]
+    watched_share = sum(unit.watched for unit in units) / len(units)
+    name = "CPU" if group.catalog.on_host else model or "unnamed GPU"
+    return ModelBaseline(name, len(units), watched_share, series_states(group, units))
+
+
+def knows(detector: Detector, name: str) -> bool:
+    """Tell whether accepting `name` would change anything."""
+    return (
+        any(named_series(group.catalog, name) for group in detector.groups.values())
+        or any(name in unit.place.names for _, unit in detector.units())
+        or any(name == f"rank {rank}" for rank in detector.stragglers.charges)
+    )

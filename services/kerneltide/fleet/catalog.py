@@ -1,0 +1,76 @@
+"""Every metric of the fleet stage."""
+
+from typing import Literal, NamedTuple
+
+
+class Metric(NamedTuple):
+    name: str
+    type: Literal["counter", "gauge"]
+    labels: tuple[str, ...]
+    help: str
+
+
+_WORKLOAD = "workload"
+_SOURCE = "workload host rank"
+_GPU = "workload host rank gpu"
+_FINDING = "workload kind name op host uuid ranks since changed replay"
+
+# Names lack the prefix. A name that ends in _total is a counter.
+_ROWS = (
+    ("gpu_time_seconds_total", f"{_GPU} kind", "Captured time of a GPU, by what it was doing."),
+    ("gpu_info", f"{_GPU} model uuid", "Always 1; names a GPU's model and UUID."),
+    ("gpu_drift_ratio", _GPU, "Time of a GPU's typical kernel, over its baseline."),
+    ("gpu_peer_ratio", _GPU, "Time of a GPU's typical kernel, over that of its peers."),
+    ("captured_seconds_total", _SOURCE, "Time that the source's captures cover."),
+    ("source_last_report_timestamp_seconds", _SOURCE, "When the source last reported."),
+    ("collective_wait_caused_seconds_total", _SOURCE, "Time that other ranks waited for this."),
+    ("workload_info", f"{_WORKLOAD} simulated", "Always 1; tells whether the data is simulated."),
+    ("workload_ongoing", _WORKLOAD, "1 while the workload's agents promise more captures."),
+    ("workload_last_report_timestamp_seconds", _WORKLOAD, "When the workload last reported."),
+    ("workload_capture_interval_seconds", _WORKLOAD, "Usual time between a source's captures."),
+    ("captures_total", _WORKLOAD, "Captures that have events."),
+    ("gpu_captured_seconds_total", _WORKLOAD, "Captured time, summed over the workload's GPUs."),
+    ("gpu_events_total", f"{_WORKLOAD} outcome", "GPU events: linked, or the reason why not."),
+    ("lost_events_total", f"{_WORKLOAD} side reason", "Events that are in no window."),
+    ("agent_dropped_captures_total", f"{_WORKLOAD} reason", "Captures that agents dropped."),
+    ("steps_total", f"{_WORKLOAD} timing", "Whole steps, summed over sources."),
+    ("step_time_seconds_total", f"{_WORKLOAD} timing", "Time of those steps."),
+    ("replay_error_ratio", _WORKLOAD, "Distance of simulated from measured time, recently."),
+    ("replay_nodes_total", _WORKLOAD, "Nodes replayed."),
+    ("replay_anchored_nodes_total", _WORKLOAD, "Nodes replayed at their recorded time."),
+    ("critical_path_seconds_total", f"{_WORKLOAD} kind", "The critical path, by kind."),
+    ("gpu_idle_seconds_total", f"{_WORKLOAD} cause", "Idle GPU time, by cause."),
+    ("gpu_idle_in_seconds_total", f"{_WORKLOAD} op", "Idle GPU time, by where the host was."),
+    ("kernel_time_seconds_total", f"{_WORKLOAD} kernel", "GPU time of the top kernels."),
+    ("op_time_seconds_total", f"{_WORKLOAD} op", "GPU time of the top operators."),
+    ("host_op_time_seconds_total", f"{_WORKLOAD} op", "Exclusive host time of top operators."),
+    ("collective_time_seconds_total", f"{_WORKLOAD} collective", "Time in collectives."),
+    ("collective_bytes_total", f"{_WORKLOAD} collective", "Size of collectives."),
+    ("graph_node_seconds", f"{_WORKLOAD} id", "An operator's time in the latest window."),
+    (
+        "graph_edge_seconds",
+        f"{_WORKLOAD} id source target",
+        "Time of the target operator where it followed the source, in the latest window.",
+    ),
+    ("kernel_drift_ratio", f"{_WORKLOAD} kernel", "A kernel's time, over its baseline."),
+    ("op_drift_ratio", f"{_WORKLOAD} op", "An operator's time per call, over its baseline."),
+    ("drift_watched_ratio", _WORKLOAD, "Share of computation time that has a baseline."),
+    ("finding_ratio", _FINDING, "How many times slower; present while the finding fires."),
+    ("finding_lost_ratio", _FINDING, "Time that the finding adds, over step time."),
+    ("finding_page", _FINDING, "1 if the finding is a page, 0 if it is a notice."),
+    ("finding_gpus", _FINDING, "GPUs or processes that show the finding now."),
+    ("finding_onset_timestamp_seconds", _FINDING, "Start of the finding's first slow capture."),
+    ("fleet_summaries_total", "outcome", "Summaries read: counted, old, repeat or over_limit."),
+    ("fleet_held", "what", "How much the fleet stage holds of each thing that it limits."),
+    ("fleet_omitted_series", "", "Series left out of this scrape by the limit on series."),
+)
+
+METRICS = {
+    name: Metric(
+        f"kerneltide_{name}",
+        "counter" if name.endswith("_total") else "gauge",
+        tuple(labels.split()),
+        text,
+    )
+    for name, labels, text in _ROWS
+}

@@ -1,0 +1,149 @@
+"""The fleet stage for one partition of `summaries`."""
+
+import threading
+from collections import Counter
+from typing import Self
+
+from kerneltide.events.fleet import AcceptBaseline
+from kerneltide.events.summary import Summary
+from kerneltide.fleet.config import FleetConfig
+from kerneltide.fleet.counters import WorkloadCounters
+from kerneltide.fleet.drift.detector import Detector
+from kerneltide.fleet.drift.unit import Moment
+from kerneltide.fleet.presence import Presence
+from kerneltide.fleet.state import FleetState, WorkloadState, decode_state, encode_state
+
+OUTCOMES = ("counted", "old", "repeat", "over_limit")
+_SWEEP_MS = 30_000
+_DAY_MS = 86_400_000
+
+
+class Fleet:
+    """Its state is a function of the messages given to it, their order and their log times.
+
+    Methods may be called from any thread. Hold `lock` to read `state` or `counters`.
+    """
+
+    def __init__(self, config: FleetConfig | None = None, state: FleetState | None = None) -> None:
+        self.config = config or FleetConfig()
+        self.lock = threading.RLock()
+        self.state = state or FleetState()
+        self.counters: dict[str, WorkloadCounters] = {}
+        self.outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
+        self.linger_ms = int(self.config.metrics.linger_minutes * 60_000)
+        self.sources = sum(len(workload.sources) for workload in self.state.workloads.values())
+
+    @classmethod
+    def restore(cls, config: FleetConfig, data: bytes) -> Self:
+        """Raises `SnapshotError`. Counters start from zero."""
+        return cls(config, decode_state(data))
+
+    def snapshot(self) -> bytes:
+        with self.lock:
+            return encode_state(self.state)
+
+    def add(self, summary: Summary, log_time_ms: int) -> bool:
+        """Count a summary and judge it. False if it is a repeat, or past a limit."""
+        with self.lock:
+            self.state.now_ms = max(self.state.now_ms, log_time_ms)
+            outcome = self._add(summary)
+            self.outcomes[outcome] += 1
+            if self.state.now_ms >= self.state.swept_ms + _SWEEP_MS:
+                self._sweep()
+            return outcome in ("counted", "old")
+
+    def accept(self, event: AcceptBaseline, log_time_ms: int) -> None:
+        with self.lock:
+            state = self.state
+            state.now_ms = max(state.now_ms, log_time_ms)
+            limit = self.config.metrics.max_captures
+            is_new = state.repeats.admit(f"accept:{event.id}", 0, state.now_ms, limit)
+            if is_new and (workload := state.workloads.get(event.workload)):
+                workload.detector.accept(event.name, self._moment())
+
+    def finish(self) -> None:
+        """Judge what is still waiting for more, at the end of a backtest."""
+        with self.lock:
+            for workload in self.state.workloads.values():
+                workload.detector.finish(self._moment())
+
+    def _moment(self) -> Moment:
+        return Moment(self.config.drift, self.state.now_ms, self.sources)
+
+    def _add(self, summary: Summary) -> str:
+        state, limits, source = self.state, self.config.metrics, summary.capture.source
+        capture_id = summary.capture.id
+        if not state.repeats.admit(capture_id, summary.index, state.now_ms, limits.max_captures):
+            return "repeat"
+        workload = self._workload(source.workload)
+        if workload is None or (presence := self._presence(workload, summary)) is None:
+            return "over_limit"
+        self._note(workload, presence, summary)
+        if source.workload not in self.counters:
+            self.counters[source.workload] = WorkloadCounters(limits)
+        self.counters[source.workload].add(summary, capture_id)
+        until_ms = presence.until_ms(self.linger_ms)
+        fresh = workload.detector.observe(summary, until_ms, self._moment())
+        if presence.ended:
+            workload.detector.leave(source.host, source.rank, self._moment())
+        self._count_waits(source.workload, workload)
+        return "counted" if fresh else "old"
+
+    def _workload(self, name: str) -> WorkloadState | None:
+        workloads = self.state.workloads
+        if name not in workloads:
+            if len(workloads) >= self.config.metrics.max_workloads:
+                # A baseline at rest gives way to a workload that is running.
+                oldest = min(workloads, key=lambda held: workloads[held].until_ms)
+                if workloads[oldest].until_ms >= self.state.now_ms:
+                    return None
+                self.sources -= len(workloads.pop(oldest).sources)
+                self.counters.pop(oldest, None)
+            workloads[name] = WorkloadState(Detector(name))
+        return workloads[name]
+
+    def _presence(self, workload: WorkloadState, summary: Summary) -> Presence | None:
+        key = (summary.capture.source.host, summary.capture.source.rank)
+        if key not in workload.sources:
+            if self.sources >= self.config.metrics.max_sources:
+                return None
+            self.sources += 1
+            # A source that reports less often than its series stay has been here before.
+            known_ms = workload.detector.last_seen_ms(*key)
+            workload.sources[key] = Presence(capture_ms=known_ms)
+        return workload.sources[key]
+
+    def _note(self, workload: WorkloadState, presence: Presence, summary: Summary) -> None:
+        was_ongoing = presence.ongoing
+        presence.note(summary, self.state.now_ms)
+        # A file published beside a running job says nothing of whether the job has ended.
+        if was_ongoing or presence.ongoing or not summary.capture.cpu_events:
+            workload.ongoing = presence.ongoing
+        workload.last_ms = self.state.now_ms
+        workload.until_ms = max(workload.until_ms, presence.until_ms(self.linger_ms))
+        workload.interval_ms = presence.interval_ms or workload.interval_ms
+        workload.simulated = workload.simulated or summary.capture.simulated
+
+    def _count_waits(self, name: str, workload: WorkloadState) -> None:
+        for key, wait_ns in workload.detector.take_waits():
+            if name in self.counters and key in workload.sources:
+                self.counters[name].source(*key).wait_caused_ns += wait_ns
+
+    def _sweep(self) -> None:
+        state = self.state
+        state.swept_ms = now_ms = state.now_ms
+        state.repeats.expire(now_ms)
+        for name, workload in list(state.workloads.items()):
+            counters = self.counters.get(name)
+            for key, presence in list(workload.sources.items()):
+                if presence.until_ms(self.linger_ms) < now_ms:
+                    del workload.sources[key]
+                    self.sources -= 1
+                    if counters:
+                        counters.sources.pop(key, None)
+            workload.detector.sweep(self._moment(), self.config.metrics.max_sources)
+            self._count_waits(name, workload)
+            if not workload.sources:
+                self.counters.pop(name, None)
+                if workload.last_ms < now_ms - self.config.drift.baseline_days * _DAY_MS:
+                    del state.workloads[name]

@@ -1,0 +1,1 @@
+"""The detector: slow kernels, slow GPUs and stragglers."""

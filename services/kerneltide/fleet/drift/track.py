@@ -1,0 +1,162 @@
+"""One GPU's latest deviations for each series, and the noise between its captures."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from kerneltide.events.table import Array
+from kerneltide.fleet.drift import statistics
+from kerneltide.fleet.drift.baseline import MIN_KERNELS, Deviations, widened, zeros
+from kerneltide.fleet.drift.evidence import MIN_RUN, SPANS, Noise, Run
+from kerneltide.fleet.drift.signatures import WHOLE
+from kerneltide.fleet.drift.statistics import MAD_TO_SIGMA, QUANTUM
+
+DEPTH = SPANS[-1]
+#: Captures behind a baseline before it is tested against.
+MIN_BASELINE = 6
+_FULL_WEIGHT = 255
+_WILD_SCALE = 2.0
+#: The noise follows about this many captures.
+_MAX_DF = 150
+_SQUARES, _DF, _SPIKES, _SEEN, _USUAL_NS, _SIGMA, _SIGMA_DF = _ROWS = range(7)
+
+
+class Track(msgspec.Struct):
+    """Rows are captures, the newest first, and columns are series. Weight 0 means absent."""
+
+    values: np.ndarray = msgspec.field(default_factory=lambda: zeros(np.int16, DEPTH, 0))
+    weights: np.ndarray = msgspec.field(default_factory=lambda: zeros(np.uint8, DEPTH, 0))
+    #: By capture: below 1 where all its kernels were far off in different ways.
+    trust: list[float] = []
+    start_ns: list[int] = []
+    noise: np.ndarray = msgspec.field(default_factory=lambda: zeros(np.float32, len(_ROWS), 0))
+    since_fit: int = 0
+
+    def widen(self, size: int) -> None:
+        if self.values.shape[1] < size:
+            self.values, self.weights = widened(self.values, size), widened(self.weights, size)
+            self.noise = widened(self.noise, size)
+
+    def keep(self, series: Array, size: int) -> None:
+        self.widen(size)
+        self.values, self.weights = self.values[:, series], self.weights[:, series]
+        self.noise = self.noise[:, series]
+
+    def forget(self, series: Array | int) -> None:
+        self.values[:, series] = self.weights[:, series] = self.noise[:, series] = 0
+
+    def push(
+        self, now: Deviations, start_ns: int, primary: Array, captures: int, frozen: list[int]
+    ) -> None:
+        present = now.samples > 0
+        self.trust = [self._trust(now.value, present & primary), *self.trust[: DEPTH - 1]]
+        self.start_ns = [start_ns, *self.start_ns[: DEPTH - 1]]
+        self.values[1:], self.weights[1:] = self.values[:-1], self.weights[:-1]
+        self.values[0] = statistics.quantised(now.value * present)
+        self.weights[0] = np.ceil(self._weights(now, present, captures) * _FULL_WEIGHT)
+        self.noise[_SEEN] += present
+        self.since_fit += 1
+        young = present & (self.noise[_SEEN] <= min(captures - 2 + MIN_RUN, DEPTH))
+        young[frozen] = False
+        # The changes of the first captures are in the noise already.
+        self.since_fit *= not young[WHOLE]
+        if self.since_fit >= DEPTH:
+            self._extend_noise(primary)
+        if young.any() and len(self.trust) >= MIN_BASELINE:
+            self._fit_noise(young, primary)
+
+    def _weights(self, now: Deviations, present: Array, captures: int) -> Array:
+        """A series counts for less while its baseline is young, or most of it is missing."""
+        usual_ns = self.noise[_USUAL_NS]
+        usual_ns += (now.compared_ns - usual_ns) * present * 0.1
+        coverage = np.minimum(2 * now.compared_ns / np.maximum(usual_ns, 1e-9), 1)
+        weights: Array = coverage * now.samples * (1 + 1 / captures) / (now.samples + 1)
+        return np.minimum(weights, 1)
+
+    def _trust(self, value: Array, voters: Array) -> float:
+        """A capture that repeats the one before it is no outlier, however far off it is."""
+        voters = voters & (self.noise[_DF] >= MIN_KERNELS)
+        sigma = self.noise[_SIGMA, voters]
+        if len(sigma) < MIN_KERNELS:
+            return 1.0
+        scale = MAD_TO_SIGMA * statistics.median(np.abs(value[voters]) / sigma)
+        if scale > _WILD_SCALE:
+            change = np.abs(value[voters] - self.values[0, voters] * QUANTUM)
+            scale = min(scale, MAD_TO_SIGMA * statistics.median(change / sigma) / math.sqrt(2))
+        return 1.0 if scale <= _WILD_SCALE else 1 / scale**2
+
+    def _deviations(self) -> Array:
+        scaled = self.values * QUANTUM * np.sqrt(self.weights / _FULL_WEIGHT)
+        return np.where(self.weights > 0, scaled, np.nan)
+
+    def _fit_noise(self, young: Array, primary: Array) -> None:
+        """The newest captures are left out: they may be the start of what is to be found."""
+        found = statistics.scatter(self._deviations()[MIN_RUN:])
+        for row, column in zip((_SQUARES, _DF, _SPIKES), found, strict=True):
+            self.noise[row, young] = column[young]
+        self._moderate(primary)
+
+    def _extend_noise(self, primary: Array) -> None:
+        """Learn from the changes between captures, which neither a step nor creep inflates."""
+        self.since_fit = 0
+        deviations = self._deviations()
+        found = statistics.scatter((deviations[:-1] - deviations[1:]) / math.sqrt(2))
+        # Neighbouring changes share a capture, so each tells less than an independent one.
+        self.noise[[_SQUARES, _DF, _SPIKES]] += np.array(found, np.float32) * (2 / 3)
+        self.noise[[_SQUARES, _DF, _SPIKES]] *= _MAX_DF / np.maximum(self.noise[_DF], _MAX_DF)
+        self._moderate(primary)
+
+    def _moderate(self, primary: Array) -> None:
+        squares, df = self.noise[_SQUARES], self.noise[_DF]
+        self.noise[_SIGMA], self.noise[_SIGMA_DF] = statistics.moderated(squares, df, primary)
+        own = math.sqrt(squares[WHOLE] / max(df[WHOLE], 1))
+        self.noise[_SIGMA, WHOLE] = max(own, statistics.MIN_SIGMA)
+        self.noise[_SIGMA_DF, WHOLE] = df[WHOLE]
+
+    def suspects(self, now: Deviations, floor: float, z: float) -> list[int]:
+        """Screen all series at once, so that the careful test is run on few or none."""
+        recent = self.values[0] >= floor / 3 / QUANTUM
+        columns = np.flatnonzero(recent & (now.samples >= MIN_BASELINE))
+        if not len(columns):
+            return []
+        # No sustained shift has so low a value, and one outlier must not hide or fake a shift.
+        limit = 6 * self.noise[_SIGMA, columns] + floor
+        values = np.clip(self.values[:, columns] * QUANTUM, -limit / 3, limit)
+        present = self.weights[:, columns] > 0
+        counts = np.cumsum(present, axis=0)
+        means = np.cumsum(values, axis=0) / counts
+        error = self.noise[_SIGMA, columns] * np.sqrt(1 / counts + 1 / now.samples[columns])
+        likely = (means >= np.maximum(0.8 * floor, z * error)) & (counts >= MIN_RUN)
+        return list(columns[likely.any(axis=0)].tolist())
+
+    def run(self, series: int) -> Run:
+        rows = zip(self.values[:, series].tolist(), self.weights[:, series].tolist(), self.trust)  # noqa: B905
+        held = [(value * QUANTUM, w * trust / _FULL_WEIGHT) for value, w, trust in rows if w]
+        return Run([value for value, _ in held], [weight for _, weight in held])
+
+    def times_ns(self, series: int) -> list[int]:
+        """The start of each capture of `run`."""
+        weights = self.weights[: len(self.start_ns), series].tolist()
+        return [time_ns for time_ns, weight in zip(self.start_ns, weights, strict=True) if weight]
+
+    def sigma(self, series: int) -> float:
+        return max(float(self.noise[_SIGMA, series]), statistics.MIN_SIGMA)
+
+    def sigmas(self) -> Array:
+        return np.where(self.noise[_DF] > 0, self.noise[_SIGMA], np.nan)
+
+    def noise_of(self, series: int, samples: float, spread: float) -> Noise:
+        """`spread` is the doubt about a baseline that was learnt on another GPU."""
+        spikes, counts = self.noise[_SPIKES], self.noise[_DF] + self.noise[_SPIKES]
+        rate = spikes[1:].sum() / max(counts[1:].sum(), 1)
+        if spikes[series] >= 2:
+            rate = max(rate, spikes[series] / counts[series])
+        sigma = self.sigma(series)
+        fixed_variance = sigma**2 / max(samples, 1) + spread**2
+        return Noise(sigma, float(self.noise[_SIGMA_DF, series]), fixed_variance, float(rate))
+
+    def latest(self, captures: int = 5) -> Array:
+        """Each series' median over the latest captures, or NaN."""
+        values = np.where(self.weights[:captures] > 0, self.values[:captures] * QUANTUM, np.nan)
+        return statistics.column_medians(values)

@@ -1,0 +1,102 @@
+"""What the detector reports."""
+
+import shlex
+from typing import Literal
+
+import msgspec
+
+from kerneltide.fleet.names import label, rank_ranges, short_kernel, short_operator, utc_text
+
+Kind = Literal["kernel", "op", "gpu", "straggler"]
+Severity = Literal["page", "notice"]
+
+_SECOND_NS = 10**9
+
+
+class Place(msgspec.Struct, frozen=True, order=True, array_like=True):
+    """A GPU, or a whole process where `device` is -1. A restart on the same GPU keeps it."""
+
+    rank: int
+    host: str
+    device: int = -1
+    uuid: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"GPU {self.device}" + f" on {self.host}" * bool(self.host) + self._tag
+
+    @property
+    def _tag(self) -> str:
+        return f" ({self.uuid})" if self.uuid else f" (rank {self.rank})" * (self.rank >= 0)
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """What a user may call it."""
+        return self.uuid, self.title
+
+
+class Finding(msgspec.Struct, kw_only=True):
+    """One cause, however many GPUs show it."""
+
+    workload: str
+    kind: Kind
+    #: The kernel or operator in full, or words for the GPU or rank.
+    name: str
+    #: The operator that launches most of the kernel's time.
+    op: str = ""
+    #: Event time of the first slow capture, and of the end of the one at which the alert fired.
+    onset_ns: int
+    fired_ns: int
+    #: The position, among its source's windows, of the one at which the alert fired.
+    first_window: int
+    #: Labels that changed at the onset, such as "release: v1 -> v2".
+    changed: str = ""
+    #: Where it showed when it fired. Like all the fields above, this never changes.
+    first_places: tuple[Place, ...]
+    #: Where it shows now, or last did; and everywhere that it has.
+    places: tuple[Place, ...] = ()
+    ranks: tuple[int, ...] = ()
+    ratio: float = 1.0
+    #: Added time over step time, on the GPU where that is most; and that time per step.
+    lost_share: float = 0.0
+    lost_per_step_ns: int = 0
+    severity: Severity = "notice"
+    #: What `lost_share` was when it became a page.
+    paged_share: float = 0.0
+    #: (event time, ratio) by capture, from before the onset.
+    history: list[tuple[int, float]] = []
+    #: Log time; 0 while it fires.
+    resolved_ms: int = 0
+
+    @property
+    def short_name(self) -> str:
+        return short_kernel(self.name) if self.kind == "kernel" else short_operator(self.name)
+
+    def replay_command(self) -> str:
+        """The command that analyses the slow stretch, on one of the sources that showed it."""
+        place = self.first_places[0]
+        words = ["kerneltide", "replay", f"--workload={self.workload}"]
+        words += [f"--since={utc_text(self.onset_ns)}"]
+        words += [f"--until={utc_text(self.fired_ns + _SECOND_NS)}"]
+        # A straggler shows only beside the ranks that wait for it.
+        if self.kind != "straggler":
+            words += [f"--host={place.host}"] if place.host else []
+            words += [f"--rank={place.rank}"] if place.rank >= 0 else []
+        return shlex.join(words)
+
+    def labels(self) -> dict[str, str]:
+        """What an alert says, in values that stay the same for as long as it fires."""
+        places = self.first_places
+        hosts = sorted({place.host for place in places})
+        command = self.replay_command()
+        return {
+            "kind": self.kind,
+            "name": self.short_name,
+            "op": short_operator(self.op),
+            "host": label(hosts[0]) if len(hosts) == 1 else f"{len(hosts)} hosts",
+            "uuid": label(places[0].uuid) if len(places) == 1 else "",
+            "ranks": label(rank_ranges(place.rank for place in places)),
+            "since": utc_text(self.onset_ns),
+            "changed": label(self.changed),
+            "replay": command if len(command) <= 1_024 and command.isprintable() else "",
+        }

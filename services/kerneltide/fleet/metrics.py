@@ -1,0 +1,132 @@
+"""The fleet stage's share of /metrics."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from kerneltide.fleet import samples
+from kerneltide.fleet.catalog import METRICS
+from kerneltide.fleet.core import OUTCOMES, Fleet
+from kerneltide.fleet.samples import Sample
+
+_OWN_SERIES = 16
+
+
+class FleetCollector(Collector):
+    """Register it, or serve `exposition()`, which gives the same series several times faster.
+
+    The clock only hides series that have expired, and changes no state.
+    """
+
+    def __init__(
+        self, fleets: Callable[[], Iterable[Fleet]], clock: Callable[[], float] = time.time
+    ) -> None:
+        self._fleets = fleets
+        self._clock = clock
+
+    def describe(self) -> Iterator[Metric]:
+        return (_family(key) for key in METRICS)
+
+    def collect(self) -> Iterator[Metric]:
+        for key, rows in self._by_metric().items():
+            family, metric = _family(key), METRICS[key]
+            for _, values, value in rows:
+                family.add_sample(metric.name, dict(zip(metric.labels, values, strict=True)), value)
+            yield family
+
+    def exposition(self) -> bytes:
+        """The series in Prometheus's text format, version 0.0.4."""
+        lines = []
+        for key, rows in self._by_metric().items():
+            name, kind, labels, text = METRICS[key]
+            lines += [f"# HELP {name} {text}\n# TYPE {name} {kind}\n"]
+            pairs = ",".join(f'{label}="%s"' for label in labels)
+            line = f"{name}{{{pairs}}} %r\n" if pairs else f"{name} %r\n"
+            lines += [line % (*map(_escaped, values), float(value)) for _, values, value in rows]
+        return "".join(lines).encode()
+
+    def _by_metric(self) -> dict[str, list[Sample]]:
+        grouped = defaultdict(list)
+        for sample in self._samples():
+            grouped[sample[0]].append(sample)
+        return {key: grouped[key] for key in METRICS if key in grouped}
+
+    def _samples(self) -> list[Sample]:
+        fleets = list(self._fleets())
+        if not fleets:
+            return []
+        now_ms = int(self._clock() * 1000)
+        workloads = [_blocks(fleet, name, now_ms) for name, fleet in _owners(fleets).items()]
+        # Under the limit, all workloads get their alerts before any gets its GPUs, and details
+        # go to the largest first.
+        workloads.sort(key=lambda blocks: -len(blocks[2]))
+        room, omitted = fleets[0].config.metrics.max_series - _OWN_SERIES, 0
+        kept: list[Sample] = []
+        for tier in zip(*workloads, strict=True):
+            for block in tier:
+                if len(kept) + len(block) <= room:
+                    kept += block
+                else:
+                    omitted += len(block)
+        return [*kept, *_own_samples(fleets), ("fleet_omitted_series", (), omitted)]
+
+
+def _owners(fleets: list[Fleet]) -> dict[str, Fleet]:
+    """After partitions are added, two can hold one workload. The one that heard last speaks."""
+    heard = []
+    for fleet in fleets:
+        with fleet.lock:
+            heard += [(w.last_ms, name, fleet) for name, w in fleet.state.workloads.items()]
+    heard.sort(key=lambda row: (row[1], row[0]))
+    return {name: fleet for _, name, fleet in heard}
+
+
+def _blocks(fleet: Fleet, name: str, clock_ms: int) -> list[list[Sample]]:
+    """One workload's samples, the most needed first. Others' summaries wait only for this."""
+    blocks: list[list[Sample]] = [[], [], [], []]
+    config = fleet.config.metrics
+    with fleet.lock:
+        now_ms = max(clock_ms, fleet.state.now_ms)
+        workload, counters = fleet.state.workloads.get(name), fleet.counters.get(name)
+        if workload is None:
+            return blocks
+        live = now_ms <= workload.until_ms
+        silent = workload.ongoing and now_ms <= workload.last_ms + config.silent_hours * 3_600_000
+        if live or silent:
+            blocks[0] += samples.status_samples(name, workload, now_ms)
+        if live and counters:
+            blocks[1] += samples.total_samples(name, counters)
+            blocks[2] += samples.source_samples(name, workload, counters, now_ms, fleet.linger_ms)
+            blocks[3] += samples.detail_samples(name, workload, counters, config, now_ms)
+    return blocks
+
+
+def _own_samples(fleets: list[Fleet]) -> Iterator[Sample]:
+    outcomes: Counter[str] = Counter()
+    held: Counter[str] = Counter()
+    for fleet in fleets:
+        with fleet.lock:
+            outcomes.update(fleet.outcomes)
+            held["workloads"] += len(fleet.state.workloads)
+            held["sources"] += fleet.sources
+            held["captures"] += len(fleet.state.repeats.marks)
+            for workload in fleet.state.workloads.values():
+                held.update(workload.detector.held())
+    for outcome in OUTCOMES:
+        yield "fleet_summaries_total", (outcome,), outcomes[outcome]
+    for what, count in held.items():
+        yield "fleet_held", (what,), count
+
+
+def _family(key: str) -> Metric:
+    metric = METRICS[key]
+    return Metric(metric.name.removesuffix("_total"), metric.help, metric.type)
+
+
+@lru_cache(65_536)
+def _escaped(value: str) -> str:
+    return value.replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')

@@ -1,0 +1,72 @@
+"""Names as labels and alerts show them: short, stable and printable."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import groupby
+
+OTHER = "other"
+LABEL_CHARACTERS = 128
+_SHORT_CHARACTERS = 56
+_CACHED_NAMES = 16_384
+
+_TRITON_COUNTER = re.compile(r"^(triton_\w*?)_\d+(?:_(?:\d+[de]*)+)?(\.kd)?$")
+_ARGUMENTS = re.compile(r"[<(].*", re.DOTALL)
+_NAMESPACES = re.compile(r"^.*(::| )(?=\w)")
+_FUNCTOR = re.compile(r"\w*(?:Functor|_kernel_cuda|_kernel_impl|KernelImpl|Ops?\b)\w*")
+
+
+@lru_cache(_CACHED_NAMES)
+def stem(kernel: str) -> str:
+    """Drop a Triton kernel's compile counter, which changes from one run to the next."""
+    return _TRITON_COUNTER.sub(r"\1", kernel)
+
+
+@lru_cache(_CACHED_NAMES)
+def short_kernel(kernel: str) -> str:
+    """Name a kernel in a few words. It depends on no other name, so it never changes."""
+    name = stem(kernel)
+    if len(name) <= _SHORT_CHARACTERS and "<" not in name:
+        return short_operator(name)
+    plain = name.replace("(anonymous namespace)::", "")
+    head = _ARGUMENTS.sub("", plain)
+    words = _NAMESPACES.sub("", head)
+    # PyTorch's generic kernels say what they do only in a template argument.
+    if functor := _FUNCTOR.search(plain[len(head) : len(head) + 512]):
+        words = f"{words.removeprefix('vectorized_').removesuffix('_kernel')}:{functor[0]}"
+    return _marked(words[:_SHORT_CHARACTERS], name)
+
+
+@lru_cache(_CACHED_NAMES)
+def short_operator(name: str) -> str:
+    return _marked(name, name) if name == OTHER else label(name)
+
+
+@lru_cache(_CACHED_NAMES)
+def label(text: str) -> str:
+    """Bound a label's value. Different texts stay different."""
+    if len(text) <= LABEL_CHARACTERS and text.isprintable():
+        return text
+    return _marked(text[: LABEL_CHARACTERS - 7], text)
+
+
+def _marked(words: str, whole: str) -> str:
+    digest = hashlib.blake2b(whole.encode(errors="replace"), digest_size=3).hexdigest()
+    return f"{printable(words)}#{digest}"
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text)
+
+
+def rank_ranges(ranks: Iterable[int]) -> str:
+    """Write ranks as "0-3,7", leaving out unknown ones."""
+    known = enumerate(sorted({rank for rank in ranks if rank >= 0}))
+    runs = [[rank for _, rank in run] for _, run in groupby(known, lambda p: p[1] - p[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def utc_text(time_ns: int) -> str:
+    return datetime.fromtimestamp(time_ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,34 @@
+"""Whether a source or a workload is still reporting, in log time."""
+
+import msgspec
+
+from kerneltide.events.summary import Summary
+
+#: Captures that may go missing before a source counts as gone.
+_MISSED_CAPTURES = 3
+
+
+class Presence(msgspec.Struct, array_like=True, gc=False):
+    last_ms: int = 0
+    #: When the latest capture with events came, and the usual time between two of them.
+    capture_ms: int = 0
+    interval_ms: int = 0
+    #: More is promised; or more was promised, and then the source said that it had finished.
+    ongoing: bool = False
+    ended: bool = False
+
+    def note(self, summary: Summary, now_ms: int) -> None:
+        info = summary.capture
+        self.last_ms = now_ms
+        has_events = bool(info.cpu_events or info.gpu_events)
+        if has_events and summary.index == 0:
+            if self.capture_ms and not self.ended:
+                self.interval_ms = max(now_ms - self.capture_ms, self.interval_ms * 3 // 4)
+            self.capture_ms = now_ms
+        self.ended = not info.ongoing and (self.ongoing or (self.ended and not has_events))
+        self.ongoing = info.ongoing
+
+    def until_ms(self, linger_ms: int) -> int:
+        """When the source's series go, if nothing more comes."""
+        expected_ms = 0 if self.ended else _MISSED_CAPTURES * self.interval_ms
+        return self.last_ms + max(linger_ms, expected_ms)

@@ -1,0 +1,116 @@
+"""A workload's state as samples of the metrics in the catalog."""
+
+from collections.abc import Iterator
+
+from kerneltide.fleet.config import MetricsConfig
+from kerneltide.fleet.counters import TIME_KINDS, WorkloadCounters
+from kerneltide.fleet.drift import gauges
+from kerneltide.fleet.graph import operator_graph
+from kerneltide.fleet.names import label
+from kerneltide.fleet.state import WorkloadState
+
+#: A key of the catalog, the values of its labels, and the value.
+Sample = tuple[str, tuple[str, ...], float]
+
+MAX_FINDINGS_SHOWN = 50
+_NS = 1e9
+
+
+def status_samples(name: str, workload: WorkloadState, now_ms: int) -> Iterator[Sample]:
+    """What alerts need. It outlives a restart, since it does not come from counters."""
+    own = (label(name),)
+    yield "workload_info", (*own, str(workload.simulated).lower()), 1
+    yield "workload_ongoing", own, int(workload.ongoing)
+    yield "workload_last_report_timestamp_seconds", own, workload.last_ms / 1e3
+    yield "workload_capture_interval_seconds", own, workload.interval_ms / 1e3
+    seen = set()
+    for finding in workload.detector.ledger.firing(now_ms)[:MAX_FINDINGS_SHOWN]:
+        labels = (*own, *finding.labels().values())
+        if labels not in seen:
+            seen.add(labels)
+            yield "finding_ratio", labels, finding.ratio
+            yield "finding_lost_ratio", labels, finding.lost_share
+            yield "finding_page", labels, int(finding.severity == "page")
+            yield "finding_gpus", labels, len(finding.places)
+            yield "finding_onset_timestamp_seconds", labels, finding.onset_ns / _NS
+
+
+def total_samples(name: str, counters: WorkloadCounters) -> Iterator[Sample]:
+    own = (label(name),)
+    yield "captures_total", own, counters.captures
+    yield "gpu_captured_seconds_total", own, counters.gpu_captured_ns / _NS
+    for outcome, count in counters.gpu_events.items():
+        yield "gpu_events_total", (*own, outcome), count
+    for side_and_reason, count in counters.lost_events.items():
+        yield "lost_events_total", (*own, *side_and_reason), count
+    for reason, count in counters.dropped_captures.items():
+        yield "agent_dropped_captures_total", (*own, reason), count
+    for timing, count in counters.steps.items():
+        yield "steps_total", (*own, timing), count
+        yield "step_time_seconds_total", (*own, timing), counters.step_ns[timing] / _NS
+    if counters.replay_measured_ns:
+        yield "replay_error_ratio", own, counters.replay_error_ns / counters.replay_measured_ns
+        yield "replay_nodes_total", own, counters.replay_nodes
+        yield "replay_anchored_nodes_total", own, counters.replay_anchored
+
+
+def source_samples(
+    name: str, workload: WorkloadState, counters: WorkloadCounters, now_ms: int, linger_ms: int
+) -> Iterator[Sample]:
+    ratios = gauges.gpu_ratios(workload.detector)
+    for (host, rank), source in counters.sources.items():
+        presence = workload.sources[host, rank]
+        if presence.until_ms(linger_ms) < now_ms:
+            continue
+        own = (label(name), label(host), str(rank) if rank >= 0 else "")
+        yield "captured_seconds_total", own, source.captured_ns / _NS
+        yield "source_last_report_timestamp_seconds", own, presence.last_ms / 1e3
+        yield "collective_wait_caused_seconds_total", own, source.wait_caused_ns / _NS
+        for index, gpu in source.gpus.items():
+            labels = (*own, str(index))
+            yield "gpu_info", (*labels, label(gpu.device.model), label(gpu.device.uuid)), 1
+            for kind, time_ns in zip(TIME_KINDS, gpu.time_ns, strict=True):
+                yield "gpu_time_seconds_total", (*labels, kind), time_ns / _NS
+            drift, peer = ratios.get((host, rank, index), (None, None))
+            if drift is not None:
+                yield "gpu_drift_ratio", labels, drift
+            if peer is not None:
+                yield "gpu_peer_ratio", labels, peer
+
+
+def detail_samples(
+    name: str,
+    workload: WorkloadState,
+    counters: WorkloadCounters,
+    config: MetricsConfig,
+    now_ms: int,
+) -> Iterator[Sample]:
+    own = (label(name),)
+    timed = {
+        "critical_path_seconds_total": list(counters.critical_path_ns.items()),
+        "gpu_idle_seconds_total": list(counters.idle_ns.items()),
+        "gpu_idle_in_seconds_total": counters.idle_places.items(),
+        "kernel_time_seconds_total": counters.kernels.items(),
+        "op_time_seconds_total": counters.operators.items(),
+        "host_op_time_seconds_total": counters.host_operators.items(),
+        "collective_time_seconds_total": counters.collectives.items(),
+    }
+    for metric, rows in timed.items():
+        for key, total_ns in rows:
+            yield metric, (*own, key), total_ns / _NS
+    for key, size in counters.collective_bytes.items():
+        yield "collective_bytes_total", (*own, key), size
+    if counters.latest:
+        graph = operator_graph(counters.latest, config.graph_nodes, config.graph_edges)
+        for node, total_ns in graph.node_ns.items():
+            yield "graph_node_seconds", (*own, node), total_ns / _NS
+        for (source, target), total_ns in graph.edge_ns.items():
+            edge = f"{source} -> {target}"
+            yield "graph_edge_seconds", (*own, edge, source, target), total_ns / _NS
+    drift = gauges.drift(workload.detector, now_ms, config.top_kernels, config.top_operators)
+    for kernel, ratio in drift.kernels.items():
+        yield "kernel_drift_ratio", (*own, kernel), ratio
+    for operator, ratio in drift.operators.items():
+        yield "op_drift_ratio", (*own, operator), ratio
+    if drift.watched is not None:
+        yield "drift_watched_ratio", own, drift.watched

@@ -1,0 +1,69 @@
+"""Counters for the K names that take the most time, and one for all the others."""
+
+import heapq
+from collections.abc import Iterable
+
+from kerneltide.fleet.names import OTHER
+
+_RANK_EVERY = 16
+_CANDIDATES = 1_024
+#: Names that have ever had a series. This bounds what Prometheus has to store.
+_EVER_SHOWN = 1_024
+#: A name takes a place only from one with this much less time, so that close names do not flap.
+_MARGIN = 1.5
+
+
+class TopCounters:
+    """Time goes to a name while it is in the top K, and to `other` while it is not.
+
+    Nothing moves between counters, and a name that returns carries on from its old value, so
+    no counter ever goes down.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._shown: dict[str, int] = {}
+        self._retired: dict[str, int] = {}
+        self._recent: dict[str, int] = {}
+        self._other = 0
+        self._additions = 0
+
+    def add(self, amounts: Iterable[tuple[str, int]]) -> None:
+        recent, shown = self._recent, self._shown
+        outside = []
+        for name, amount in amounts:
+            recent[name] = recent.get(name, 0) + amount
+            if name in shown:
+                shown[name] += amount
+            else:
+                outside.append((name, amount))
+        self._additions += 1
+        due = self._additions % _RANK_EVERY == 0 or len(recent) > 2 * _CANDIDATES
+        if outside and (due or len(shown) < self._size):
+            self._rank()
+        for name, amount in outside:
+            if name in shown:
+                shown[name] += amount
+            else:
+                self._other += amount
+        if due:
+            kept = heapq.nlargest(_CANDIDATES, recent.items(), key=lambda item: item[1])
+            self._recent = {name: amount // 2 for name, amount in kept}
+
+    def _rank(self) -> None:
+        recent, shown = self._recent, self._shown
+        for name in heapq.nlargest(self._size, recent, key=recent.__getitem__):
+            used_up = len(shown) + len(self._retired) >= max(_EVER_SHOWN, self._size)
+            if not name or name in shown or (used_up and name not in self._retired):
+                continue
+            if len(shown) >= self._size:
+                weakest = min(shown, key=lambda held: recent.get(held, 0))
+                if recent[name] <= _MARGIN * recent.get(weakest, 0):
+                    break
+                self._retired[weakest] = shown.pop(weakest)
+            shown[name] = self._retired.pop(name, 0)
+
+    def items(self) -> list[tuple[str, int]]:
+        """Largest first, then `other`; nothing until something has been added."""
+        shown = sorted(self._shown.items(), key=lambda item: (-item[1], item[0]))
+        return [*shown, (OTHER, self._other)] if shown or self._other else []

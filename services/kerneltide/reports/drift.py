@@ -1,0 +1,153 @@
+"""Backtests and baselines, as JSON and as text."""
+
+import math
+from typing import Any
+
+from kerneltide.analysis.backtest import Backtest
+from kerneltide.fleet.baselines import WorkloadBaseline
+from kerneltide.fleet.drift.track import MIN_BASELINE
+from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.names import rank_ranges, utc_text
+from kerneltide.reports.plain import printable
+
+_SUBJECTS = {"kernel": "kernel ", "op": "operator ", "gpu": "", "straggler": ""}
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "name": finding.name,
+        "ranks": list(finding.ranks),
+        "ratio": round(finding.ratio, 5),
+        "lost_share": round(finding.lost_share, 6),
+        "severity": finding.severity,
+        "first_window": finding.first_window,
+        "workload": finding.workload,
+        "short_name": finding.short_name,
+        "op": finding.op,
+        "hosts": sorted({place.host for place in finding.places if place.host}),
+        "uuids": sorted({place.uuid for place in finding.places if place.uuid}),
+        "since": utc_text(finding.onset_ns),
+        "changed": finding.changed,
+        "lost_per_step_us": finding.lost_per_step_ns / 1000,
+        "resolved": utc_text(finding.resolved_ms * 10**6) if finding.resolved_ms else None,
+        "replay": finding.replay_command(),
+    }
+
+
+def backtest_json(result: Backtest) -> dict[str, Any]:
+    return {
+        "windows": result.windows,
+        "alerts": [finding_json(finding) for finding in result.alerts],
+        "watched_share": round(result.watched_share, 4),
+        "over_limit": result.over_limit,
+        "simulated": result.simulated,
+        "warnings": [
+            {"path": n.path, "code": n.code, "count": n.count, "message": n.message}
+            for n in result.notices
+        ],
+    }
+
+
+def finding_lines(finding: Finding) -> list[str]:
+    what = f"{_SUBJECTS[finding.kind]}{finding.short_name}"
+    if finding.kind == "straggler":
+        headline = f"{what} keeps the others waiting for {finding.lost_share:.1%} of the time"
+    else:
+        headline = f"{what} is {finding.ratio - 1:.1%} slower: {finding.lost_share:.2%} of a step"
+        headline += f" ({finding.lost_per_step_ns / 1e6:.3f} ms)" * bool(finding.lost_per_step_ns)
+    hosts = sorted({place.host for place in finding.places if place.host})
+    facts = {
+        "workload": finding.workload,
+        "operator": finding.op * (finding.kind == "kernel"),
+        "ranks": rank_ranges(finding.ranks),
+        "hosts": ", ".join(hosts[:4]) + f" and {len(hosts) - 4} more" * (len(hosts) > 4),
+        "since": f"{utc_text(finding.onset_ns)}; fired at window {finding.first_window}",
+        "changed": finding.changed,
+        "resolved": utc_text(finding.resolved_ms * 10**6) if finding.resolved_ms else "",
+    }
+    lines = [f"{finding.severity.upper():<7}{headline}"]
+    return lines + [f"       {key + ':':<10}{value}" for key, value in facts.items() if value]
+
+
+def backtest_text(result: Backtest) -> str:
+    pages = sum(finding.severity == "page" for finding in result.alerts)
+    lines = [
+        f"{_counted(result.windows, 'window')}{' (simulated)' * result.simulated}: "
+        f"{_counted(pages, 'page')}, {_counted(len(result.alerts) - pages, 'notice')}. "
+        f"{result.watched_share:.0%} of computation time has a baseline."
+    ]
+    if result.longest_series <= MIN_BASELINE:
+        lines.append(f"A GPU needs over {MIN_BASELINE} captures to be compared with its own past.")
+    if result.over_limit:
+        lines.append(f"{_counted(result.over_limit, 'window')} went past the [metrics] limits.")
+    for finding in result.alerts:
+        lines += ["", *finding_lines(finding)]
+    return "\n".join(map(printable, lines))
+
+
+def baselines_json(baselines: list[WorkloadBaseline]) -> dict[str, Any]:
+    return {"workloads": [_baseline_json(baseline) for baseline in baselines]}
+
+
+def _baseline_json(baseline: WorkloadBaseline) -> dict[str, Any]:
+    def known(value: float) -> float | None:
+        return None if math.isnan(value) else round(value, 5)
+
+    models = [
+        {
+            "model": model.model,
+            "gpus": model.gpus,
+            "watched_share": round(model.watched_share, 4),
+            "series": [
+                {
+                    "kind": state.series.kind,
+                    "name": state.series.name,
+                    "short_name": state.short_name,
+                    "share": known(state.share),
+                    "ratio": known(state.ratio),
+                    "noise": known(state.noise),
+                    "captures": state.captures,
+                    "signatures": state.signatures,
+                }
+                for state in model.series
+            ],
+        }
+        for model in baseline.models
+    ]
+    return {
+        "workload": baseline.workload,
+        "simulated": baseline.simulated,
+        "last_summary": utc_text(baseline.last_ms * 10**6),
+        "models": models,
+        "alerts": [finding_json(finding) for finding in baseline.firing],
+    }
+
+
+def baselines_text(baselines: list[WorkloadBaseline], top: int) -> str:
+    def cell(value: float, spec: str) -> str:
+        return "-" if math.isnan(value) else format(value, spec)
+
+    lines = []
+    for baseline in baselines:
+        name = baseline.workload + " (simulated)" * baseline.simulated
+        lines.append(f"{name}: last summary at {utc_text(baseline.last_ms * 10**6)}")
+        for model in baseline.models:
+            lines += [
+                "",
+                f"{model.gpus} x {model.model}: {model.watched_share:.0%} of computation is watched",
+                f"{'share':>7} {'ratio':>6} {'noise':>6} {'captures':>8}  {'kind':<6} name",
+            ]
+            lines += [
+                f"{s.share:>7.1%} {cell(s.ratio, '.3f'):>6} {cell(s.noise, '.1%'):>6} "
+                f"{s.captures:>8}  {s.series.kind:<6} {s.short_name}"
+                for s in model.series[:top]
+            ]
+        for finding in baseline.firing:
+            lines += ["", *finding_lines(finding)]
+        lines.append("")
+    return "\n".join(map(printable, lines)).rstrip() or "No workload has a baseline yet."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
