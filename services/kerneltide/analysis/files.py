@@ -1,11 +1,14 @@
 """Analyses trace files and job folders. One bad file does not hide the others."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kerneltide.analysis.pipeline import Analysis
 from kerneltide.analysis.result import Options, Result
+from kerneltide.analysis.rollup import Rollup
+from kerneltide.events.capture import Capture
 from kerneltide.events.errors import InputError
 from kerneltide.events.losses import Notice, notice
 from kerneltide.events.vendors import VendorTable
@@ -34,51 +37,57 @@ def analyze_paths(
         if progress:
             progress(done, total)
 
+    def add(to: Analysis, file: Path, advance: Callable[[int], None] | None = None) -> Analysis:
+        for capture in _read(file, paths, options, to.notices, advance):
+            to.add_capture(capture, str(file))
+            if len(files) > 1 and _records_graph_capture(capture):
+                to.graph_captures.append(str(file))
+        return to
+
     analysis = Analysis(options)
     processes = min(options.processes or _useful_processes(total), len(files))
     if processes > 1:
-        for size, part in zip(sizes, _in_parallel(files, paths, options, processes), strict=True):
+        from kerneltide.analysis.workers import forked_map
+
+        parts = forked_map(lambda file: add(analysis.fresh(), file), files, processes)
+        for size, part in zip(sizes, parts, strict=True):
             analysis.absorb(part)
             advance(size)
     else:
         for file in files:
-            _add_file(analysis, file, paths, options, advance)
+            add(analysis, file, advance)
     result = analysis.finish()
     if not result.captures:
         causes = [failure.message for failure in result.failures]
         raise InputError("\n".join(causes) or f"{', '.join(map(str, paths))}: no traces found")
+    found = tuple(analysis.graph_captures)
+    if found and not options.graph_captures and Rollup.of_all(result).graph_launches:
+        return analyze_paths(paths, replace(options, graph_captures=found), progress)
     return result
 
 
-def _add_file(
-    analysis: Analysis,
+def _read(
     file: Path,
     given: Sequence[Path | str],
     options: Options,
-    advance: Callable[[int], None] | None = None,
-) -> Analysis:
+    notices: list[Notice],
+    advance: Callable[[int], None] | None,
+) -> list[Capture]:
     try:
         reading = read_file(file, vendors=VendorTable(options.linker.vendors), progress=advance)
     except InputError as error:
-        skipped = is_bystander(file, error, given)
         failure = Notice(str(file), "bad_file", 1, str(error))
-        analysis.notices.append(notice(str(file), "skipped_file") if skipped else failure)
-        return analysis
-    analysis.notices += reading.notices
-    for capture in reading.captures:
-        analysis.add_capture(capture, str(file))
-    return analysis
+        skipped = is_bystander(file, error, given)
+        notices.append(notice(str(file), "skipped_file") if skipped else failure)
+        return []
+    notices += reading.notices
+    return reading.captures
 
 
-def _in_parallel(
-    files: list[Path], given: Sequence[Path | str], options: Options, processes: int
-) -> Iterator[Analysis]:
-    from kerneltide.analysis.workers import forked_map
+def _records_graph_capture(capture: Capture) -> bool:
+    from kerneltide.simulator.graph_capture import records_graph_capture
 
-    def alone(file: Path) -> Analysis:
-        return _add_file(Analysis(options), file, given, options)
-
-    return forked_map(alone, files, processes)
+    return records_graph_capture(capture)
 
 
 def _useful_processes(total_bytes: int) -> int:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import PurePath
 
 from kerneltide.analysis.result import CaptureResult, Options, Result
@@ -28,6 +29,19 @@ class Analysis:
         self._captures: dict[str, CaptureResult] = {}
         self._held: dict[str, list[Window]] = {}
         self.notices: list[Notice] = []
+        #: Files in which the job captured graphs, noted by whoever reads them.
+        self.graph_captures: list[str] = []
+        self._graph_operators = None
+        if options.graph_captures:
+            from kerneltide.analysis.graph_operators import GraphOperators
+
+            self._graph_operators = GraphOperators(options)
+
+    def fresh(self) -> "Analysis":
+        """An empty analysis with the same settings, to fill elsewhere and `absorb`."""
+        other = Analysis(replace(self._options, graph_captures=()))
+        other._graph_operators = self._graph_operators
+        return other
 
     def add_capture(self, capture: Capture, path: str) -> None:
         if not self._is_repeat(capture.info, path):
@@ -35,6 +49,15 @@ class Analysis:
                 self.add_window(window, path)
 
     def add_window(self, window: Window, path: str) -> None:
+        if self._graph_operators is None:
+            self._add_attributed(window, path)
+            return
+        windows, notices = self._graph_operators.add(window, path)
+        self.notices += notices
+        for attributed in windows:
+            self._add_attributed(attributed, path)
+
+    def _add_attributed(self, window: Window, path: str) -> None:
         info = window.capture
         result = self._captures.setdefault(info.id, CaptureResult(info, path))
         if self._options.what_if and info.source.rank >= 0:
@@ -45,6 +68,7 @@ class Analysis:
     def absorb(self, other: "Analysis") -> None:
         """Take over what another process has worked out."""
         self.notices += other.notices
+        self.graph_captures += other.graph_captures
         for capture_id, result in other._captures.items():
             if not self._is_repeat(result.info, result.path):
                 self._captures[capture_id] = result
@@ -53,7 +77,7 @@ class Analysis:
 
     def finish(self) -> Result:
         captures = sorted(self._captures.values(), key=_rank_then_time)
-        infos, jobs = [c.info for c in captures], [_job_folder(c.path) for c in captures]
+        infos, jobs = [c.info for c in captures], [job_folder(c.path) for c in captures]
         rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
         if self._held:
             self._simulate_held(rounds)
@@ -79,7 +103,7 @@ class Analysis:
             result.graphs.append(graph)
 
     def _simulate_held(self, rounds: list[list[CaptureResult]]) -> None:
-        from kerneltide.simulator.run import run_job
+        from kerneltide.simulator.job import run_job
 
         what_if = self._options.what_if
         for ranks in rounds:
@@ -114,7 +138,7 @@ def _rank_then_time(result: CaptureResult) -> tuple[object, ...]:
     return info.source.rank, info.start_ns, first_device, info.source, info.content_hash
 
 
-def _job_folder(path: str) -> str:
+def job_folder(path: str) -> str:
     """The folder above the ranks' own, so that the runs of a sweep are not taken for one job."""
     parts = PurePath(os.path.abspath(path)).parts[:-1]
     own = [at for at, part in enumerate(parts) if _RANK_FOLDER.search(part)]

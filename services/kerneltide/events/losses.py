@@ -41,7 +41,12 @@ REASONS: dict[str, Reason] = {
     "duplicate_capture": Reason("info", "The same capture was given again and counts once."),
     "bad_file": Reason("loss", "A file could not be read."),
     "nothing_selected": Reason("warning", "No capture matches the selection."),
-    "graph_not_matched": Reason(
+    # Naming the operators of a graph launch from the trace of its capture.
+    "graph_attributed": Reason("info", "Kernels of a graph launch got their operators by name."),
+    "graph_by_position": Reason(
+        "info", "Kernels of a graph launch got their operators by number and order alone."
+    ),
+    "graph_not_attributed": Reason(
         "warning", "A graph launch matches no captured graph, so its kernels have no operator."
     ),
     # Delivery.

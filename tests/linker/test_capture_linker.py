@@ -1,0 +1,99 @@
+import pytest
+
+from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, batches_of
+from kerneltide.events.errors import InputError
+from kerneltide.events.raw import CpuKind
+from kerneltide.events.vendors import Role, Vendor, Work
+from kerneltide.linker.capture import CaptureLinker, InvalidBatchError, link
+from kerneltide.linker.config import SECOND_NS, LinkerConfig
+from tests.support.random_captures import capture_of, rows_of
+
+
+def steady(seconds):
+    """One launch and its kernel each second."""
+    times = [{"start_ns": (s + 1) * SECOND_NS, "correlation": s + 1} for s in range(seconds)]
+    return capture_of(
+        [{**t, "dur_ns": 5, "kind": CpuKind.API, "name": "cudaLaunchKernel"} for t in times],
+        [{**t, "dur_ns": 100, "name": "k"} for t in times],
+    )
+
+
+def test_windows_close_on_watermarks_and_state_follows_retention():
+    capture = steady(2000)
+    linker = CaptureLinker(capture.info, LinkerConfig(window_ns=10 * SECOND_NS))
+    sizes, emitted = [], []
+    for batch in batches_of(capture, 20):
+        emitted.append(len(linker.add(batch)))
+        sizes.append(linker.nbytes)
+    assert sum(emitted) == 200
+    assert max(emitted) <= 8
+    assert max(sizes[100:]) <= max(sizes[:20]) < capture.cpu.nbytes / 5
+    assert sizes[-1] == 0
+
+
+def test_a_gap_and_the_limit_are_counted():
+    capture = steady(10)
+    linker = CaptureLinker(capture.info, LinkerConfig(max_events=7))
+    batches = [b for b in batches_of(capture, 2) if (b.side, b.first) != ("gpu", 2)]
+    windows = [window for batch in batches for window in linker.add(batch)]
+    assert sum(len(window.gpu) for window in windows) == 5
+    assert windows[-1].lost_gpu == {"gap": 2, "over_limit": 3}
+    assert windows[-1].lost_cpu == {"over_limit": 3}
+
+
+def test_a_marker_that_its_side_has_passed_is_ignored():
+    capture = steady(10)
+    linker = CaptureLinker(capture.info, LinkerConfig())
+    linker.add(next(batches_of(capture, 4)))
+    linker.end(EndMarker(capture.info, "cpu", 2))
+    assert not linker.ended("cpu")
+    linker.end(EndMarker(capture.info, "cpu", 4))
+    assert linker.cut_short("cpu")
+
+
+@pytest.mark.parametrize("fault", ["order", "count", "watermark", "duration"])
+def test_a_batch_that_contradicts_itself_changes_nothing(fault):
+    capture = steady(10)
+    info, gpu = capture.info, capture.gpu
+    bad = {
+        "order": Batch(info, 0, FOREVER_NS, gpu.take(slice(None, None, -1))),
+        "count": Batch(info, 1, FOREVER_NS, gpu),
+        "watermark": Batch(info, 0, FOREVER_NS, gpu.take(slice(3))),
+        "duration": Batch(info, 0, FOREVER_NS, gpu.replace(dur_ns=-gpu.dur_ns)),
+    }[fault]
+    linker = CaptureLinker(info, LinkerConfig())
+    with pytest.raises(InvalidBatchError):
+        linker.add(bad)
+    assert [w for batch in batches_of(capture) for w in linker.add(batch)] == list(link(capture))
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("ProfilerStep#12", (12, "")),
+        ("execute_context_1(512)_generation_31(31)", (-1, "context=1,tokens=512,batch=31")),
+        (
+            "execute_32_context_0(sq0sk0sqsq0sqsk0)_generation_32(sq32sk5127sqsq32sqsk5127)",
+            (-1, "context=0,tokens=0,batch=32,kv=5120"),
+        ),
+        ("step[DECODE bs=8]", (-1, "mode=DECODE,batch=8")),
+        ("iteration 7 of size 64", (7, "size=64")),
+        ("forward", None),
+    ],
+)
+def test_steps_and_buckets(name, step):
+    config = LinkerConfig(step_patterns=(r"iteration (?P<step>\d+) of size (?P<size>\d+)",))
+    assert config.names.step(name) == step
+
+
+def test_a_vendor_row_of_the_users_own():
+    row = Vendor(name="npu", roles={"graph_launch": "^aclRunGraph"}, comm_kernels="^hcom_")
+    capture = capture_of(
+        [{"start_ns": 1, "kind": CpuKind.API, "name": "aclRunGraph", "correlation": 1}],
+        [{"start_ns": 2, "name": "hcom_sum", "correlation": 1}],
+    )
+    (window,) = link(capture, LinkerConfig(vendors=(row,)))
+    assert window.host.role.tolist() == [Role.GRAPH_LAUNCH]
+    assert [(r["work"], r["graph_position"]) for r in rows_of(window.gpu)] == [(Work.COMM, 0)]
+    with pytest.raises(InputError, match="npu: unknown role 'lunch'"):
+        LinkerConfig(vendors=(Vendor(name="npu", roles={"lunch": "x"}),))
