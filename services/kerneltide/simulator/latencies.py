@@ -8,8 +8,10 @@ from kerneltide.events.table import Array
 from kerneltide.simulator.links import NOTICEABLE_NS, Latency, Links
 from kerneltide.simulator.scans import NEVER, sum_by, where
 
-#: Stands in for a latency that the window holds no believable sample of.
+#: These stand in where the window holds no believable sample: between the host and a GPU, and
+#: between two events on a GPU.
 DEFAULT_NS = 3_000
+DEFAULT_GAP_NS = 1_000
 #: A latency far from the expected one is believed if this many samples agree on it.
 AGREEING_SAMPLES = 4
 #: The smallest unexplained waits become replay error, up to this share of the span. An anchor

@@ -9,8 +9,16 @@ from kerneltide.events.raw import GpuKind
 from kerneltide.events.table import Array
 from kerneltide.events.vendors import PAGEABLE_COPY, Role, Work
 from kerneltide.simulator.latencies import DEFAULT_NS, usual_ns
-from kerneltide.simulator.links import CLOCK_TOLERANCE_NS, NOTICEABLE_NS, Found, Latency
-from kerneltide.simulator.scans import NO_ROWS, lookup, run_starts, running_max, shifted, where
+from kerneltide.simulator.links import CLOCK_TOLERANCE_NS, NOTICEABLE_NS, PAUSE_NS, Found, Latency
+from kerneltide.simulator.scans import (
+    NO_ROWS,
+    lookup,
+    quantile,
+    run_starts,
+    running_max,
+    shifted,
+    where,
+)
 from kerneltide.simulator.streams import Streams
 from kerneltide.simulator.threads import Threads
 
@@ -27,7 +35,7 @@ class Launches:
             threads.start_ns[self.call],
             threads.end_ns[self.call],
         )
-        self.in_window = (self.call_start_ns >= 0) & (self.call_start_ns < threads.width_ns)
+        self.in_window = (self.call >= threads.own_rows.start) & (self.call < threads.own_rows.stop)
         #: The first of a call's events on its stream; the rest follow that one.
         self.leads = run_starts(streams.launch, streams.lane)[self.linked]
         self._start_ns = streams.start_ns[self.linked]
@@ -43,16 +51,21 @@ class Launches:
         self.issued = self._issue_ranks()
 
     def _usual_latency(self) -> int:
+        """From a call's return to its event's start on a free stream, clock skew included.
+
+        No event starts sooner than that, so the quickest ones show where to look.
+        """
         lag_ns = self._start_ns - self.call_end_ns
-        late = self.call_start_ns > self.streams.free_ns[self.linked]
-        brief = self.call_end_ns - self.call_start_ns <= NOTICEABLE_NS
-        samples = lag_ns[self.leads & self.in_window & brief & (late | self._stream_was_idle)]
-        latency_ns = usual_ns(samples, DEFAULT_NS)
-        if latency_ns > NOTICEABLE_NS:
-            # No event starts sooner than the latency allows, so a slow one says less than a
-            # fast one: it may have waited for something else.
-            latency_ns = usual_ns(lag_ns[brief & (lag_ns < latency_ns // 2)], latency_ns)
-        return latency_ns
+        brief = self.leads & (self.call_end_ns - self.call_start_ns <= NOTICEABLE_NS)
+        near = brief & (abs(lag_ns) <= NOTICEABLE_NS)
+        idle = self._start_ns - PAUSE_NS > self.streams.free_ns[self.linked]
+        if brief.any() and abs(least_ns := int(lag_ns[brief].min())) > NOTICEABLE_NS:
+            quickest = lag_ns[brief & idle & (lag_ns <= least_ns + NOTICEABLE_NS)]
+            # A lone late start may have waited for anything; a lone early one is proof.
+            if len(quickest) > max((near & idle).sum(), least_ns > 0):
+                return quantile(quickest, 0.5)
+        free = idle | (self.call_start_ns > self.streams.free_ns[self.linked])
+        return usual_ns(lag_ns[near & free], DEFAULT_NS)
 
     def _blocking_copies(self) -> Array:
         """Positions of the copies that their calls waited for."""

@@ -10,6 +10,8 @@ from kerneltide.events.table import Array
 
 #: Drivers take microseconds to hand work over. A wait this much above the usual has a cause.
 NOTICEABLE_NS = 50_000
+#: More than the gap between two queued events, or than a call that has nothing to wait for.
+PAUSE_NS = 10_000
 #: How far the host's and a GPU's clocks may disagree without the launches showing it.
 CLOCK_TOLERANCE_NS = 20_000
 

@@ -7,9 +7,11 @@ import numpy as np
 from kerneltide.events.graph import EdgeKind
 from kerneltide.events.table import Array
 from kerneltide.events.window import Window
+from kerneltide.simulator.clock_drift import clock_drift
 from kerneltide.simulator.contention import contention_edges, gpu_was_busy
 from kerneltide.simulator.hand_offs import hand_off_edges
 from kerneltide.simulator.latencies import (
+    DEFAULT_GAP_NS,
     DEFAULT_NS,
     expected_latencies,
     fit,
@@ -41,14 +43,14 @@ class Model:
 
     def __init__(self, window: Window) -> None:
         self.window = window
-        threads = self.threads = Threads(window)
+        threads = self.threads = Threads(window, clock_drift(window))
         streams = self.streams = Streams(window, threads.points)
         self.launches = Launches(threads, streams)
         self.measured_ns = _interleaved(threads.time_ns, streams.start_ns, streams.end_ns)
         gap_ns = self._usual_gap()
         self._queued: list[tuple[Array, int]] = []
         links = Links.join(self._find_edges(gap_ns))
-        order = self._order(links)
+        order = self.order = self._order(links)
         forward = order[links.source] < order[links.target]
         #: Every edge but thread order.
         self.links = links = links if forward.all() else links.take(where(forward))
@@ -60,7 +62,7 @@ class Model:
         self._fit(gap_ns)
         unexplained = self._judge_waits()
         self.timing = self._timing(where(in_lane))
-        self._anchor(order, unexplained)
+        self._anchor(unexplained)
 
     def _usual_gap(self) -> int:
         streams, launches = self.streams, self.launches
@@ -68,7 +70,7 @@ class Model:
         ready_ns = launches.issue_ns + launches.latency_ns
         queued[launches.linked] &= ready_ns < streams.free_ns[launches.linked]
         gaps_ns = streams.start_ns[queued] - streams.free_ns[queued]
-        return usual_ns(gaps_ns, min(max(launches.latency_ns, 0), DEFAULT_NS), NOTICEABLE_NS)
+        return usual_ns(gaps_ns, DEFAULT_GAP_NS, NOTICEABLE_NS)
 
     def _find_edges(self, gap_ns: int) -> list[Found]:
         launches, streams = self.launches, self.streams
@@ -151,12 +153,15 @@ class Model:
                 host_ns[inside.cumsum()[:-1] > 0] = 0
                 own_ns = threads.end_ns[calls] - np.maximum(threads.start_ns[calls], 0)
                 host_ns[ends] = np.minimum(own_ns, cost_ns)
+        # What a call does after its wait, it also does when there is nothing to wait for.
+        waits = self.returns[self.binding[links.target[self.returns]] == self.returns]
+        host_ns[links.target[waits]] += links.think_ns[waits]
         host_ns[links.target[links.kind == int(EdgeKind.HAND_OFF)]] = 0
         step_ns = _interleaved(host_ns + self.past_ns, 0, streams.end_ns - streams.start_ns)
         step_ns[links.target[in_lane]] = np.maximum(delay_ns[in_lane], 0)
         return Timing(step_ns, delay_ns[self.crossing])
 
-    def _anchor(self, order: Array, unexplained: Array) -> None:
+    def _anchor(self, unexplained: Array) -> None:
         """A wait while other streams kept the GPU busy has a cause, though not one that an edge
         can stand for. An anchor there would hide every saving before it, so first do without.
         """
@@ -168,21 +173,21 @@ class Model:
             crowded[on_gpu] = gpu_was_busy(
                 streams, streams.event_of(starts), self.excess_ns[starts]
             )
-        self._solve(order, unexplained[~crowded])
+        self._solve(unexplained[~crowded])
         if crowded.any():
             from_ns, to_ns = streams.spans_at(self.baseline.time_ns)
             span_ns = streams.to_ns - streams.from_ns
             if (abs(to_ns - from_ns - span_ns) > _CONTENTION_ERROR * span_ns).any():
-                self._solve(order, unexplained)
+                self._solve(unexplained)
 
-    def _solve(self, order: Array, anchors: Array) -> None:
+    def _solve(self, anchors: Array) -> None:
         threads, streams = self.threads, self.streams
         firsts = np.concatenate([threads.lane_firsts, streams.start_point(streams.lane_firsts)])
         held = np.concatenate([firsts[self.binding[firsts] < 0], anchors])
         source, target = self.links.source[self.crossing], self.links.target[self.crossing]
         points = len(self.measured_ns)
         self.shape = Shape(points, firsts, source, target, held, self.measured_ns[held], target)
-        self.network = Network(self.shape, order)
+        self.network = Network(self.shape, self.order)
         self.baseline = self.network.solve(self.timing)
 
     @cached_property

@@ -9,7 +9,7 @@ from kerneltide.events.table import Array
 from kerneltide.events.vendors import Role, Work
 from kerneltide.simulator.latencies import DEFAULT_NS
 from kerneltide.simulator.launches import Launches
-from kerneltide.simulator.links import NOTICEABLE_NS, Found, Latency
+from kerneltide.simulator.links import NOTICEABLE_NS, PAUSE_NS, Found, Latency
 from kerneltide.simulator.scans import NEVER, groups, lookup, run_ends, where
 from kerneltide.simulator.stream_waits import finished_events, latest, record_rank, recorded_sources
 
@@ -82,8 +82,8 @@ def _guessed(launches: Launches, calls: Array, rank: Array, kind: EdgeKind) -> I
     yield _edges(launches, current, calls, kind, len(streams.lane_firsts) > 1)
 
     current_ns = lookup(streams.end_ns, current, NEVER) - launches.skew_ns
-    open_ = where(current_ns < end_ns - NOTICEABLE_NS // 5)
-    open_ = open_[threads.events.dur_ns[calls[open_]] > NOTICEABLE_NS // 5]
+    open_ = where(current_ns < end_ns - PAUSE_NS)
+    open_ = open_[threads.events.dur_ns[calls[open_]] > PAUSE_NS]
     if len(open_):
         calls, end_ns = calls[open_], end_ns[open_] + launches.skew_ns
         candidates, _ = finished_events(launches, rank[open_], end_ns + DEFAULT_NS)

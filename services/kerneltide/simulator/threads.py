@@ -12,13 +12,22 @@ from kerneltide.simulator.scans import NEVER, NO_ROWS, order_by_code, run_starts
 
 
 class Threads:
-    """Times count from the window's t0. The step *before* a point belongs to that point."""
+    """Times count from the window's t0, at the rate of the GPU's clock if that has a `drift`.
 
-    def __init__(self, window: Window) -> None:
+    The step *before* a point belongs to that point.
+    """
+
+    def __init__(self, window: Window, drift: float = 0.0) -> None:
         host = self.events = window.host
         self.start_ns = host.start_ns - window.t0_ns
         self.end_ns = self.start_ns + host.dur_ns
         self.width_ns = window.t1_ns - window.t0_ns
+        #: The rows that start in the window; the rest are context.
+        self.own_rows = slice(*self.start_ns.searchsorted([0, self.width_ns]).tolist())
+        if drift:
+            self.start_ns += np.floor(self.start_ns * drift).astype(np.int64)
+            self.end_ns += np.floor(self.end_ns * drift).astype(np.int64)
+            self.width_ns += int(self.width_ns * drift)
         #: What ends after this may have waited for work of a later window.
         self.horizon_ns = -NEVER if window.last else self.width_ns
         self.points = 2 * len(host)
@@ -66,11 +75,6 @@ class Threads:
     def lane_points(self, lane: int) -> slice:
         firsts = self.lane_firsts
         return slice(firsts[lane], firsts[lane + 1] if lane + 1 < len(firsts) else self.points)
-
-    @cached_property
-    def own_rows(self) -> slice:
-        """The rows that start in the window; the rest are context."""
-        return slice(*self.start_ns.searchsorted([0, self.width_ns]).tolist())
 
     @cached_property
     def parent(self) -> Array:
