@@ -31,7 +31,7 @@ def covered(events, work):
 def plain_timeline(events):
     c, n, m = (covered(events, work) for work in Work)
     total = max(e["start_ns"] + e["dur_ns"] for e in events) - min(e["start_ns"] for e in events)
-    sets = dict(computation=c, exposed_comm=n - c, exposed_memcpy=m - c - n, busy=c | n | m)
+    sets = {"computation": c, "exposed_comm": n - c, "exposed_memcpy": m - c - n, "busy": c | n | m}
     times = {f"{k}_ns": 1000 * len(v) for k, v in dict(sets, total_comm=n, total_memcpy=m).items()}
     return {**times, "total_ns": total, "idle_ns": total - times["busy_ns"]}
 

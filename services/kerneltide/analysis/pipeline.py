@@ -16,7 +16,7 @@ from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
 from kerneltide.simulator.rounds import group_rounds
 from kerneltide.simulator.stragglers import find_stragglers
-from kerneltide.simulator.summary import measure, simulate
+from kerneltide.simulator.summary import measure, simulate, summarize
 
 _RANK_FOLDER = re.compile(r"(?i)(?<![a-z])rank[-_=]?\d")
 
@@ -63,7 +63,7 @@ class Analysis:
         if self._options.what_if and info.source.rank >= 0:
             self._held.setdefault(info.id, []).append(window)
         else:
-            self._keep(result, *simulate(window, self._options.what_if))
+            self._simulate_alone(result, window)
 
     def absorb(self, other: "Analysis") -> None:
         """Take over what another process has worked out."""
@@ -76,7 +76,8 @@ class Analysis:
                     self._held[capture_id] = other._held[capture_id]
 
     def finish(self) -> Result:
-        captures = sorted(self._captures.values(), key=_rank_then_time)
+        everything = sorted(self._captures.values(), key=_rank_then_time)
+        captures = [result for result in everything if not _is_agents_report(result.info)]
         infos, jobs = [c.info for c in captures], [job_folder(c.path) for c in captures]
         rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
         if self._held:
@@ -88,7 +89,7 @@ class Analysis:
         return Result(
             captures=captures,
             rounds=[find_stragglers(s for c in ranks for s in c.summaries) for ranks in rounds],
-            notices=[*self.notices, *(found for c in captures for found in _loss_notices(c))],
+            notices=[*self.notices, *(found for c in everything for found in _loss_notices(c))],
             what_if=self._options.what_if,
         )
 
@@ -96,6 +97,12 @@ class Analysis:
         if first := self._captures.get(info.id):
             self.notices.append(notice(path, "duplicate_capture", detail=f"It is {first.path}."))
         return first is not None
+
+    def _simulate_alone(self, result: CaptureResult, window: Window) -> None:
+        if self._options.keep_graphs:
+            self._keep(result, *simulate(window, self._options.what_if))
+        else:
+            result.summaries.append(summarize(window, self._options.what_if))
 
     def _keep(self, result: CaptureResult, graph: Graph, summary: Summary) -> None:
         result.summaries.append(summary)
@@ -114,7 +121,7 @@ class Analysis:
         while self._held:
             capture_id, alone = self._held.popitem()
             for window in alone:
-                self._keep(self._captures[capture_id], *simulate(window, what_if))
+                self._simulate_alone(self._captures[capture_id], window)
 
 
 def analyze_captures(captures: Iterable[Capture], options: Options, path: str = "") -> Result:
@@ -138,6 +145,11 @@ def _rank_then_time(result: CaptureResult) -> tuple[object, ...]:
     return info.source.rank, info.start_ns, first_device, info.source, info.content_hash
 
 
+def _is_agents_report(info: CaptureInfo) -> bool:
+    """Step times, drops and an agent's goodbye travel as captures without events."""
+    return not (info.cpu_events or info.gpu_events or info.format)
+
+
 def job_folder(path: str) -> str:
     """The folder above the ranks' own, so that the runs of a sweep are not taken for one job."""
     parts = PurePath(os.path.abspath(path)).parts[:-1]
@@ -148,7 +160,8 @@ def job_folder(path: str) -> str:
 def _loss_notices(result: CaptureResult) -> list[Notice]:
     """Report what the linker found. What the reader dropped, the reader has reported."""
     counts = Counter(result.lost_cpu) + Counter(result.lost_gpu)
-    counts -= Counter(result.info.dropped)
+    if result.info.format:
+        counts -= Counter(result.info.dropped)
     for summary in result.summaries:
         for gpu in summary.gpus:
             counts.update({k: n for k, n in gpu.outcomes.items() if k != LINKED})

@@ -76,4 +76,13 @@ def lookup(column: Array, rows: Array, missing: int) -> Array:
     """Read `column` at `rows`, where a row of -1 gives `missing`."""
     if not len(column):
         return np.full(len(rows), missing, column.dtype)
-    return np.where(rows >= 0, column[rows], column.dtype.type(missing))
+    found = column[rows]
+    found[rows < 0] = missing
+    return found
+
+
+def distinct(column: Array) -> list[int]:
+    """The values of a column that has few, such as devices, in order."""
+    if not len(column) or is_constant(column) or not np.count_nonzero(column != column[0]):
+        return list(column[:1].tolist())
+    return list(np.unique(column).tolist())

@@ -57,6 +57,9 @@ REASONS: dict[str, Reason] = {
     "expired": Reason("loss", "The log's retention removed messages before they were read."),
     "undecodable": Reason("loss", "A message could not be decoded; see the dead-letter topic."),
     "spool_full": Reason("loss", "The agent's spool was full, so a capture was dropped."),
+    "step_times_dropped": Reason(
+        "warning", "The agent's spool was full, so a report of step times was dropped."
+    ),
 }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, NamedTuple, Self, get_type_hints
 
 import numpy as np
@@ -32,10 +32,17 @@ Text = Annotated[NDArray[np.int32], Column(np.int32, text=True)]
 
 Array = NDArray[Any]
 
+_SCALARS = (int, float, str, np.generic)
+
 
 def constant(value: Any, rows: int, dtype: Any) -> Array:
     """Return a read-only column of one value that takes no memory."""
-    return np.ndarray((rows,), dtype, np.array(value, dtype).tobytes(), strides=(0,))
+    return np.ndarray((rows,), dtype, _element(value, dtype), 0, (0,))
+
+
+@lru_cache(256)
+def _element(value: Any, dtype: Any) -> bytes:
+    return np.array(value, dtype).tobytes()
 
 
 def is_constant(column: Array) -> bool:
@@ -47,6 +54,11 @@ def is_constant(column: Array) -> bool:
 def _columns_of(table: type) -> Mapping[str, Column]:
     hints = get_type_hints(table, include_extras=True)
     return {name: hint.__metadata__[0] for name, hint in hints.items() if name != "strings"}
+
+
+@cache
+def _empty(table: Any) -> Any:
+    return table(**{name: constant(0, 0, spec.dtype) for name, spec in table.columns().items()})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,10 +82,12 @@ class Table:
         A text column is a sequence of `str`, or an integer array that indexes `strings`, which
         may be in any order. A scalar stands for a whole column.
         """
+        if not given:
+            return _empty(cls)  # type: ignore[arg-type,no-any-return]
         specs = cls.columns()
         if unknown := given.keys() - specs.keys():
             raise ValueError(f"{cls.__name__} has no column {min(unknown)!r}")
-        lengths = {len(v) for v in given.values() if not np.isscalar(v)}
+        lengths = {len(value) for value in given.values() if not isinstance(value, _SCALARS)}
         if len(lengths) > 1:
             raise ValueError(f"columns of {cls.__name__} differ in length: {sorted(lengths)}")
         rows = lengths.pop() if lengths else 0
@@ -85,8 +99,8 @@ class Table:
         words = {"", *strings}
         for value in spelled.values():
             words.update([value] if isinstance(value, str) else map(str, value))
-        index = {word: i for i, word in enumerate(sorted(words))}
-        renumber = np.array([index[word] for word in strings], np.int32)
+        index = dict(zip(sorted(words), range(len(words)), strict=True))
+        renumber = np.fromiter(map(index.__getitem__, strings), np.int32, len(strings))
         built: dict[str, Any] = {}
         for name, spec in specs.items():
             value = given.get(name, spec.fill)
@@ -94,11 +108,18 @@ class Table:
                 value = index[value] if isinstance(value, str) else [index[w] for w in value]
             elif spec.text and name in given:
                 value = _renumbered(value, renumber)
-            scalar = np.isscalar(value)
+            scalar = isinstance(value, _SCALARS)
             built[name] = (
                 constant(value, rows, spec.dtype) if scalar else np.asarray(value, spec.dtype)
             )
-        return cls(strings=tuple(index), **built)
+        return cls._made(tuple(index), built)
+
+    @classmethod
+    def _made(cls, strings: tuple[str, ...], columns: Mapping[str, Array]) -> Self:
+        """Skip the frozen dataclass's constructor, which costs as much as a small table's work."""
+        table = object.__new__(cls)
+        table.__dict__.update(columns, strings=strings)
+        return table
 
     @classmethod
     def concat(cls, tables: Sequence[Self]) -> Self:
@@ -113,10 +134,10 @@ class Table:
         joined: dict[str, Any] = {
             name: _joined([getattr(t, name) for t in tables]) for name in cls.columns()
         }
-        return cls(strings=strings, **joined)
+        return cls._made(strings, joined)
 
     def __len__(self) -> int:
-        return len(getattr(self, next(iter(self.columns()))))
+        return len(self.__dict__[next(iter(_columns_of(type(self))))])  # type: ignore[arg-type]
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Table) or type(other) is not type(self):
@@ -130,7 +151,8 @@ class Table:
     __hash__ = None  # type: ignore[assignment]
 
     def arrays(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.columns()}
+        held = self.__dict__
+        return {name: held[name] for name in self.columns()}
 
     @property
     def nbytes(self) -> int:
@@ -140,27 +162,33 @@ class Table:
     def take(self, rows: Array | slice) -> Self:
         """Select rows by index, mask or slice. The dictionary is kept whole."""
         if isinstance(rows, slice):
-            return self.replace(**{name: c[rows] for name, c in self.arrays().items()})
+            if rows.indices(len(self)) == (0, len(self), 1):
+                return self
+            return self._made(self.strings, {name: c[rows] for name, c in self.arrays().items()})
         if rows.dtype == np.bool_:
             rows = np.flatnonzero(rows)
-        return self.replace(
-            **{
-                name: constant(c[0], len(rows), c.dtype) if is_constant(c) else c.take(rows)
-                for name, c in self.arrays().items()
-            }
-        )
+        taken = {
+            name: constant(c[0], len(rows), c.dtype) if is_constant(c) else c.take(rows)
+            for name, c in self.arrays().items()
+        }
+        return self._made(self.strings, taken)
 
     def replace(self, **changed: Any) -> Self:
-        return type(self)(**{"strings": self.strings, **self.arrays(), **changed})
+        strings = changed.pop("strings", self.strings)
+        if unknown := changed.keys() - self.columns().keys():
+            raise ValueError(f"{type(self).__name__} has no column {min(unknown)!r}")
+        return self._made(strings, self.arrays() | changed)
 
     def compact(self) -> Self:
         """Drop the strings that no row uses, which gives equal tables equal dictionaries."""
+        if len(self.strings) == 1:
+            return self
         used = np.zeros(len(self.strings), np.bool_)
         used[0] = True
         for name, spec in self.columns().items():
             if spec.text:
                 column = getattr(self, name)
-                used[column[:1] if is_constant(column) else column] = True
+                used.put(column[0] if is_constant(column) else column, True)
         if used.all():
             return self
         strings = tuple([self.strings[i] for i in np.flatnonzero(used).tolist()])

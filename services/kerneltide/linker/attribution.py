@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kerneltide.events.groups import distinct
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents
-from kerneltide.events.table import Array, constant, is_constant
+from kerneltide.events.table import Array, constant
 from kerneltide.events.window import HostEvents
 from kerneltide.linker.names import Names
 from kerneltide.linker.nesting import Threads, innermost
@@ -17,7 +18,7 @@ def attribute(cpu: CpuEvents, names: Names) -> HostEvents:
     is_annotation = cpu.kind == CpuKind.ANNOTATION
     steps = {
         name: step
-        for name in _distinct(cpu.name[is_annotation], len(cpu.strings))
+        for name in _used_words(cpu.name[is_annotation], len(cpu.strings))
         if (step := names.step(cpu.strings[name]))
     }
     columns = cpu.arrays()
@@ -36,7 +37,8 @@ def attribute(cpu: CpuEvents, names: Names) -> HostEvents:
     if "bucket" in columns:
         return HostEvents.of((*cpu.strings, *buckets), **columns)
     for name, spec in HostEvents.columns().items():
-        columns.setdefault(name, constant(spec.fill, len(cpu), spec.dtype))
+        if name not in columns:
+            columns[name] = constant(spec.fill, len(cpu), spec.dtype)
     return HostEvents(strings=cpu.strings, **columns)
 
 
@@ -45,16 +47,16 @@ def code_by_name(
 ) -> Array:
     """Ask for the meaning of each distinct name among the wanted rows; others get 0."""
     codes = np.zeros(len(events.strings), np.uint8)
-    used = _distinct(events.name[wanted], len(events.strings))
+    used = _used_words(events.name[wanted], len(events.strings))
     codes[used] = [meaning(events.strings[name]) for name in used]
     coded: Array = codes.take(events.name) * wanted
     return coded
 
 
-def _distinct(text: Array, dictionary_size: int) -> list[int]:
+def _used_words(text: Array, dictionary_size: int) -> list[int]:
     seen = np.zeros(dictionary_size, np.bool_)
-    seen[text[:1] if is_constant(text) else text] = True
-    used: list[int] = np.flatnonzero(seen).tolist()
+    seen.put(text, True)
+    used: list[int] = seen.nonzero()[0].tolist()
     return used
 
 
@@ -63,7 +65,7 @@ def _step_rows(cpu: CpuEvents, is_step: Array, end_ns: Array, threads: Threads) 
     until_ns = cpu.start_ns + 1
     own_rows = np.flatnonzero(is_step)
     rows = innermost(is_step, end_ns, until_ns)
-    if len(np.unique(cpu.thread[own_rows])) > 1:
+    if len(distinct(cpu.thread[own_rows])) > 1:
         on_thread = threads.innermost(is_step, end_ns, until_ns)
         rows = np.where(on_thread >= 0, on_thread, rows)
     rows[own_rows] = own_rows

@@ -23,12 +23,7 @@ def join(
     earlier calls. It is brought up to date.
     """
     launch = find_launches(host, gpu, config.retention_ns, config.skew_ns)
-    unlinked_because = [
-        np.broadcast_to(first_correlation == 0, len(gpu)),
-        gpu.correlation == 0,
-        gpu.correlation < first_correlation,
-    ]
-    outcome = np.select([launch >= 0, *unlinked_because], range(4), default=4)
+    outcome = _outcomes(launch, gpu.correlation, first_correlation)
     work = code_by_name(gpu, gpu.kind == GpuKind.KERNEL, config.names.work)
     work[gpu.kind == GpuKind.MEMCPY] = Work.MEMCPY
 
@@ -36,7 +31,7 @@ def join(
     # Only the words of operators that launched something move to the GPU table's dictionary.
     op_text = np.concatenate([lookup(host.name, op, 0), lookup(host.shapes, op, 0)])
     used = np.zeros(len(host.strings), np.bool_)
-    used[op_text] = True
+    used.put(op_text, True)
     op_text = (np.cumsum(used) + (len(gpu.strings) + len(_OUTCOMES) - 1)).take(op_text)
     return LinkedEvents.of(
         (*gpu.strings, *_OUTCOMES, *host.text(np.flatnonzero(used))),
@@ -48,6 +43,17 @@ def join(
         op_shapes=op_text[len(gpu) :],
         graph_position=_graph_positions(host, launch, owned),
     )
+
+
+def _outcomes(launch: Array, correlation: Array, first_correlation: int) -> Array:
+    """Index `_OUTCOMES`."""
+    outcome = np.zeros(len(launch), np.int32)
+    (unlinked,) = (launch < 0).nonzero()
+    if len(unlinked):
+        ids = correlation[unlinked]
+        because = np.where(ids == 0, 2, np.where(ids < first_correlation, 3, 4))
+        outcome[unlinked] = because if first_correlation else 1
+    return outcome
 
 
 def find_launches(host: HostEvents, gpu: GpuEvents, retention_ns: int, skew_ns: int) -> Array:

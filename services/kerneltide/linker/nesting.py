@@ -15,7 +15,7 @@ def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> A
     Rows are in time order, so that span is the innermost to enclose the row. `until_ns` is the
     row's own end unless given.
     """
-    spans = np.flatnonzero(is_span)
+    (spans,) = is_span.nonzero()
     if not len(spans):
         return constant(-1, len(end_ns), np.int32)
     ends = end_ns[spans]
@@ -23,7 +23,7 @@ def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> A
     parent = np.arange(-1, len(spans) - 1, dtype=np.int32)
     _climb(parent, ends, parent, ends, reach)
 
-    previous = np.cumsum(is_span, dtype=np.int32)
+    previous = is_span.cumsum(dtype=np.int32)
     previous -= 1
     if until_ns is None:
         until_ns = end_ns
@@ -31,7 +31,7 @@ def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> A
     else:
         previous[spans] -= 1
     _climb(previous, until_ns, parent, ends, reach)
-    return np.append(spans.astype(np.int32), np.int32(-1)).take(previous)
+    return _or_none(spans).take(previous)
 
 
 class Threads:
@@ -43,7 +43,7 @@ class Threads:
         if len(thread) and thread.min() != thread.max():
             # NumPy sorts 16-bit keys by radix, in linear time.
             keys = thread.astype(np.uint16) if thread.max() < 2**16 else thread
-            self._order = np.argsort(keys, kind="stable").astype(np.int32)
+            self._order = keys.argsort(kind="stable")
 
     def innermost(self, is_span: Array, end_ns: Array, until_ns: Array | None = None) -> Array:
         order = self._order
@@ -51,10 +51,15 @@ class Threads:
             return innermost(is_span, end_ns, until_ns)
         is_span, end_ns = is_span.take(order), end_ns.take(order)
         found = innermost(is_span, end_ns, None if until_ns is None else until_ns.take(order))
-        rows = np.empty_like(order)
-        rows[order] = np.append(order, np.int32(-1)).take(found)
+        rows = np.empty(len(order), np.int32)
+        rows[order] = _or_none(order).take(found)
         rows[self._thread.take(rows) != self._thread] = -1
         return rows
+
+
+def _or_none(rows: Array) -> Array:
+    """Add an entry so that looking up -1 gives -1."""
+    return np.concatenate((rows, (-1,)), dtype=np.int32, casting="unsafe")
 
 
 def _climb(at: Array, until_ns: Array, parent: Array, ends: Array, reach: Array) -> None:
@@ -63,7 +68,7 @@ def _climb(at: Array, until_ns: Array, parent: Array, ends: Array, reach: Array)
     `parent` may be `at` itself: entries then jump over what others have already ruled out.
     """
     at[reach.take(at) < until_ns] = -1
-    short = np.flatnonzero((ends.take(at) < until_ns) & (at >= 0))
+    (short,) = ((ends.take(at) < until_ns) & (at >= 0)).nonzero()
     for _ in range(_CLIMBS):
         if not len(short):
             return

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.groups import distinct
 from kerneltide.events.raw import CpuEvents, GpuEvents
 from kerneltide.events.table import Array
 from kerneltide.events.window import DeviceSpan, HostEvents, LinkedEvents, RunningEvents, Window
@@ -55,7 +56,7 @@ class WindowCutter:
         all_gpu = GpuEvents.concat([self._gpu, *gpu])
         cpu.clear()
         gpu.clear()
-        due = int(np.searchsorted(all_gpu.start_ns, until_ns))
+        due = int(all_gpu.start_ns.searchsorted(until_ns))
         owned = np.zeros(len(all_cpu), np.int64)
         owned[: len(self._owned)] = self._owned
         host = attribute(all_cpu, self._config.names)
@@ -79,15 +80,15 @@ class WindowCutter:
     def _windows(
         self, host: HostEvents, gpu: LinkedEvents, until_ns: int, final: bool
     ) -> Iterator[Window]:
-        host_at, host_stop = np.searchsorted(host.start_ns, [self.closed_ns, until_ns]).tolist()
+        host_at, host_stop = host.start_ns.searchsorted([self.closed_ns, until_ns]).tolist()
         gpu_at = 0
         open_rows = np.arange(host_at)
         while host_at < host_stop or gpu_at < len(gpu):
             firsts = [*host.start_ns[host_at:host_stop][:1], *gpu.start_ns[gpu_at:][:1]]
             t0_ns = self.grid_floor(int(min(firsts)))
             t1_ns = t0_ns + self._config.window_ns
-            host_to = int(np.searchsorted(host.start_ns, t1_ns))
-            gpu_to = int(np.searchsorted(gpu.start_ns, t1_ns))
+            host_to = int(host.start_ns.searchsorted(t1_ns))
+            gpu_to = int(gpu.start_ns.searchsorted(t1_ns))
             last = final and host_to == host_stop and gpu_to == len(gpu)
             own_host, own_gpu = host, gpu.take(slice(gpu_at, gpu_to))
             if host_to - host_at < len(host):
@@ -97,6 +98,10 @@ class WindowCutter:
                 own_host, own_gpu = _with_context(host, open_rows, own_gpu, oldest_ns)
             else:
                 open_rows = np.arange(0 if last else host_to)
+            if own_host is not host:
+                own_host = own_host.compact()
+            if own_gpu is not gpu:
+                own_gpu = own_gpu.compact()
             yield self._window(t0_ns, own_host, own_gpu, lost=({}, {}) if last else None)
             host_at, gpu_at = host_to, gpu_to
 
@@ -119,14 +124,14 @@ class WindowCutter:
             last=lost is not None,
             t0_ns=t0_ns,
             t1_ns=t1_ns,
-            host=host.compact(),
-            gpu=gpu.compact(),
+            host=host,
+            gpu=gpu,
             running=running,
             spans=self._account(active, None if lost else t1_ns),
             lost_cpu=lost[0] if lost else {},
             lost_gpu=dict(sorted({**self.info.dropped, **lost[1]}.items())) if lost else {},
         )
-        self._running = active.take(active.end_ns > t1_ns)
+        self._running = RunningEvents.of() if lost else active.take(active.end_ns > t1_ns)
         self._emitted += 1
         self._emitted_to_ns = t1_ns
         return window
@@ -134,7 +139,7 @@ class WindowCutter:
     def _account(self, active: RunningEvents, limit_ns: int | None) -> tuple[DeviceSpan, ...]:
         spans = []
         end_ns = active.end_ns
-        for device in np.unique(active.device).tolist():
+        for device in distinct(active.device):
             ours = active.device == device
             from_ns = self._accounted_to_ns.get(device, int(active.start_ns[ours.argmax()]))
             to_ns = int(end_ns[ours].max())

@@ -36,6 +36,9 @@ _ANY_RATIO_BYTES = 64 * 2**20
 _MAX_RATIO = 20_000
 _LEVEL = 1
 
+_SIGNED = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
+_UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+
 _local = threading.local()
 
 
@@ -82,73 +85,76 @@ def unpack(kind: type[_Table], record: dict[str, Any]) -> _Table:
 def _pack_column(column: Array, spec: Column) -> tuple[str, list[bytes]] | None:
     if not len(column):
         return None
-    sample = column[:1] if is_constant(column) else column
-    values = sample.view(np.int64) if spec.dtype is np.float64 else sample
-    if values[0] == values[-1] and values.min() == values.max():
-        if values[0] == spec.fill:
+    values = column.view(np.int64) if spec.dtype is np.float64 else column
+    first = int(values[0])
+    if is_constant(values) or (first == values[-1] and not np.count_nonzero(values != first)):
+        if first == spec.fill:
             return None
-        mode, coded = "c", _zigzag(values[:1])
-    elif not spec.rising:
-        mode, coded = "p", _zigzag(values)
-    else:
+        mode, coded = "c", _zigzag(np.array([first]))
+    elif spec.rising:
         mode, coded = _differences(values, spec.fill)
-    width = max((int(coded.max()).bit_length() + 7) // 8, 1)
-    planes = coded.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8)
-    return f"{mode}{width}", [planes[:, plane].tobytes() for plane in range(width)]
+    elif spec.dtype is np.uint8:
+        mode, coded = "p", np.add(values, values, dtype=np.uint16)
+    else:
+        mode, coded = "p", _zigzag(values)
+    width = max((int(coded[coded.argmax()]).bit_length() + 7) // 8, 1)
+    planes = [coded.astype(np.uint8).tobytes()]
+    planes += [(coded >> 8 * plane).astype(np.uint8).tobytes() for plane in range(1, width)]
+    return f"{mode}{width}", planes
 
 
 def _differences(values: Array, fill: int) -> tuple[str, Array]:
-    filled = np.flatnonzero(values != fill)
-    if len(filled) < len(values):
-        steps = _zigzag(_steps(values.take(filled))) + np.uint64(1)
-        if steps.all():
-            coded = np.zeros(len(values), np.uint64)
+    is_filled = values != fill
+    if np.count_nonzero(is_filled) < len(values):
+        (filled,) = is_filled.nonzero()
+        steps = _zigzag(_steps(values.take(filled)))
+        steps += 1
+        if np.count_nonzero(steps) == len(steps):
+            coded = np.zeros(len(values), steps.dtype)
             coded[filled] = steps
             return "s", coded
     return "d", _zigzag(_steps(values))
 
 
 def _steps(values: Array) -> Array:
-    steps = values.astype(np.int64)
+    steps = values.copy()
     steps[1:] -= values[:-1]
     return steps
 
 
 def _zigzag(values: Array) -> Array:
-    wide = values.astype(np.int64, copy=False)
-    return ((wide << 1) ^ (wide >> 63)).view(np.uint64)
+    coded = values + values
+    coded ^= values >> 8 * values.itemsize - 1
+    return coded.view(_UNSIGNED[values.itemsize])  # type: ignore[no-any-return]
 
 
 def _unzigzag(coded: Array) -> Array:
-    signed = np.dtype(f"i{coded.itemsize}")
-    values: Array = (coded >> 1).view(signed) ^ -(coded & 1).view(signed)
-    return values
+    values = coded >> 1
+    values ^= -(coded & 1)
+    return values.view(_SIGNED[coded.itemsize])
 
 
 def _unpack_column(data: memoryview, code: str, rows: int, spec: Column, words: int) -> Array:
     mode, width = code[0], int(code[1])
     planes = np.frombuffer(data, np.uint8).reshape(width, -1)
-    if width == 1:
-        coded = planes[0]
-    else:
-        size = 1 << (width - 1).bit_length()
-        joined = np.zeros((planes.shape[1], size), np.uint8)
-        for plane in range(width):
-            joined[:, plane] = planes[plane]
-        coded = joined.view(f"<u{size}").ravel()
+    coded = planes[-1]
+    if width > 1:
+        coded = coded.astype(_UNSIGNED[1 << (width - 1).bit_length()])
+        for plane in range(width - 2, -1, -1):
+            coded <<= 8
+            coded |= planes[plane]
     if mode == "s":
-        filled = np.flatnonzero(coded != 0)
-        values: Array = np.full(rows, spec.fill, np.int64)
-        values[filled] = np.cumsum(_unzigzag(coded.take(filled) - 1), dtype=np.int64)
+        (filled,) = (coded != 0).nonzero()
+        kept = _unzigzag(coded.take(filled) - 1).cumsum(dtype=np.int64)
+        values: Array = np.full(rows, spec.fill, spec.dtype)
+        values[filled] = kept
     else:
-        values = _unzigzag(coded)
-        if mode == "d":
-            values = np.cumsum(values, dtype=np.int64)
+        values = kept = _unzigzag(coded).cumsum(dtype=np.int64) if mode == "d" else _unzigzag(coded)
     if spec.dtype is np.float64:
         values = values.astype(np.int64).view(np.float64)
-    elif spec.dtype is not np.int64:
+    elif spec.dtype is not np.int64 and len(kept):
         highest = words if spec.text else 255 if spec.dtype is np.uint8 else MAX_ROWS
-        if int(values.min()) < spec.fill or int(values.max()) > highest:
+        if int(kept[kept.argmin()]) < spec.fill or int(kept[kept.argmax()]) > highest:
             raise WireError("a column holds an index that is out of range")
     if mode == "c":
         return constant(values[0], rows, spec.dtype)
