@@ -154,9 +154,24 @@ def test_an_array_in_an_unreadable_event_is_not_taken_for_the_end(read, layout):
     assert (len(capture.gpu), notices) == (4, {"unreadable": 1})
 
 
+def test_a_bracket_in_place_of_a_brace_costs_one_event(read):
+    text = trace([kernel(ts=1e9 + i) for i in range(5)], "indented")
+    at = text.index(b'{\n      "ph"', 600)
+    capture, notices = read(text[:at] + b"]" + text[at + 1 :])
+    assert (len(capture.gpu), notices["unreadable"]) == (4, 1)
+
+
 def test_stray_text_and_commas_between_events(read, any_chunking):
     listed = events(20)
-    strays = [",", ",,", "\n", ",\nWARNING: 3 [buffers] dropped\n", ",\n[W 12:00] slow\n", ",null,"]
+    strays = [
+        ",",
+        ",,",
+        "\n",
+        ",\nWARNING: 3 [buffers] dropped\n",
+        ",\n[W 12:00] slow\n",
+        ",null,",
+        "],",
+    ]
     body = "".join(json.dumps(e) + strays[i % len(strays)] for i, e in enumerate(listed))
     capture, notices = read(trace("@").replace(b'"@"', f"[{body}]".encode()))
     assert capture == read(trace(listed))[0]

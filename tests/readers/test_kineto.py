@@ -133,6 +133,13 @@ def test_ids_link_however_they_are_spelled(read):
     assert len(set(capture.gpu.correlation.tolist())) == 5
 
 
+def test_sizes_have_one_spelling(read):
+    def sized(n):
+        return trace([event("cpu_op", "o", 1, **{"Input Dims": [[n]]}), kernel(grid=[n, 1, 1])])
+
+    assert read(sized(80.0)) == read(sized("80")) == read(sized(80))
+
+
 def test_events_without_usable_times_are_counted(read):
     bad = [kernel(ts=0), kernel(dur=-1), kernel(dur=2**64 / 1000), kernel(dur=1.7e15)]
     bad += [kernel(ts=None), kernel(dur="?"), kernel(ts=2**63), event("cpu_op", "o", 0)]

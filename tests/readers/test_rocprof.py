@@ -118,6 +118,7 @@ def test_cut_json_keeps_its_whole_records(read):
         lambda text: f"My run\n\n{text},,,\n".replace('"Agent ', '"').encode("utf-8-sig"),
         lambda text: text.replace(",", ";").replace("*; ", "*, ").replace('"', "").encode(),
         lambda text: text.replace(str(T + 50), f'"{T + 50:,}"').rstrip().encode(),
+        lambda text: text.replace(",1024,", ',"1,024",').replace('",', ' " , ').encode(),
     ],
 )
 def test_csv_gives_what_json_gives(tmp_path, read, any_chunking, save):
@@ -129,6 +130,12 @@ def test_csv_gives_what_json_gives(tmp_path, read, any_chunking, save):
 def test_a_kernel_trace_alone_numbers_gpus_by_agent(read):
     capture, notices = read(TABLES["kernel_trace"].encode()[:-20], "renamed.txt")
     assert (capture.gpu.device.tolist(), len(capture.cpu), notices) == ([3], 0, {"truncated": 1})
+
+
+def test_a_row_of_totals_is_no_kernel(read):
+    totals = f"Total,,2,10,,2,{2 * T},{2 * T + 9},512,2,2,2048,4,2\n"
+    capture, notices = read((TABLES["kernel_trace"] + totals).encode(), "k.csv")
+    assert (len(capture.gpu), notices["unreadable"]) == (1, 1)
 
 
 def test_a_companion_points_at_the_kernel_trace(tmp_path):

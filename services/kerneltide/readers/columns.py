@@ -11,7 +11,7 @@ from kerneltide.events.capture import Capture, CaptureInfo, seal, time_order
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
 from kerneltide.events.table import Array, constant, is_constant
 from kerneltide.readers import limits
-from kerneltide.readers.numbers import NO_TIME, integers
+from kerneltide.readers.numbers import NO_TIME, integer, integers
 from kerneltide.readers.reading import Tally
 
 _Events = TypeVar("_Events", bound=Spans)
@@ -54,7 +54,8 @@ def spans(starts: Sequence[Any], ends: Sequence[Any]) -> dict[str, Array]:
 
 def grid_text(sizes: Sequence[object]) -> str:
     """Spell three grid sizes and three block sizes."""
-    return "{}x{}x{}/{}x{}x{}".format(*sizes) if all(sizes) else ""
+    numbers = [integer(size, 0) for size in sizes]
+    return "{}x{}x{}/{}x{}x{}".format(*numbers) if all(numbers) else ""
 
 
 class Columns(Generic[_Events]):

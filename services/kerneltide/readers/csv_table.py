@@ -17,9 +17,13 @@ _DELIMITERS = ",;\t|"
 
 
 class CsvTable:
-    """`columns` is empty if no line near the top names any of `known`."""
+    """`columns` is empty if no line near the top names any of `known`.
 
-    def __init__(self, chunks: Chunks, known: set[str], tally: Tally) -> None:
+    A row that is blank in the `required` column, such as a row of totals, is left out and counted.
+    """
+
+    def __init__(self, chunks: Chunks, known: set[str], tally: Tally, required: str = "") -> None:
+        self._required = required
         self._tally = tally
         self._ends_in_newline = True
         self._lines = self._split(chunks)
@@ -42,18 +46,22 @@ class CsvTable:
         width = len(self.columns)
         while not self.columns[width - 1]:
             width -= 1
+        key = self.columns.index(self._required) if self._required in self.columns else None
         for line in self._lines:
             row = next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True), [])
+            row = [cell.strip() for cell in row]
             if not any(row) or _column_name(row[0]) == self.columns[0] != "":
                 continue
-            if len(row) >= width and not any(row[len(self.columns) :]):
+            if (
+                len(row) >= width
+                and not any(row[len(self.columns) :])
+                and (key is None or row[key])
+            ):
                 yield row
             elif not self._ends_in_newline:
                 self._tally.stopped_early()
             else:
-                self._tally.add(
-                    "unreadable", 1, "A row has another number of cells than the header."
-                )
+                self._tally.add("unreadable", 1, "A row does not fit the header.")
 
     def _split(self, chunks: Chunks) -> Iterator[str]:
         rest = b""

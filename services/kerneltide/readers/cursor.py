@@ -44,6 +44,7 @@ class Records(Generic[T]):
         self.many: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
         record = rb'\{(?<![:\[]\{)(?<![:\[] \{)\s*+"(?:%s)"\s*+:' % first_keys.encode()
         array_end = rb'\}[\s,]*+\]\s*+(?:,\s*+"\w++"\s*+:|\}?\s*+\Z)'
+        self.stray_bracket = re.compile(rb'\](?:[\s,]*+\{)?\s*+"(?:%s)"\s*+:' % first_keys.encode())
         self.resume = re.compile(record + b"|" + array_end)
 
 
@@ -165,7 +166,7 @@ class Cursor:
         """Consume an array of objects, a chunk at a time."""
         if not self.take(b"["):
             raise Malformed if self.next_byte() else Incomplete
-        while not self.take(b"]"):
+        while not self._take_end(records):
             self._hold(content.CHUNK_BYTES // 2)
             end = self._last_boundary()
             if end > self._at and records.needless and records.needless(self._text, self._at, end):
@@ -174,6 +175,16 @@ class Cursor:
                 yield batch
             else:
                 yield from self._one_by_one(records)
+
+    def _take_end(self, records: Records[T]) -> bool:
+        """A bracket with more records after it is damage, and must not hide them."""
+        if self.next_byte() == b"]":
+            self._hold(_OVERLAP_BYTES)
+            if not records.stray_bracket.match(self._text, self._at):
+                return self.take(b"]")
+            self._at += 1
+            self._tally.add("repaired")
+        return False
 
     def _last_boundary(self) -> int:
         """Guess which brace closes the last whole object. Only a right guess can decode."""

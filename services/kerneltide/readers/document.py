@@ -8,7 +8,7 @@ from kerneltide.readers import kineto_header
 from kerneltide.readers.content import Chunks
 from kerneltide.readers.cursor import Cursor, Incomplete, Malformed
 from kerneltide.readers.kineto import KinetoReader
-from kerneltide.readers.kineto_events import EVENTS
+from kerneltide.readers.kineto_events import EVENTS, Event
 from kerneltide.readers.limits import Refused
 from kerneltide.readers.reading import NotATrace, Tally
 
@@ -113,7 +113,8 @@ class Document:
         if not (found or closed or self._cursor.ends_with(b"}")):
             raise Incomplete
         # Away from the list of events, what looks like an event is a log line about one.
-        lost = lossy and (last_key == "traceEvents" or not (found or self._has_event_list))
+        in_the_list = last_key == "traceEvents" or last_key in Event.__struct_fields__
+        lost = lossy and (in_the_list or not (found or self._has_event_list))
         self._tally.add("unreadable" if lost else "repaired")
         return found
 

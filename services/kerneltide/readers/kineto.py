@@ -55,6 +55,7 @@ _ROUTES = {
     "hpu_op": Route.OTHER_DEVICE,
 }
 _BACKEND_ANNOTATION = re.compile(r"([nrx]ccl|gloo|mpi|ucc):\w")
+_SIZE_DECORATION = re.compile(rb'"|\.0++(?!\d)')
 _SYNC_COLUMNS = ("device", "stream", "wait_stream", "wait_correlation")
 #: NumPy's cost per call only fades at about this many rows.
 _BATCH_EVENTS = 2048
@@ -76,7 +77,7 @@ class KinetoReader:
         self._builder = CaptureBuilder(tally)
         cpu, gpu = self._builder.cpu, self._builder.gpu
         self._cpu_names, self._gpu_names = cpu.texts(), gpu.texts()
-        self._shapes = cpu.texts(lambda text: text.decode(errors="replace"))
+        self._shapes = cpu.texts(_sizes_text)
         self._grids = gpu.texts(_grid_text)
         self._cpu_collectives = cpu.texts(Collective.to_text)
         self._gpu_collectives = gpu.texts(Collective.to_text)
@@ -212,9 +213,18 @@ def _compact(values: Sequence[Any]) -> list[bytes]:
     return b"\0".join(values).translate(None, b" \t\r\n").split(b"\0")
 
 
+def _sizes_text(sizes: bytes) -> str:
+    """Give sizes one spelling, though a tool has rewritten 8 as "8" or 8.0."""
+    if not sizes.translate(None, b"[],0123456789"):
+        return sizes.decode()
+    plain = _SIZE_DECORATION.sub(b"", sizes)
+    text = sizes if plain.translate(None, b"[],-0123456789") else plain
+    return "" if text == b"null" else text.decode(errors="replace")
+
+
 def _grid_text(grid_and_block: tuple[bytes, bytes]) -> str:
-    parts = [part.strip(b'[]"').replace(b",", b"x") for part in grid_and_block]
-    return b"/".join(p for p in parts if p and p != b"null").decode(errors="replace")
+    parts = [_sizes_text(part).strip("[]").replace(",", "x") for part in grid_and_block]
+    return "/".join(filter(None, parts))
 
 
 def _id_text(value: Scalar) -> str:

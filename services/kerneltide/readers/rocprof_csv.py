@@ -23,7 +23,7 @@ _KNOWN = {"start_timestamp", "agent_type"}
 _TIMES = ("start_timestamp", "end_timestamp")
 _SIZES = [f"{what}_size_{axis}" for what in ("grid", "workgroup") for axis in "xyz"]
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
-_WHOLE = re.compile(r"\s*(\d+|\d{1,3}(?:([,. '\xa0\u202f])\d{3})(?:\2\d{3})+)(?:[.,]0+)?\s*")
+_WHOLE = re.compile(r"\s*([1-9]\d{0,2}([,. '\xa0\u202f])\d{3}(?:\2\d{3})*|\d+)(?:[.,]0+)?\s*")
 
 
 class _Run:
@@ -39,7 +39,7 @@ class _Run:
         nodes = _cells(block, "logical_node_id", "node_id")
         rows = zip(nodes, _cells(block, "agent_type"), _cells(block, "product_name"), strict=True)
         for node, kind, model in rows:
-            if kind.strip().upper() == "GPU" and len(self.gpus) < limits.MAX_DEVICES:
+            if kind.upper() == "GPU" and len(self.gpus) < limits.MAX_DEVICES:
                 self.gpus[integer(node, -1)] = Device(len(self.gpus), header_text(model))
 
     def add_kernels(self, block: Block) -> None:
@@ -83,9 +83,8 @@ class _Run:
 
     def _device(self, agents: tuple[str, ...]) -> int:
         """An agent is "2" or "Agent 2", a node; or "GPU 0" under `--agent-index type-relative`."""
-        labels = [agent.strip() for agent in agents]
-        gpu = next((label for label in labels if label.upper().startswith("GPU")), None)
-        nodes = tuple(row_number(label) for label in labels)
+        gpu = next((label for label in agents if label.upper().startswith("GPU")), None)
+        nodes = tuple(row_number(label) for label in agents)
         if not self.gpus:
             # CPUs are numbered first, so of a copy's two agents the higher is the GPU.
             nodes = (max(nodes),)
@@ -102,10 +101,13 @@ _COMPANIONS = {
 
 
 def read(path: Path, chunks: Chunks, tally: Tally) -> list[Capture]:
-    kernels = CsvTable(chunks, _KNOWN, tally)
-    if "kernel_name" not in kernels.columns or "counter_name" in kernels.columns:
+    kernels = CsvTable(chunks, _KNOWN, tally, required="agent_id")
+    is_kernel_table = "kernel_name" in kernels.columns or "queue_id" in kernels.columns
+    if not is_kernel_table or "counter_name" in kernels.columns:
         raise NotATrace("of rocprofv3's CSV files, give kernel_trace.csv; it brings in the others")
-    if missing := [name for name in (*_TIMES, "agent_id") if name not in kernels.columns]:
+    if missing := [
+        name for name in (*_TIMES, "agent_id", "kernel_name") if name not in kernels.columns
+    ]:
         raise Refused(f"the kernel trace has no column {missing[0].title()}")
     run = _Run(tally)
     if match := ROCPROF_TABLE.fullmatch(path.name):

@@ -15,7 +15,7 @@ from kerneltide.readers.kineto_header import header_text
 from kerneltide.readers.numbers import integer, integers
 from kerneltide.readers.reading import Tally
 
-Number = int | str | None
+Number = int | float | str | None
 
 _GPU_AGENT = 2
 
