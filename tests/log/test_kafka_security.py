@@ -120,9 +120,9 @@ def test_a_refusal_names_its_cause_and_is_not_retried(broker, pem, prefix, chang
 
 def test_a_listener_that_wants_more_says_what_we_offered(broker, pem, prefix):
     address = broker.addresses["SASL_SSL"]
-    with pytest.raises(LogError, match=r"expects no TLS \(--tls\)"):
+    with pytest.raises(LogError, match="tried without --tls"):
         round_trip(address, prefix, timeout_s=1)
-    with pytest.raises(LogError, match=r"expects TLS and no SASL \(--sasl-username\)"):
+    with pytest.raises(LogError, match="tried with TLS and without --sasl-username"):
         round_trip(address, prefix, timeout_s=1, tls_ca=pem("broker.crt"))
 
 

@@ -31,15 +31,7 @@ def log(tmp_path):
 
 
 def measures(report):
-    """A report's GPUs and stragglers, without where they were read and who published them."""
-    whereabouts = {"path", "workload", "capture", "capture_id"}
-    return [
-        [
-            {key: value for key, value in row.items() if key not in whereabouts}
-            for row in report[part]
-        ]
-        for part in ("gpus", "stragglers")
-    ]
+    return report["gpus"], report["stragglers"], report["findings"]
 
 
 def test_a_recording_of_a_real_job_replays_as_its_files_analyse(shared, kafka, prefix, cli, report):

@@ -14,7 +14,7 @@ from kerneltide.log.topics import Topic
 
 #: A caller that does not poll for this long is stuck, and its partitions go to others.
 MAX_POLL_INTERVAL_S = 300.0
-_REBALANCE_CHECK_S = 0.1
+_REBALANCE_CHECK_S = 0.25
 
 
 class Share:

@@ -110,11 +110,11 @@ class Cluster:
                 f"that start with {self.prefix!r}"
             )
         if connecting:
-            tls = "TLS" if config.encrypted else "no TLS (--tls)"
-            sasl = "SASL" if config.sasl_username else "no SASL (--sasl-username)"
+            tls = "with TLS" if config.encrypted else "without --tls"
+            sasl = "with SASL" if config.sasl_username else "without --sasl-username"
             return LogUnavailable(
                 f"cannot reach {self.name} ({cause}): check --kafka, that the broker is running, "
-                f"and that its listener expects {tls} and {sasl}"
+                f"and what its listener expects (tried {tls} and {sasl})"
             )
         if is_transient(error):
             return LogUnavailable(

@@ -40,6 +40,8 @@ class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
             # Heartbeats also bring the news of a rebalance, so they set the pace of a hand-over.
             heartbeat_interval_ms=min(1000, self._session_ms // 4),
             max_poll_interval_ms=max(_REBALANCE_TIMEOUT_MS, self._session_ms),
+            # Also how often a client with nothing to fetch wakes up.
+            retry_backoff_ms=250,
             metrics_enabled=False,
         )
         self._client.subscribe([cluster.prefix + topic for topic in topics], listener=self)
@@ -84,6 +86,8 @@ class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
     def close(self) -> None:
         self._closing.set()
         self.joined = False
+        # A poll that overlapped our leaving could join again, and the group would wait for it.
+        self._thread.join(_COMMIT_TIMEOUT_MS / 1000)
         with suppress(Exception):
             self._client.close(autocommit=False, timeout_ms=_COMMIT_TIMEOUT_MS)
 

@@ -13,6 +13,10 @@ from kerneltide.log.protocol import Expired, Partition, Polled, Record
 
 _FRESH_S = 5.0
 _ASK_ENDS_S = 1.0
+# A fetch returns at once when there is data, so its wait delays only a partition that is resumed
+# or sought meanwhile. A short wait costs CPU, and is used only for a while after one of those.
+_SHORT_WAIT_MS, _LONG_WAIT_MS = 20, 500
+_SHORT_WAITS_FOR_S = 1.0
 #: Asked about when nothing is being read, to learn whether the cluster answers.
 _PROBE = Partition("cpu", 0)
 
@@ -29,9 +33,6 @@ class KafkaReader:
             allow_auto_create_topics=False,
             fetch_max_bytes=4 << 20,
             max_partition_fetch_bytes=2 << 20,
-            # The broker answers at once when it has data. This is how long a partition that is
-            # resumed can wait behind a fetch for idle ones.
-            fetch_max_wait_ms=100,
             max_poll_records=2000,
             metrics_enabled=False,
         )
@@ -41,9 +42,13 @@ class KafkaReader:
         self._ends: tuple[float, dict[Partition, int]] = (time.monotonic(), {})
         self._ask_now = threading.Event()
         self._closed = False
+        self._steered_at = time.monotonic()
         threading.Thread(target=self._follow_ends, name="end offsets", daemon=True).start()
 
     def poll(self, timeout_s: float) -> Polled:
+        steered = time.monotonic() - self._steered_at < _SHORT_WAITS_FOR_S
+        wait_ms = _SHORT_WAIT_MS if steered else _LONG_WAIT_MS
+        self._client._fetcher.config["fetch_max_wait_ms"] = wait_ms
         try:
             fetched = self._client.poll(timeout_ms=timeout_s * 1000)
         except errors.LogTruncationError as error:
@@ -64,6 +69,7 @@ class KafkaReader:
         return Polled(records=records)
 
     def seek(self, partition: Partition, offset: int) -> None:
+        self._steered_at = time.monotonic()
         is_new = partition not in self._positions
         self._positions[partition] = offset
         if is_new:
@@ -81,11 +87,15 @@ class KafkaReader:
         return self._positions[partition]
 
     def pause(self, partition: Partition) -> None:
+        if partition not in self._paused:
+            self._steered_at = time.monotonic()
         self._paused.add(partition)
         if partition in self._positions:
             self._client.pause(self._cluster.theirs(partition))
 
     def resume(self, partition: Partition) -> None:
+        if partition in self._paused:
+            self._steered_at = time.monotonic()
         self._paused.discard(partition)
         if partition in self._positions:
             self._client.resume(self._cluster.theirs(partition))
