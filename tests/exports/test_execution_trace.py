@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import pytest
 
@@ -46,6 +47,12 @@ def test_a_file_as_people_save_it(tmp_path, saved):
     assert read(tmp_path, saved) == read(tmp_path, TEXT)
 
 
+@pytest.mark.parametrize("spelling", [r"\1: \2.0", r'\1: "\2"'])
+def test_numbers_as_other_tools_rewrite_them(tmp_path, spelling):
+    rewritten = re.sub(r'("id"|"ctrl_deps"|"value"): (\d+)', spelling, TEXT)
+    assert essentials(read(tmp_path, rewritten)) == essentials(read(tmp_path, TEXT))
+
+
 def test_non_finite_arguments_as_pytorch_prints_them(tmp_path):
     trace = host_trace()
     trace["nodes"][1]["inputs"]["values"] = ["VALUES", 'say "inf", nan']
@@ -65,6 +72,7 @@ def test_non_finite_arguments_as_pytorch_prints_them(tmp_path):
         ('{"schema": "2.0.0", "nodes": []}', "schema '2.0.0' is not supported"),
         ('{"schema": "1.0.1", "nodes": [{"id": -1}]}', r"nodes\[0\]"),
         (TEXT.replace('"id": 3', '"id": 4'), "two nodes have the id 4"),
+        (TEXT.replace('"id": 3', f'"id": {2**62}'), "node id .* is over"),
         (TEXT.replace('"pid"', '"kerneltide": {"version": 9}, "pid"'), "version 9"),
         ('{"schema": "1.0.1", "nodes": [' + "[" * 100_000, "nested deeper"),
     ],

@@ -14,6 +14,8 @@ from kerneltide.readers.reading import Tally
 #: The first schema with the layout that `Node` has. Older traces are brought up to it.
 NESTED_SCHEMA = "1.0.2-chakra.0.0.4"
 LINKED_VERSION = 1
+#: Leaves ids for the nodes that linking adds.
+_LAST_HOST_ID = 2**61
 
 _ROOT = re.compile(r"\[pytorch\|profiler\|execution_(trace|graph)\|(process|thread)\]")
 # PyTorch prints a non-finite argument, such as a mask's fill value, as C++ does: not as JSON.
@@ -99,7 +101,12 @@ class Node(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
 
     def number(self, name: str, default: int = 0) -> int:
         value = self.attribute(name)
-        return value if type(value) is int else default
+        if type(value) is int:
+            return value
+        try:
+            return msgspec.convert(value, int, strict=False)
+        except msgspec.ValidationError:
+            return default
 
 
 class Wait(msgspec.Struct, omit_defaults=True):
@@ -221,10 +228,10 @@ def _decoded(data: bytes, label: str) -> ExecutionTrace:
             "1.0.1 to 1.1.1-chakra.0.0.4 are"
         )
     if "chakra" in outline.schema:
-        return msgspec.json.decode(data, type=ExecutionTrace)
+        return msgspec.json.decode(data, type=ExecutionTrace, strict=False)
     flat = msgspec.json.decode(data)
     flat.update(schema=NESTED_SCHEMA, nodes=[_nested(node) for node in flat["nodes"]])
-    return msgspec.convert(flat, ExecutionTrace)
+    return msgspec.convert(flat, ExecutionTrace, strict=False)
 
 
 def _nested(node: Any) -> Any:
@@ -248,6 +255,8 @@ def _check(trace: ExecutionTrace, label: str) -> None:
             f"{label}: linked trace version {trace.kerneltide.version} is not supported; "
             "upgrade kerneltide, or link the traces again"
         )
+    if trace.nodes and trace.nodes[-1].id > _LAST_HOST_ID and not trace.is_linked:
+        raise InputError(f"{label}: node id {trace.nodes[-1].id} is over {_LAST_HOST_ID}")
     for before, node in zip(trace.nodes, trace.nodes[1:], strict=False):
         if before.id == node.id:
             raise InputError(f"{label}: two nodes have the id {node.id}")

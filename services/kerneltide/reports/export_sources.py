@@ -18,7 +18,7 @@ from kerneltide.readers.bystanders import is_bystander
 from kerneltide.readers.files import discover, read_file
 
 #: Exported captures are held in memory together, and no viewer opens a trace of this size.
-MAX_EVENTS = 20_000_000
+MAX_EVENTS = 5_000_000
 
 
 @dataclass

@@ -55,11 +55,11 @@ def _first_ns(nodes: Nodes) -> int:
 
 def _events(by_source: dict[Source, list[Graph]], shifts_ns: dict[str, int]) -> Iterator[Event]:
     # Perfetto takes a thread id to be unique in the trace, and one equal to a pid for its main one.
-    ids = count(1)
+    pids, ids = count(1), count(2 * len(by_source) + 1)
     for source in sorted(by_source, key=lambda s: (s.workload, s.rank, s.host, s.pid)):
         graphs = by_source[source]
         for run in ("measured", "simulated"):
-            process = _Process(ids, simulated=run == "simulated")
+            process = _Process(next(pids), ids, simulated=run == "simulated")
             yield from _naming("process", f"{_title(graphs[0].capture)}: {run}", process.pid, 0)
             for graph in graphs:
                 yield from process.events(graph, shifts_ns[graph.capture.id])
@@ -85,8 +85,8 @@ def _naming(what: str, name: str, pid: int, tid: int, order: int = 0) -> Iterato
 class _Process:
     """One source's measured run, or its simulated one."""
 
-    def __init__(self, ids: Iterator[int], simulated: bool) -> None:
-        self.pid = next(ids)
+    def __init__(self, pid: int, ids: Iterator[int], simulated: bool) -> None:
+        self.pid = pid
         self._ids = ids
         self._simulated = simulated
         self._lanes: dict[str, Lane] = {}
