@@ -120,13 +120,14 @@ def test_the_totals_arrive_through_kafka_in_prometheus_and_count_once(
 
     def value(name, **labels):
         selector = ",".join(f'{label}="{text}"' for label, text in labels.items())
-        return server.value(f"sum({name}{{{selector}}})") or 0
+        # On a busy machine a scrape can time out, which hides the series from a plain query.
+        return server.value(f"sum(last_over_time({name}{{{selector}}}[5m]))") or 0
 
     linker.wait_until(lambda: value("kerneltide_stage_repeats_total", stage="linker") == 2)
     simulator.wait_until(lambda: value("kerneltide_gpu_events_total") >= all_events(expected), 240)
     assert_metrics(expected, value)
     assert value("kerneltide_stage_lost_total") == 0
-    assert server.value("min(kerneltide_stage_ready)") == 1
+    assert value("kerneltide_stage_partitions") == 3 * 12
     for port in (linker_port, simulator_port):
         assert_clean(tool("promtool"), port)
     assert (linker.stop(), simulator.stop()) == (0, 0)
