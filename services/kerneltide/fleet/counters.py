@@ -1,7 +1,7 @@
 """What a workload has done since its partition was assigned. None of it is stored."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -78,7 +78,7 @@ class WorkloadCounters:
         self.gpu_captured_ns = 0
         self.gpu_events: Counter[str] = Counter()
         self.lost_events: Counter[tuple[str, str]] = Counter()
-        self.kernels = TopCounters(config.top_kernels)
+        self.kernels = TopCounters(config.top_kernels, short_kernel)
         self.operators = TopCounters(config.top_operators)
         self.host_operators = TopCounters(config.top_operators)
         self.collectives = TopCounters(_TOP_MINOR)
@@ -109,7 +109,7 @@ class WorkloadCounters:
             self._add_wall_times(info)
             for reason, count in info.dropped_captures.items():
                 self.dropped_captures[_known_reason(reason)] += count
-        if len(summary.kernels) or len(summary.host):
+        if info.cpu_events or info.gpu_events:
             self.latest = summary
             self._add_names(summary)
         self._add_steps(summary)
@@ -128,16 +128,15 @@ class WorkloadCounters:
 
     def _add_names(self, summary: Summary) -> None:
         kernels, host, collectives = summary.kernels, summary.host, summary.collectives
-        if len(kernels):
-            self.kernels.add(sum_by_name(kernels, kernels.name, kernels.total_ns, short_kernel))
-            self.operators.add(sum_by_name(kernels, kernels.op, kernels.total_ns))
-        if len(host):
+        if summary.gpus:
+            self.kernels.add(kernels, kernels.name, kernels.total_ns)
+            self.operators.add(kernels, kernels.op, kernels.total_ns)
+        if summary.capture.cpu_events:
             exclusive_ns = host.exclusive_ns * (host.kind == CpuKind.OP)
-            self.host_operators.add(sum_by_name(host, host.name, exclusive_ns))
+            self.host_operators.add(host, host.name, exclusive_ns)
         if len(collectives):
-            self.collectives.add(sum_by_name(collectives, collectives.name, collectives.dur_ns))
-            sizes = sum_by_name(collectives, collectives.name, collectives.size_bytes)
-            self.collective_bytes.add(sizes)
+            self.collectives.add(collectives, collectives.name, collectives.dur_ns)
+            self.collective_bytes.add(collectives, collectives.name, collectives.size_bytes)
 
     def _add_wall_times(self, info: CaptureInfo) -> None:
         if times := info.step_times:
@@ -173,7 +172,7 @@ class WorkloadCounters:
             for cause, total_ns in sum_by_name(idle, idle.cause, idle.total_ns):
                 self.idle_ns[cause if cause in IDLE_CAUSES else OTHER] += total_ns
             place = np.where(idle.annotation != 0, idle.annotation, idle.op)
-            self.idle_places.add(sum_by_name(idle, place, idle.total_ns))
+            self.idle_places.add(idle, place, idle.total_ns)
 
 
 def captured_span(summary: Summary) -> tuple[int, int]:
@@ -184,14 +183,12 @@ def captured_span(summary: Summary) -> tuple[int, int]:
     return start_ns, max(start_ns, end_ns)
 
 
-def sum_by_name(
-    table: Table, names: Array, amounts: Array, short: Callable[[str], str] = short_operator
-) -> Iterator[tuple[str, int]]:
-    """Yield the positive sums. Two names may have one short name, as Triton kernels do."""
+def sum_by_name(table: Table, names: Array, amounts: Array) -> Iterator[tuple[str, int]]:
+    """Yield the sums that are positive."""
     sums = np.zeros(len(table.strings), np.int64)
     np.add.at(sums, names, amounts)
     used = np.flatnonzero(sums > 0)
-    return zip(map(short, table.text(used)), sums[used].tolist(), strict=True)
+    return zip(map(short_operator, table.text(used)), sums[used].tolist(), strict=True)
 
 
 def _known_reason(reason: str) -> str:

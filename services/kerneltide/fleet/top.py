@@ -1,11 +1,15 @@
 """Counters for the K names that take the most time, and one for all the others."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from kerneltide.fleet.names import OTHER
+import numpy as np
 
-_RANK_EVERY = 16
+from kerneltide.events.table import Array, Table
+from kerneltide.fleet.names import OTHER, short_operator
+
+_PENDING_TABLES = 32
+_RANK_EVERY = 8
 _CANDIDATES = 1_024
 #: Names that have ever had a series. This bounds what Prometheus has to store.
 _EVER_SHOWN = 1_024
@@ -20,18 +24,40 @@ class TopCounters:
     no counter ever goes down.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, short: Callable[[str], str] = short_operator) -> None:
         self._size = size
+        self._short = short
+        self._strings: tuple[str, ...] = ()
+        self._pending = np.zeros(0, np.int64)
+        self._pending_tables = 0
         self._shown: dict[str, int] = {}
         self._retired: dict[str, int] = {}
         self._recent: dict[str, int] = {}
         self._other = 0
         self._additions = 0
 
-    def add(self, amounts: Iterable[tuple[str, int]]) -> None:
+    def add(self, table: Table, names: Array, amounts: Array) -> None:
+        """Tables with the same dictionary, as a workload's mostly have, are summed as columns."""
+        if table.strings != self._strings or self._pending_tables >= _PENDING_TABLES:
+            self._flush()
+            self._strings, self._pending = table.strings, np.zeros(len(table.strings), np.int64)
+        np.add.at(self._pending, names, amounts)
+        self._pending_tables += 1
+
+    def _flush(self) -> None:
+        if self._pending_tables:
+            used = np.flatnonzero(self._pending > 0).tolist()
+            names = [self._short(self._strings[index]) for index in used]
+            self._count(zip(names, self._pending[used].tolist(), strict=True))
+            self._pending[:] = self._pending_tables = 0
+
+    def _count(self, amounts: Iterable[tuple[str, int]]) -> None:
         recent, shown = self._recent, self._shown
         outside = []
         for name, amount in amounts:
+            if not name:
+                self._other += amount
+                continue
             recent[name] = recent.get(name, 0) + amount
             if name in shown:
                 shown[name] += amount
@@ -54,7 +80,7 @@ class TopCounters:
         recent, shown = self._recent, self._shown
         for name in heapq.nlargest(self._size, recent, key=recent.__getitem__):
             used_up = len(shown) + len(self._retired) >= max(_EVER_SHOWN, self._size)
-            if not name or name in shown or (used_up and name not in self._retired):
+            if name in shown or (used_up and name not in self._retired):
                 continue
             if len(shown) >= self._size:
                 weakest = min(shown, key=lambda held: recent.get(held, 0))
@@ -65,5 +91,6 @@ class TopCounters:
 
     def items(self) -> list[tuple[str, int]]:
         """Largest first, then `other`; nothing until something has been added."""
+        self._flush()
         shown = sorted(self._shown.items(), key=lambda item: (-item[1], item[0]))
         return [*shown, (OTHER, self._other)] if shown or self._other else []

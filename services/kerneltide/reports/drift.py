@@ -135,7 +135,7 @@ def baselines_text(baselines: list[WorkloadBaseline], top: int) -> str:
         for model in baseline.models:
             lines += [
                 "",
-                f"{model.gpus} x {model.model}: {model.watched_share:.0%} of computation is watched",
+                f"{model.gpus} x {model.model}: {model.watched_share:.0%} of its time is watched",
                 f"{'share':>7} {'ratio':>6} {'noise':>6} {'captures':>8}  {'kind':<6} name",
             ]
             lines += [

@@ -244,7 +244,7 @@ def _parts(summary: Summary) -> Iterator[tuple[str, Place, KernelTotals]]:
             Place(source.rank, source.host, gpu.device, device.uuid),
             summary.kernels,
         )
-    if not info.gpu_events and len(getattr(summary, "host_ops", ())):
+    if not info.gpu_events and len(summary.host_ops):
         yield HOST_MODEL, Place(source.rank, source.host), host_table(summary)
 
 
@@ -261,8 +261,9 @@ def _measure(
     now = baseline.compare(seen, primary)
     track.push(now, start_ns, primary, config.baseline_captures, _flagged(unit, catalog))
     total_ns = float(now.time_ns[WHOLE])
-    unit.note_steps(summary, total_ns)
-    unit.note_watched(seen, MIN_BASELINE)
+    unit.note_steps(summary, int(table.total_ns[layout.computing].sum()))
+    if unit.watched < 1 or not now.samples[layout.series].all() or baseline.samples.size:
+        unit.note_watched(seen, MIN_BASELINE)
     unit.latest = np.zeros(len(catalog.numbers), np.int16)
     unit.latest[layout.signatures] = quantised(seen.log_ns) * (
         seen.time_ns > _PEER_SHARE * total_ns

@@ -9,11 +9,14 @@ from kerneltide.fleet.drift.statistics import SPIKE, z_for, z_of_t
 #: The runs of latest captures that are tested: short for steps, long for small shifts and creep.
 SPANS = (3, 4, 6, 8, 10, 12, 16, 24)
 MIN_RUN = SPANS[0]
-#: The spans overlap so much that they count as about this many tests.
-_TESTS_IN_SPANS = 3
+#: Spans share one chance of a false alert. Most of it goes to this one, where small shifts are
+#: found; a shift that a short span can find at all clears a higher bar with ease.
+_FAVOURED_SPAN = 12
+_Z_PER_CAPTURE_LESS, _Z_FOR_LONGER = 0.09, 0.25
+_SHORT_SPAN = 6
 _MAX_RUN = 12
 _TRUSTED_WEIGHT = 0.25
-_OUTLYING_SIGMAS = 4
+_OUTLYING_SIGMAS = 3.5
 _RECOVERY_Z = 4
 _LEVEL_SPAN = 12
 
@@ -50,16 +53,22 @@ def find_shift(
         if span < min_run:
             continue
         effect, weight = _mean(run, span, noise.sigma)
-        if effect < floor or not _sustained(run, span, effect, noise, chance, min_run):
+        if effect < floor:
             continue
         error = math.sqrt(noise.sigma**2 / weight + noise.fixed_variance)
         z = z_of_t(effect / error, noise.df)
-        if z >= z_for(chance / _TESTS_IN_SPANS) and (best is None or z > best.z):
+        is_best = z >= _bar(span, chance) and (best is None or z > best.z)
+        if is_best and _sustained(run, span, effect, noise, chance, min_run):
             best = Shift(effect, z, span)
     if best is None:
         return None
     captures = _onset(run, best.effect, min_run)
     return Shift(max(level(run, captures, noise.sigma), floor), best.z, captures)
+
+
+def _bar(span: int, chance: float) -> float:
+    shorter = _FAVOURED_SPAN - span
+    return z_for(chance) + (_Z_PER_CAPTURE_LESS * shorter if shorter >= 0 else _Z_FOR_LONGER)
 
 
 def level(run: Run, captures: int, sigma: float) -> float:
@@ -98,7 +107,7 @@ def _sustained(
     """Tell a shift from a few outlier captures, and from one that is already over."""
     pairs = zip(run.values[:span], run.weights[:span], strict=True)
     trusted = [value for value, weight in pairs if weight >= _TRUSTED_WEIGHT]
-    low = effect / 3
+    low = effect / 3 if span <= _SHORT_SPAN else min(effect / 3, effect - 2 * noise.sigma)
     if len(trusted) < min(2, min_run) or trusted[0] < low:
         return False
     if sorted(trusted)[len(trusted) // 5] < low or median(trusted[:MIN_RUN]) < low:

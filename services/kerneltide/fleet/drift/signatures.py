@@ -45,6 +45,9 @@ class Layout(NamedTuple):
     op_row: Array
     #: By slot: whether its time counts towards the GPU's. An operator's is its kernels' again.
     own_time: Array
+    #: The GPU's rows of computation, and those of them that could have a baseline.
+    computing: Array
+    comparable: Array
 
 
 class Observation(NamedTuple):
@@ -98,9 +101,7 @@ class Catalog(msgspec.Struct, dict=True):
         counts = table.count[rows]
         typical_ns = np.bincount(slots, table.median_ns[rows] * counts, size)
         calls = np.bincount(slots, counts, size)
-        calls = np.where(
-            layout.op_row >= 0, getattr(table, "op_calls", table.count)[layout.op_row], calls
-        )
+        calls = np.where(layout.op_row >= 0, table.op_calls[layout.op_row], calls)
         time_ns = np.maximum(typical_ns, 1.0)
         return Observation(table, layout, np.log(time_ns / np.maximum(calls, 1)), time_ns)
 
@@ -109,9 +110,14 @@ class Catalog(msgspec.Struct, dict=True):
         key = (device, table.strings, *[getattr(table, name).tobytes() for name in columns])
         if layout := self._layouts.get(key):
             return layout
-        entries = list(self._entries(table, device, config))
+        rows = _comparable_rows(table, device)
+        entries = list(self._entries(table, rows, config))
         known = all(entry.signature in self.numbers for entry in entries)
-        layout = self._numbered(entries, table, config.max_signatures)
+        computing = np.flatnonzero((table.device == device) & (table.work == Work.COMPUTATION))
+        comparable = np.intersect1d(rows, computing, assume_unique=True)
+        layout = Layout._make(
+            [*self._numbered(entries, config.max_signatures), computing, comparable]
+        )
         # With a new signature in it, the same table is laid out differently the next time.
         if known:
             if len(self._layouts) >= _CACHED_LAYOUTS:
@@ -119,8 +125,7 @@ class Catalog(msgspec.Struct, dict=True):
             self._layouts[key] = layout
         return layout
 
-    def _entries(self, table: KernelTotals, device: int, config: DriftConfig) -> Iterator[_Entry]:
-        rows = _comparable_rows(table, device)
+    def _entries(self, table: KernelTotals, rows: Array, config: DriftConfig) -> Iterator[_Entry]:
         texts = [table.text(getattr(table, column)[rows]) for column in _TEXT_COLUMNS]
         positions = table.graph_position[rows].tolist()
         for row, position, *words in zip(rows.tolist(), positions, *texts, strict=True):
@@ -141,7 +146,7 @@ class Catalog(msgspec.Struct, dict=True):
             if op:
                 yield _Entry(row, "op", op, _hash("op", stem(op), shapes, bucket), False)
 
-    def _numbered(self, entries: list[_Entry], table: KernelTotals, limit: int) -> Layout:
+    def _numbered(self, entries: list[_Entry], limit: int) -> list[Array]:
         slot_of: dict[int, int] = {}
         firsts, rows, slots = [], [], []
         for entry in entries:
@@ -154,9 +159,9 @@ class Catalog(msgspec.Struct, dict=True):
             slots.append(slot_of[number])
         per_call = [e.row if e.kind == "op" and not self.on_host else -1 for e in firsts]
         series = [self.series_of[number] for number in slot_of]
-        numbers = (np.array(column, np.intp) for column in (rows, slots, list(slot_of), series))
+        indices = (rows, slots, list(slot_of), series, per_call)
         own_time = np.array([entry.own_time for entry in firsts], np.bool_)
-        return Layout(*numbers, np.array(per_call, np.intp), own_time)  # type: ignore[call-arg]
+        return [*(np.array(column, np.intp) for column in indices), own_time]
 
     def _number(self, entry: _Entry, limit: int) -> int | None:
         if entry.signature not in self.numbers:

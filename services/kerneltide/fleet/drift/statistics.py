@@ -25,7 +25,7 @@ _ALIKE_PRIOR_DF, _UNLIKE_PRIOR_DF = 100.0, 5.0
 
 
 def quantised(values: Array) -> Array:
-    return np.rint(values / QUANTUM).clip(-32_767, 32_767).astype(np.int16)
+    return np.rint(np.maximum(np.minimum(values / QUANTUM, 32_767), -32_767)).astype(np.int16)
 
 
 def median(values: Array) -> float:

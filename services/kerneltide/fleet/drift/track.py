@@ -116,18 +116,19 @@ class Track(msgspec.Struct):
 
     def suspects(self, now: Deviations, floor: float, z: float) -> list[int]:
         """Screen all series at once, so that the careful test is run on few or none."""
-        recent = self.values[0] >= floor / 3 / QUANTUM
+        latest = np.sort(self.values[:MIN_RUN], axis=0)
+        # One outlier among the latest three neither hides a shift nor makes one.
+        recent = (latest[1] >= floor / 3 / QUANTUM) | (self.weights[1] == 0)
         columns = np.flatnonzero(recent & (now.samples >= MIN_BASELINE))
         if not len(columns):
             return []
-        # No sustained shift has so low a value, and one outlier must not hide or fake a shift.
-        limit = 6 * self.noise[_SIGMA, columns] + floor
-        values = np.clip(self.values[:, columns] * QUANTUM, -limit / 3, limit)
-        present = self.weights[:, columns] > 0
-        counts = np.cumsum(present, axis=0)
-        means = np.cumsum(values, axis=0) / counts
-        error = self.noise[_SIGMA, columns] * np.sqrt(1 / counts + 1 / now.samples[columns])
-        likely = (means >= np.maximum(0.8 * floor, z * error)) & (counts >= MIN_RUN)
+        sigma = self.noise[_SIGMA, columns]
+        limit = np.maximum(latest[1, columns] * QUANTUM, floor) + 3 * sigma
+        values = np.minimum(self.values[:, columns] * QUANTUM, limit)
+        counts = np.cumsum(self.weights[:, columns] > 0, axis=0)
+        means = np.cumsum(np.maximum(values, -floor), axis=0) / counts
+        error = sigma * np.sqrt(1 / counts + 1 / now.samples[columns])
+        likely = (means >= np.maximum(0.85 * floor, z * error)) & (counts >= MIN_RUN)
         return list(columns[likely.any(axis=0)].tolist())
 
     def run(self, series: int) -> Run:

@@ -9,7 +9,6 @@ import numpy as np
 
 from kerneltide.events.summary import Summary
 from kerneltide.events.table import Array
-from kerneltide.events.vendors import Work
 from kerneltide.fleet.config import DriftConfig
 from kerneltide.fleet.drift.baseline import Baseline, widened, zeros
 from kerneltide.fleet.drift.signatures import WHOLE, Catalog, Observation
@@ -125,15 +124,12 @@ class Unit(msgspec.Struct):
             self.busy_share = total_ns / timeline.total_ns
 
     def note_watched(self, seen: Observation, min_captures: int) -> None:
-        table, layout = seen.table, seen.layout
-        computing = (table.device == self.place.device) & (table.work == Work.COMPUTATION)
-        has_baseline = (self.baseline.count[layout.signatures] >= min_captures) & (
-            layout.op_row < 0
-        )
-        watched = np.zeros(len(table), np.bool_)
-        watched[layout.rows[has_baseline[layout.slots]]] = True
-        total_ns = table.total_ns * computing
-        self.watched = int(total_ns @ watched) / max(int(total_ns.sum()), 1)
+        layout, total_ns = seen.layout, seen.table.total_ns
+        known = (self.baseline.count[layout.signatures] >= min_captures) & (layout.op_row < 0)
+        watched = np.zeros(len(total_ns), np.bool_)
+        watched[layout.rows[known[layout.slots]]] = True
+        total_ns = total_ns[layout.comparable]
+        self.watched = int(total_ns @ watched[layout.comparable]) / max(int(total_ns.sum()), 1)
 
     def accept(self) -> None:
         if PEER in self.flags:
@@ -181,7 +177,8 @@ class Group(msgspec.Struct):
 
     @property
     def spike_rate(self) -> float:
-        return self.spikes / self.captures if self.spikes else 0.0
+        """On the high side, since a whole GPU that seems slow is nearly always a page."""
+        return (self.spikes + 2 * math.sqrt(self.spikes)) / self.captures if self.spikes else 0.0
 
     def prune(self) -> None:
         """Make room in a full catalog, by dropping the signatures that are least used."""
