@@ -48,6 +48,19 @@ class KernelTotals(Table):
     count: Int
     total_ns: Int
     median_ns: Int
+    #: Calls of `op`, with these shapes and this bucket, that launched anything on the device.
+    op_calls: Int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HostOps(Table):
+    """Exclusive host time by operator and shapes. Only captures without GPU events have any."""
+
+    op: Text
+    shapes: Text
+    count: Int
+    total_ns: Int
+    median_ns: Int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -144,3 +157,4 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     step_kernels: StepKernels
     collectives: Collectives
     simulation: Simulation
+    host_ops: HostOps = msgspec.field(default_factory=HostOps.of)

@@ -4,14 +4,16 @@ import numpy as np
 
 from kerneltide.events.graph import Graph
 from kerneltide.events.simulation import Simulation
-from kerneltide.events.summary import GpuSummary, Summary, Timeline
+from kerneltide.events.summary import GpuSummary, HostOps, Summary, Timeline
 from kerneltide.events.window import DeviceSpan, Window
 from kerneltide.simulator.collectives import collectives_of
-from kerneltide.simulator.run import run_window
+from kerneltide.simulator.run import run_window, simulate_window
 from kerneltide.simulator.steps import step_totals
 from kerneltide.simulator.timeline import timeline
-from kerneltide.simulator.totals import host_totals, kernel_totals
+from kerneltide.simulator.totals import host_ops, host_totals, kernel_totals
 from kerneltide.simulator.what_if import WhatIf
+
+_NO_HOST_OPS = HostOps.of()
 
 
 def simulate(window: Window, what_if: WhatIf | None = None) -> tuple[Graph, Summary]:
@@ -20,7 +22,7 @@ def simulate(window: Window, what_if: WhatIf | None = None) -> tuple[Graph, Summ
 
 
 def summarize(window: Window, what_if: WhatIf | None = None) -> Summary:
-    return simulate(window, what_if)[1]
+    return measure(window, simulate_window(window, what_if))
 
 
 def measure(window: Window, simulation: Simulation) -> Summary:
@@ -41,6 +43,7 @@ def measure(window: Window, simulation: Simulation) -> Summary:
         step_kernels=step_kernels,
         collectives=collectives_of(window),
         simulation=simulation,
+        host_ops=_NO_HOST_OPS if window.capture.gpu_events else host_ops(window),
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from kerneltide.events.groups import Groups, lookup
 from kerneltide.events.raw import CpuKind
-from kerneltide.events.summary import HostTotals, KernelTotals
+from kerneltide.events.summary import HostOps, HostTotals, KernelTotals
 from kerneltide.events.table import Array
 from kerneltide.events.window import Window
 
@@ -42,6 +42,38 @@ def kernel_totals(window: Window) -> KernelTotals:
         count=groups.counts,
         total_ns=groups.sum(gpu.dur_ns),
         median_ns=groups.median(gpu.dur_ns),
+        op_calls=operator_calls(window, groups, bucket),
+    ).compact()
+
+
+def operator_calls(window: Window, signatures: Groups, bucket: Array) -> Array:
+    """For each signature, count the calls of its operator, shapes and bucket on its device."""
+    gpu, first = window.gpu, signatures.first
+    call = lookup(window.host.op, gpu.launch, -1)
+    family = Groups(gpu.device[first], gpu.op_name[first], gpu.op_shapes[first], bucket[first])
+    family_of = family.of_row()
+    once = Groups(gpu.device, call).first
+    once = once[call[once] >= 0]
+    calls = np.bincount(family_of[signatures.of_row()[once]], minlength=len(family))
+    return calls[family_of]
+
+
+def host_ops(window: Window) -> HostOps:
+    host = window.host
+    is_op = host.kind == CpuKind.OP
+    rows = np.flatnonzero(is_op & (host.start_ns >= window.t0_ns) & (host.end_ns <= window.t1_ns))
+    if not len(rows):
+        return HostOps.of()
+    children_ns = _sum_at(np.where(is_op, host.op, -1), host.dur_ns, len(host))
+    exclusive_ns = np.maximum(host.dur_ns - children_ns, 0)[rows]
+    groups = Groups(host.name[rows], host.shapes[rows])
+    return HostOps(
+        strings=host.strings,
+        op=host.name[rows[groups.first]],
+        shapes=host.shapes[rows[groups.first]],
+        count=groups.counts,
+        total_ns=groups.sum(exclusive_ns),
+        median_ns=groups.median(exclusive_ns),
     ).compact()
 
 
