@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from kerneltide.cli.main import COMMANDS
+from kerneltide.cli.commands import COMMANDS
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job, write_kineto
 from tests.support.processes import KERNELTIDE, checkout_env
@@ -75,6 +75,22 @@ def test_a_flag_beats_a_variable_beats_the_file(cli, job, tmp_path):
         > windows(cli("analyze", job, "--window", "1h", env=variable))
         == 1
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('windw = "1s"', "unknown key 'windw'; did you mean 'window'"),
+        ("[analyze]\nport = 1", "in analyze: unknown key 'port'"),
+        ("clock_skew = 5", "in clock_skew: Expected `str`"),
+        ("window = ", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(cli, job, tmp_path, text, cause):
+    (tmp_path / "kerneltide.toml").write_text(f'kafka = "for-other-commands:9092"\n{text}')
+    done = cli("analyze", job, check=False)
+    assert done.returncode == 2
+    assert f"kerneltide.toml: {cause}" in done.stderr
 
 
 def test_a_what_if_and_simulated_data_are_labelled(cli, job):

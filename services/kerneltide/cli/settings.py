@@ -1,16 +1,24 @@
 """Options from the environment and the TOML file. A flag beats a variable beats the file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from kerneltide.cli.commands import COMMANDS, load_command
 from kerneltide.events.errors import InputError
 
 _Section = TypeVar("_Section")
 
 DEFAULT_FILE = Path("kerneltide.toml")
 MAX_FILE_BYTES = 2**20
+
+#: Keys that are read with `section`, and are no command's option.
+_FILE_ONLY = {
+    *("launch_retention", "clock_skew", "max_capture_events", "step_patterns", "vendors"),
+    *("secrets", "metrics", "drift"),
+}
 
 _path = DEFAULT_FILE
 _values: dict[str, Any] = {}
@@ -20,44 +28,77 @@ def use_file(path: str | None) -> None:
     """Read the named file, or kerneltide.toml in the current folder if there is one."""
     global _path, _values
     _path = Path(path) if path else DEFAULT_FILE
-    _values = _read(_path) if path or _path.is_file() else {}
+    _values = _underscored(_read(_path)) if path or _path.is_file() else {}
 
 
 def section(name: str, kind: type[_Section], default: Any = None) -> _Section:
     """Read a table of the file, or with a `default` any other value, as `kind`."""
     value = _values.get(name, {} if default is None else default)
     if isinstance(value, dict):
-        value = {key.replace("-", "_"): item for key, item in value.items()}
-        if name in _option_tables:
-            value = {
-                k: v for k, v in value.items() if k not in _option_tables[name] - _fields(kind)
-            }
+        # A table named after a command may hold that command's options as well.
+        fields = getattr(kind, "__struct_fields__", ())
+        unknown = value.keys() - fields
+        options = _options_of(name) if unknown and name in COMMANDS else set()
+        value = {key: item for key, item in value.items() if key not in unknown & options}
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise InputError(f"{_path}: in {name}: {error}") from None
 
 
-#: A table named after the running command holds its options, and maybe a section's keys too.
-_option_tables: dict[str, set[str]] = {}
-
-
 def bind(command: Any, name: str) -> dict[str, Any]:
     """Give each option its KERNELTIDE_ variable, and return the defaults from the file."""
-    own = _values.get(name)
-    given = {**_values, **own} if isinstance(own, dict) else _values
-    given = {key.replace("-", "_"): value for key, value in given.items()}
-    defaults = {sub: bind(child, name) for sub, child in getattr(command, "commands", {}).items()}
+    own = _values.get(name, {})
+    _check_keys(name, own, set(_keys(command)))
+    return _defaults(command, _values | own)
+
+
+def _defaults(command: Any, given: dict[str, Any]) -> dict[str, Any]:
+    subcommands = getattr(command, "commands", {})
+    defaults = {name: _defaults(subcommand, given) for name, subcommand in subcommands.items()}
     for parameter in command.params:
-        flag = next((flag for flag in parameter.opts if flag.startswith("--")), None)
-        if flag is None:
-            continue
-        key = flag[2:].replace("-", "_")
-        _option_tables.setdefault(name, set()).add(key)
-        parameter.envvar = parameter.envvar or f"KERNELTIDE_{key.upper()}"
-        if key in given and not isinstance(given[key], dict):
-            defaults[parameter.name] = _as_typed(given[key], parameter.multiple)
+        if key := _key(parameter):
+            parameter.envvar = parameter.envvar or f"KERNELTIDE_{key.upper()}"
+            if key in given and not isinstance(given[key], dict):
+                defaults[parameter.name] = _as_typed(given[key], parameter.multiple)
     return defaults
+
+
+def _check_keys(name: str, own: object, options: set[str]) -> None:
+    """Refuse a misspelt key, which would otherwise silently leave a default in force."""
+    if not isinstance(own, dict):
+        raise InputError(f"{_path}: {name} must be a table, [{name}]")
+    if name not in _FILE_ONLY and (unknown := own.keys() - options):
+        raise InputError(f"{_path}: in {name}: {_unknown(min(unknown), options)}")
+    known = options | _FILE_ONLY | COMMANDS.keys()
+    for other in COMMANDS:
+        if _values.keys() <= known:
+            return
+        known |= _options_of(other)
+    if unknown := _values.keys() - known:
+        raise InputError(f"{_path}: {_unknown(min(unknown), known)}")
+
+
+def _unknown(key: str, known: set[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(key, known, 1)
+    return f"unknown key {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
+
+
+def _options_of(name: str) -> set[str]:
+    return set(_keys(load_command(name)))
+
+
+def _keys(command: Any) -> Iterator[str]:
+    yield from filter(None, map(_key, command.params))
+    for subcommand in getattr(command, "commands", {}).values():
+        yield from _keys(subcommand)
+
+
+def _key(parameter: Any) -> str:
+    flag = next((flag for flag in parameter.opts if flag.startswith("--")), "")
+    return flag[2:].replace("-", "_")
 
 
 def _as_typed(value: Any, multiple: bool) -> Any:
@@ -66,8 +107,14 @@ def _as_typed(value: Any, multiple: bool) -> Any:
     return items if multiple else ",".join(items)
 
 
-def _fields(kind: type) -> set[str]:
-    return set(getattr(kind, "__struct_fields__", ()))
+def _underscored(table: dict[str, Any], depth: int = 2) -> dict[str, Any]:
+    """Accept keys spelt as their flags are."""
+    return {
+        key.replace("-", "_"): _underscored(value, depth - 1)
+        if isinstance(value, dict) and depth > 1
+        else value
+        for key, value in table.items()
+    }
 
 
 def _read(path: Path) -> dict[str, Any]:

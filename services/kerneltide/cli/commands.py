@@ -1,0 +1,31 @@
+"""The commands. Each is the module of its name in this package."""
+
+from importlib import import_module
+from typing import Any
+
+COMMANDS = {
+    "analyze": "Analyse traces now, and print what the GPUs did and why they were idle.",
+    "run": "Run all services in one process, with the web page and /metrics.",
+    "agent": "Publish traces, watch a folder, or profile a command.",
+    "linker": "Run the service that joins host and GPU events.",
+    "simulator": "Run the service that replays graphs, detects drift and exports metrics.",
+    "capture": "Ask running agents for a capture now.",
+    "record": "Save a stretch of the raw topics as a recording.",
+    "replay": "Analyse a recording or a stretch of the topics.",
+    "drift": "Backtest the alerts on a recording or on traces.",
+    "baseline": "Show or accept a workload's baseline.",
+    "report": "Write the GPU timeline over the ranks of a job or a sweep.",
+    "compare": "Compare two runs, or gate CI on the difference.",
+    "link": "Join a PyTorch execution trace with its Kineto trace.",
+    "convert": "Convert a linked trace to a Chakra graph.",
+    "export": "Write captures as Chakra graphs or as a Perfetto trace.",
+}
+
+
+def load_command(name: str) -> Any:
+    import typer.main
+
+    app = import_module(f"kerneltide.cli.{name}").app
+    app._add_completion = False
+    app.rich_markup_mode = None
+    return typer.main.get_command(app)
