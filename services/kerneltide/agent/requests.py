@@ -7,9 +7,10 @@ import time
 
 from kerneltide.agent.job.folder import Folder, write_whole
 from kerneltide.events.control import MAX_TTL_MS, CaptureRequest
-from kerneltide.events.errors import KerneltideError
+from kerneltide.events.errors import InputError
 from kerneltide.log.protocol import Log, LogError, Partition, Reader, Record
 from kerneltide.wire.codec import decode
+from kerneltide.wire.errors import WireError
 
 CONTROL = Partition("control", 0)
 MAX_OPEN_REQUESTS = 256
@@ -53,7 +54,7 @@ class RequestRelay:
             if not isinstance(request, CaptureRequest):
                 return False
             request.check()
-        except KerneltideError as error:
+        except (InputError, WireError) as error:
             _logger.warning("ignored the request at offset %d: %s", record.offset, error)
             return False
         expires_ms = record.time_ms + request.ttl_ms

@@ -80,6 +80,7 @@ class Watcher:
         self._waiting: dict[str, tuple[Stamp, float]] = {}
         self._doubtful: set[str] = set()
         self._full = False
+        self._listing_s = 0.0
 
     @property
     def waiting(self) -> int:
@@ -90,7 +91,8 @@ class Watcher:
         while not stop.is_set():
             more = self.scan(time.monotonic())
             if not (self.sender.send() or more):
-                stop.wait(min(self._config.settle_s / 2, 1.0))
+                # A large folder is listed less often, so that an idle watcher stays idle.
+                stop.wait(max(min(self._config.settle_s / 2, 1.0), 20 * self._listing_s))
 
     def close(self) -> None:
         self.sender.close()
@@ -98,7 +100,9 @@ class Watcher:
 
     def scan(self, now_s: float) -> bool:
         """Spool the files that are complete. Return whether it broke off with more to do."""
+        before_s = time.thread_time()
         stamps = dict(list_files(self._config.folder, skip=self.spool.folder.path))
+        self._listing_s = time.thread_time() - before_s
         changed = self._forget_missing(stamps)
         began_s, more = time.monotonic(), False
         self._full = self._full and self.spool.pending > 0

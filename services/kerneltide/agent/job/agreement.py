@@ -36,39 +36,41 @@ def alone(vote: Vote) -> Decision:
 
 
 class Agreement:
-    def __init__(self, store: Any, world_size: int, prefix: str, *, tidies: bool) -> None:
-        self._store = store
-        self._world_size = world_size
+    """Keeps no store: a reference would keep one alive after the job has destroyed its group."""
+
+    def __init__(self, prefix: str) -> None:
         self._prefix = prefix
-        self._tidies = tidies
         self._decided: deque[str] = deque()
 
-    def poll(self, vote: Vote, now_s: float) -> Decision | None:
+    def poll(self, store: Any, world_size: int, vote: Vote, now_s: float) -> Decision | None:
         """Call until it returns a decision, which is the same for all who ask."""
         latest, voters, decided = self._keys(vote.name)
         if not vote.cast:
-            self._raise_to(latest, vote.wish)
-        count = self._store.add(voters, 0 if vote.cast else 1)
+            _raise_to(store, latest, vote.wish)
+        count = store.add(voters, 0 if vote.cast else 1)
         vote.cast = True
-        if count < self._world_size and now_s < vote.deadline_s:
+        if count < world_size and now_s < vote.deadline_s:
             return None
-        ours = f"{self._raise_to(latest, vote.wish)} {alone(vote).token}"
-        start, token = self._store.compare_set(decided, "", ours).decode().split()
-        self._forget_old(vote.name)
+        ours = f"{_raise_to(store, latest, vote.wish)} {alone(vote).token}"
+        agreed = store.compare_set(decided, "", ours).decode()
+        if agreed == ours:
+            self._forget_old(store, vote.name)
+        start, token = agreed.split()
         return Decision(int(start), token)
-
-    def _raise_to(self, key: str, value: int) -> int:
-        seen = ""
-        while not seen or int(seen) < value:
-            seen = self._store.compare_set(key, seen, str(value)).decode()
-        return int(seen)
 
     def _keys(self, name: str) -> list[str]:
         return [f"{self._prefix}/{name}/{part}" for part in ("latest", "voters", "decided")]
 
-    def _forget_old(self, name: str) -> None:
-        if self._tidies:
-            self._decided.append(name)
+    def _forget_old(self, store: Any, name: str) -> None:
+        """The rank that decided a vote removes it, long after the others have read it."""
+        self._decided.append(name)
         if len(self._decided) > _KEPT_VOTES:
             for key in self._keys(self._decided.popleft()):
-                self._store.delete_key(key)
+                store.delete_key(key)
+
+
+def _raise_to(store: Any, key: str, value: int) -> int:
+    seen = ""
+    while not seen or int(seen) < value:
+        seen = store.compare_set(key, seen, str(value)).decode()
+    return int(seen)

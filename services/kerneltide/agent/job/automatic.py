@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from kerneltide.agent.job.exits import at_exit
-from kerneltide.agent.job.harmless import harmless
+from kerneltide.agent.job.harmless import harmless, warn_once
 from kerneltide.agent.job.profiler import ModuleHook, watch_for_other_profilers
 from kerneltide.agent.job.recorder import Recorder
 from kerneltide.agent.job.settings import VARIABLE, Settings
@@ -80,8 +80,16 @@ class _Starter:
             return
         from torch.optim.optimizer import register_optimizer_step_post_hook
 
-        # A compiled optimizer step must call the hook, not trace it.
-        register_optimizer_step_post_hook(torch._disable_dynamo(self._on_optimizer_step))
+        # A compiled optimizer step must call this, not trace it.
+        stepped = torch._disable_dynamo(lambda optimizer: self._on_optimizer_step(optimizer))
+
+        def hook(optimizer: object, *_: object) -> None:
+            try:
+                stepped(optimizer)
+            except Exception as error:
+                warn_once("hook", f"could not count a step, and the job goes on: {error}")
+
+        register_optimizer_step_post_hook(hook)
 
     def _on_module(self) -> None:
         with harmless("start the agent"):
@@ -89,16 +97,15 @@ class _Starter:
             if sys.modules["torch"].utils.data.get_worker_info() is None:
                 self._start()
 
-    def _on_optimizer_step(self, optimizer: object, *_: object) -> None:
-        with harmless("count a step"):
-            if not self._leads(optimizer):
-                return
-            if self._started_in != os.getpid():
-                self._start()
-            elif self._recorder and superseded:
-                self._recorder.close()
-            elif self._recorder:
-                self._recorder.step()
+    def _on_optimizer_step(self, optimizer: object) -> None:
+        if not self._leads(optimizer):
+            return
+        if self._started_in != os.getpid():
+            self._start()
+        elif self._recorder and superseded:
+            self._recorder.close()
+        elif self._recorder:
+            self._recorder.step()
 
     def _leads(self, optimizer: object) -> bool:
         """A job with several optimizers has taken a step when the first of them has."""

@@ -36,8 +36,7 @@ class Courier:
         self._supervisor = Supervisor(settings, self.folder)
         self._identity = identity.identity(settings)
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._store_prefix = f"kerneltide/{restarts}/{next(_instances)}"
-        self._agreement: Agreement | None = None
+        self._agreement = Agreement(f"kerneltide/{restarts}/{next(_instances)}")
         self._votes: list[tuple[Vote, Callable[[Decision], None]]] = []
         # Unlike a lock, this is safe to use from a signal handler or a finaliser.
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -117,23 +116,14 @@ class Courier:
     def _settle(self, vote: Vote, then: Callable[[Decision], None]) -> bool:
         decision: Decision | None = alone(vote)
         with harmless("agree on a schedule with the other ranks"):
-            if agreement := self._connected():
-                decision = agreement.poll(vote, time.monotonic())
+            group = identity.process_group()
+            if group and (ranks := group.get_world_size()) > 1:
+                store = group.distributed_c10d._get_default_store()
+                decision = self._agreement.poll(store, ranks, vote, time.monotonic())
         if decision:
             with harmless("plan a capture"):
                 then(decision)
         return decision is not None
-
-    def _connected(self) -> Agreement | None:
-        group = identity.process_group()
-        if not group or group.get_world_size() < 2:
-            self._agreement = None
-        elif not self._agreement:
-            store = group.distributed_c10d._get_default_store()
-            self._agreement = Agreement(
-                store, group.get_world_size(), self._store_prefix, tidies=group.get_rank() == 0
-            )
-        return self._agreement
 
     def _put_trace(self, trace: Path, round_id: str) -> None:
         self._refresh_identity()

@@ -115,9 +115,12 @@ def _noticed(call: Callable[..., Any], *, taking: bool) -> Callable[..., Any]:
             _turn.theirs = True
             _make_way()
         try:
-            return call(*args, **kwargs)
-        finally:
-            _turn.theirs = taking
+            result = call(*args, **kwargs)
+        except BaseException:
+            _turn.theirs = False
+            raise
+        _turn.theirs = taking
+        return result
 
     return noticed
 
