@@ -217,8 +217,8 @@ def test_windows_with_nothing_to_replay():
         assert run_job([[window], []]) == [[run_window(window)], []]
 
 
-CALLS = ["LaunchKernel", "GraphLaunch", "MemcpyAsync", "Memcpy", "Free", "EventRecord", "StreamWaitEvent"]
-CALLS += ["StreamSynchronize", "EventSynchronize", "DeviceSynchronize"]
+CALLS = ["LaunchKernel", "GraphLaunch", "MemcpyAsync", "Memcpy", "Free", "EventRecord"]
+CALLS += ["StreamWaitEvent", "StreamSynchronize", "EventSynchronize", "DeviceSynchronize"]
 
 
 def nonsense(seed):

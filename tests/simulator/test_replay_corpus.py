@@ -99,8 +99,13 @@ def test_work_from_before_the_capture_needs_one_anchor(runs):
 
 @pytest.mark.parametrize(
     ("trace", "window_ms"),
-    [("jobs/dlrm/rank1", 1), ("kineto/h100-qwen", 1), ("kineto/vllm-decode", 1)]
-    + [("kineto/alexnet", 100), ("jobs/diff/test", 20)],
+    [
+        ("jobs/dlrm/rank1", 1),
+        ("kineto/h100-qwen", 1),
+        ("kineto/vllm-decode", 1),
+        ("kineto/alexnet", 100),
+        ("jobs/diff/test", 20),
+    ],
 )
 def test_small_windows_add_up(shared, trace, window_ms):
     (capture,) = read_file(shared / "traces" / f"{trace}.json.gz").captures

@@ -54,17 +54,18 @@ def run(program, change=None, ranks=1, **options):
 
 
 @cache
-def truth(program, change):
-    return run(program, CHANGES[change]).hosts[0]
+def truth(program, change, **options):
+    return run(program, CHANGES[change], **options).hosts[0]
 
 
-def errors(program, capture):
+def errors(program, capture, **options):
     (window,) = link(capture)
-    return {
-        (name, replay.device): replay.simulated_ns / truth(program, name).span_ns(replay.device) - 1
-        for name, change in CHANGES.items()
-        for replay in simulate_window(window, what_if(change)).replays
-    }
+    found = {}
+    for name, change in CHANGES.items():
+        for replay in simulate_window(window, what_if(change)).replays:
+            true_ns = truth(program, name, **options).span_ns(replay.device)
+            found[name, replay.device] = replay.simulated_ns / true_ns - 1
+    return found
 
 
 def too_large(found):
@@ -83,6 +84,13 @@ def test_prediction_matches_the_changed_run(program, records):
 def test_prediction_survives_a_skewed_gpu_clock(program, skew_us):
     capture = run(program, records=False).hosts[0].capture(gpu_skew_us=skew_us)
     assert not too_large(errors(program, capture))
+
+
+@pytest.mark.parametrize("latency_us", [30, 120])
+@pytest.mark.parametrize("program", ["synchronising", "overlapped_comm", "graphs"])
+def test_slow_launches_are_not_taken_for_skew(program, latency_us):
+    capture = run(program, records=False, launch_latency=latency_us).hosts[0].capture()
+    assert not too_large(errors(program, capture, launch_latency=latency_us))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from kerneltide.events.capture import CaptureInfo, Source, seal
 from kerneltide.events.raw import Collective, CpuEvents, CpuKind, GpuEvents, GpuKind
 
 EPOCH_NS = 1_750_000_000_000_000_000
-LAUNCH_CALL, LAUNCH_LATENCY, STREAM_GAP, SYNC_CALL, SYNC_RETURN = 5, 4, 1.5, 2, 4
+LAUNCH_CALL, STREAM_GAP, SYNC_CALL, SYNC_RETURN = 5, 1.5, 2, 4
 
 
 @dataclass
@@ -42,9 +42,11 @@ class Signal:
 class World:
     """One run. `records` says whether waits name their streams, as `cuda_sync` records do."""
 
-    def __init__(self, change=None, *, records=True, queue_depth=1024, jitter=0.2):
+    def __init__(
+        self, change=None, *, records=True, queue_depth=1024, jitter=0.2, launch_latency=4
+    ):
         self.change, self.records = change or Change(), records
-        self.queue_depth, self.jitter = queue_depth, jitter
+        self.queue_depth, self.jitter, self.launch_latency = queue_depth, jitter, launch_latency
         self.now, self.agenda, self.tickets = 0.0, [], itertools.count()
         self.arrivals = defaultdict(list)
         self.hosts = []
@@ -234,7 +236,7 @@ class Thread:
         queue.append(work)
         self.host.gpu.append(row)
         process = self._execute(work, time, self.noisy(STREAM_GAP))
-        self.world.resume(process, self.noisy(LAUNCH_LATENCY))
+        self.world.resume(process, self.world.launch_latency + self.noisy(1) - 1)
 
     def _execute(self, work, time, gap):
         world = self.world

@@ -8,7 +8,7 @@ import numpy as np
 from kerneltide.events.graph import EdgeKind
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.table import Array
-from kerneltide.simulator.launches import Launches
+from kerneltide.simulator.launches import SYNC_ROLES, Launches
 from kerneltide.simulator.links import NOTICEABLE_NS, Found, Latency
 from kerneltide.simulator.scans import NEVER, shifted, where
 from kerneltide.simulator.threads import Threads
@@ -24,14 +24,15 @@ _MIN_SHARE = 0.8
 
 
 def hand_off_edges(launches: Launches) -> Iterator[Found]:
-    """No profiler records a hand-off. The evidence is two launching threads, each of which is
+    """No profiler records a hand-off. The evidence is two threads that use a GPU, each of which is
     silent while the other works. They are then one line of control, and the pause at each
     change is host time on that line.
     """
     threads = launches.threads
     if len(threads.lane_firsts) < 2:
         return
-    counts = np.bincount(threads.lane[launches.point])
+    syncs = [threads.end_point[threads.calls(role)] for role in SYNC_ROLES]
+    counts = np.bincount(threads.lane[np.concatenate([launches.point, *syncs])])
     busiest = (-counts).argsort(kind="stable")[:_MAX_THREADS]
     pairs = combinations(sorted(busiest[counts[busiest] > 0].tolist()), 2)
     turns = [turn for pair in pairs if (turn := _turns(threads, *pair))]

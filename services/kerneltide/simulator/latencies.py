@@ -34,7 +34,7 @@ class Fit(NamedTuple):
     excess_ns: Array
 
 
-def usual_ns(samples: Array, expected_ns: int, reach_ns: int = -NEVER) -> int:
+def usual_ns(samples: Array, expected_ns: int, reach_ns: int = NOTICEABLE_NS) -> int:
     """The median of the samples, if that is near what is expected or they agree on it."""
     if not len(samples):
         return expected_ns

@@ -22,9 +22,12 @@ from kerneltide.simulator.scans import (
 from kerneltide.simulator.streams import Streams
 from kerneltide.simulator.threads import Threads
 
+#: Calls that do nothing but wait.
+SYNC_ROLES = (Role.STREAM_SYNC, Role.EVENT_SYNC, Role.DEVICE_SYNC)
+
 
 class Launches:
-    """Columns are by position in `linked`, but for `issued` and `outcome`, which are by event."""
+    """Columns are by position in `linked`, but for `issued` and `before_capture`: by event."""
 
     def __init__(self, threads: Threads, streams: Streams) -> None:
         self.threads, self.streams = threads, streams
@@ -42,9 +45,11 @@ class Launches:
         self._stream_was_idle = self._start_ns - NOTICEABLE_NS > streams.free_ns[self.linked]
         self.latency_ns = self._usual_latency()
         #: How far the GPU's clock is ahead, where it is plainly off.
-        self.skew_ns = self.latency_ns if abs(self.latency_ns) > NOTICEABLE_NS else 0
+        self.skew_ns = self._skew() if abs(self.latency_ns) > NOTICEABLE_NS else 0
         #: How long after a wait's end the work that it waited for may seem to end.
-        self.tolerance_ns = CLOCK_TOLERANCE_NS + max(self.latency_ns, self.skew_ns)
+        self.tolerance_ns = CLOCK_TOLERANCE_NS + (
+            self.skew_ns or min(max(self.latency_ns, 0), NOTICEABLE_NS)
+        )
         self.blocking = self._blocking_copies()
         self._set_issue_points()
         #: The rank of the host point by which an event was issued. It rises along a stream.
@@ -67,6 +72,21 @@ class Launches:
         free = idle | (self.call_start_ns > self.streams.free_ns[self.linked])
         return usual_ns(lag_ns[near & free], DEFAULT_NS)
 
+    def _skew(self) -> int:
+        """Slow launches look like a GPU clock that is ahead, but only with such a clock do waits
+        seem to return before their work has ended.
+        """
+        threads = self.threads
+        waits = np.concatenate([threads.waits(role) for role in (*SYNC_ROLES, Role.BLOCKING_COPY)])
+        by_call = self.call.argsort(kind="stable")
+        place = self.call[by_call].searchsorted(waits, "right") - 1
+        early_ns = self.streams.end_ns[self.linked[by_call[place]]] - threads.end_ns[waits]
+        early_ns = early_ns[(place >= 0) & (early_ns > -NOTICEABLE_NS)]
+        early_ns = early_ns[early_ns < self.latency_ns + CLOCK_TOLERANCE_NS]
+        if self.latency_ns < 0 or not len(early_ns):
+            return self.latency_ns
+        return max(int(early_ns.max()) + DEFAULT_NS, 0)
+
     def _blocking_copies(self) -> Array:
         """Positions of the copies that their calls waited for."""
         streams = self.streams
@@ -82,7 +102,7 @@ class Launches:
         may_block = (role == int(Role.BLOCKING_COPY)) | (
             (role == int(Role.COPY)) & (slow | pageable[names])
         )
-        began = streams.start_ns[events] < end_ns + (self.skew_ns or self.latency_ns // 2)
+        began = streams.start_ns[events] < end_ns + (self.skew_ns + self.latency_ns) // 2
         ended = streams.end_ns[events] <= end_ns + self.skew_ns + NOTICEABLE_NS
         waited: Array = copies[may_block & began & ended]
         return waited

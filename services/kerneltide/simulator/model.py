@@ -19,13 +19,13 @@ from kerneltide.simulator.latencies import (
     usual_ns,
 )
 from kerneltide.simulator.launch_queue import queue_edges
-from kerneltide.simulator.launches import Launches
+from kerneltide.simulator.launches import SYNC_ROLES, Launches
 from kerneltide.simulator.links import NOTICEABLE_NS, Found, Links
 from kerneltide.simulator.network import Network, Shape, Timing
 from kerneltide.simulator.scans import NEVER, NO_ROWS, shifted, where
 from kerneltide.simulator.stream_waits import stream_wait_edges
 from kerneltide.simulator.streams import Streams
-from kerneltide.simulator.syncs import SYNC_ROLES, sync_edges
+from kerneltide.simulator.syncs import sync_edges
 from kerneltide.simulator.threads import Threads
 
 #: The longest that a synchronising call takes when it has nothing to wait for.
@@ -70,7 +70,7 @@ class Model:
         ready_ns = launches.issue_ns + launches.latency_ns
         queued[launches.linked] &= ready_ns < streams.free_ns[launches.linked]
         gaps_ns = streams.start_ns[queued] - streams.free_ns[queued]
-        return usual_ns(gaps_ns, DEFAULT_GAP_NS, NOTICEABLE_NS)
+        return usual_ns(gaps_ns, DEFAULT_GAP_NS)
 
     def _find_edges(self, gap_ns: int) -> list[Found]:
         launches, streams = self.launches, self.streams

@@ -39,7 +39,7 @@ def has_replay(window: Window) -> bool:
 
 def without_replay(window: Window, what_if: WhatIf | None) -> Simulation:
     """A rule that finds something here is no mistake, though there is nothing to predict."""
-    if not what_if or not window.capture.timed:
+    if not what_if:
         return empty_simulation()
     threads = Threads(window)
     matched = factors_of(what_if, threads, Streams(window, threads.points)).matched

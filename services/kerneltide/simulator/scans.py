@@ -21,8 +21,9 @@ def where(mask: Array) -> Array:
 
 def run_starts(*keys: Array) -> Array:
     """Mark each row in which any key differs from the row before."""
-    starts = np.ones(len(keys[0]), np.bool_)
-    starts[1:] = keys[0][1:] != keys[0][:-1]
+    starts = np.empty(len(keys[0]), np.bool_)
+    starts[:1] = True
+    np.not_equal(keys[0][1:], keys[0][:-1], out=starts[1:])
     for key in keys[1:]:
         starts[1:] |= key[1:] != key[:-1]
     return starts

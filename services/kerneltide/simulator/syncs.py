@@ -13,9 +13,6 @@ from kerneltide.simulator.links import NOTICEABLE_NS, PAUSE_NS, Found, Latency
 from kerneltide.simulator.scans import NEVER, groups, lookup, run_ends, where
 from kerneltide.simulator.stream_waits import finished_events, latest, record_rank, recorded_sources
 
-#: Calls that do nothing but wait.
-SYNC_ROLES = (Role.STREAM_SYNC, Role.EVENT_SYNC, Role.DEVICE_SYNC)
-
 
 def sync_edges(launches: Launches) -> Iterator[Found]:
     threads = launches.threads

@@ -33,7 +33,7 @@ class Threads:
         self.points = 2 * len(host)
         times = np.empty(self.points, np.int64)
         times[0::2], times[1::2] = self.start_ns, self.end_ns
-        order = times.argsort(kind="stable")
+        order = _time_order(times)
         thread = host.thread[order >> 1]
         #: Each point's place in time over all threads. It orders the whole graph, since the
         #: host's clock, unlike a GPU's, cannot disagree with itself.
@@ -87,7 +87,7 @@ class Threads:
         row = self._bound >> 1
         owner = shifted(np.where(self._bound & 1, self.parent[row], row), -1)
         owner[self.lane_firsts] = -1
-        # Where nested rows end together, the last one's parent is over too.
+        # A row of no length may lie at the very end of its parent.
         since_ns = shifted(self.time_ns, 0)
         stale = where((self.end_ns[owner] <= since_ns) & (owner >= 0) & (self.time_ns > since_ns))
         while len(stale):
@@ -112,3 +112,21 @@ class Threads:
         result[:-1] = names
         result[:-1] = np.where(self.events.kind == int(kind), names, result[enclosing])
         return result
+
+
+def _time_order(times_ns: Array) -> Array:
+    """Sort alternating starts and ends. At one instant, rows end from the inside out, and only
+    then do others start.
+    """
+    order = times_ns.argsort(kind="stable")
+    sorted_ns = times_ns[order]
+    first = run_starts(sorted_ns)
+    alone = first.copy()
+    alone[:-1] &= first[1:]
+    tied = where(~alone)
+    if len(tied):
+        bounds = order[tied]
+        closes = sorted_ns[tied] > times_ns[bounds & ~1]
+        keys = first[tied].cumsum() * 2 * len(order) + np.where(closes, -bounds, bounds)
+        order[tied] = bounds[keys.argsort(kind="stable")]
+    return order
