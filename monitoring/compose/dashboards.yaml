@@ -1,0 +1,6 @@
+apiVersion: 1
+providers:
+  - name: kerneltide
+    folder: kerneltide
+    type: file
+    options: {path: /etc/dashboards}

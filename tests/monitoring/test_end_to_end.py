@@ -1,0 +1,99 @@
+"""From trace files to a delivered alert, and to its resolution."""
+
+import json
+import re
+import shlex
+from urllib.parse import unquote
+
+import pytest
+
+from kerneltide.demo.faults import KernelDrift, Straggler
+from tests.monitoring.stack import job
+from tests.support.processes import KERNELTIDE, run
+
+CLEAN, SLOW, RECOVERED = range(12), range(12, 17), range(17, 22)
+DURING = {"from_round": SLOW.start, "until_round": SLOW.stop}
+AWKWARD = '-it\'s "7b"; $(echo x) `y` a/b\\c?d#e+f & {{ .Value }} ü'
+
+DRIFTING = job(AWKWARD, KernelDrift(**DURING), ranks=2)
+STRAGGLING = job("straggling", Straggler(ranks=(2,), **DURING))
+HEALTHY = job("healthy", ranks=2)
+JOBS = (DRIFTING, STRAGGLING, HEALTHY)
+EXPECTED = {AWKWARD: "KerneltideKernelDrift", "straggling": "KerneltideStraggler"}
+
+
+@pytest.fixture(scope="module")
+def fired(stack):
+    """Takes the jobs through their three phases, and returns the alerts of the second."""
+    stack.ship(*JOBS, rounds=CLEAN)
+    for each in JOBS:
+        stack.wait_for_captures(each, CLEAN.stop)
+    assert not stack.prometheus.query('ALERTS{workload!=""}')
+
+    stack.ship(*JOBS, rounds=SLOW)
+    alerts = {name: stack.wait_for(name, alert, "firing") for name, alert in EXPECTED.items()}
+    for each in JOBS:
+        stack.wait_for_captures(each, SLOW.stop)
+    assert all(alert["status"] == "firing" for name in EXPECTED for alert in stack.delivered(name))
+
+    stack.ship(*JOBS, rounds=RECOVERED)
+    return alerts
+
+
+def replayed(stack, alert):
+    """Paste the alert's last line into a shell."""
+    command = alert["annotations"]["description"].splitlines()[-1]
+    script = f'kerneltide() {{ {shlex.join(KERNELTIDE)} "$@"; }}; {command} --format=json'
+    return json.loads(run(["sh", "-c", script], env=stack.env, cwd=stack.folder, check=True).stdout)
+
+
+def link(alert):
+    url = alert["annotations"]["page_url"]
+    parts = re.fullmatch(r"http://localhost:9464/#/workload/([\w%.~-]+)\?(\w+)=([\w%.~-]+)", url)
+    return tuple(map(unquote, parts.groups()))
+
+
+def test_the_drift_alert_says_what_slowed_where_and_by_how_much(fired):
+    alert = fired[AWKWARD]
+    labels, text = alert["labels"], alert["annotations"]
+    assert labels["severity"] == "critical" and "flash_bwd" in labels["name"]
+    start = re.escape(f"[simulated] {AWKWARD}: kernel {labels['name']}")
+    ratio = re.match(start + r" takes (.*)x its baseline time on simulated-00 \(r", text["summary"])
+    assert float(ratio[1]) == pytest.approx(1.25, abs=0.04)
+    assert 1 < float(re.match(r"It costs (.*?)% of step time", text["description"])[1]) < 10
+    assert "Operator: aten::" in text["description"] and "v1 -> v2" in text["description"]
+    assert link(alert) == (AWKWARD, "kernel", labels["name"])
+
+
+def test_its_command_replays_slow_captures_only(stack, fired):
+    def flash_us(names_and_times):
+        return sum(us for name, us in names_and_times if "flash_bwd" in name)
+
+    gpu = DRIFTING.round(0)[0].gpu
+    clean_us = flash_us(zip(gpu.text(gpu.name), gpu.dur_ns / 1000, strict=True))
+    gpus = replayed(stack, fired[AWKWARD])["gpus"]
+    assert len(gpus) >= 2
+    for gpu in gpus:
+        assert flash_us((k["name"], k["gpu_us"]) for k in gpu["kernels"]) > 1.15 * clean_us
+
+
+def test_the_straggler_alert_names_the_rank_and_so_does_its_command(stack, fired):
+    alert = fired["straggling"]
+    pattern = r"\[simulated\] straggling: rank 2 on simulated-00 keeps the others waiting for (.*)%"
+    assert float(re.match(pattern, alert["annotations"]["summary"])[1]) > 10
+    assert link(alert) == ("straggling", "rank", "2")
+    assert replayed(stack, alert)["stragglers"][0]["rank"] == 2
+
+
+@pytest.mark.parametrize("workload", EXPECTED, ids=EXPECTED.values())
+def test_one_cause_is_one_alert_and_it_resolves(stack, fired, workload):
+    stack.wait_for(workload, EXPECTED[workload], "resolved")
+    delivered = {(alert["fingerprint"], alert["startsAt"]) for alert in stack.delivered(workload)}
+    assert delivered == {(fired[workload]["fingerprint"], fired[workload]["startsAt"])}
+
+
+def test_the_healthy_job_raises_nothing_and_no_rule_fails(stack, fired):
+    stack.wait_for_captures(HEALTHY, RECOVERED.stop)
+    assert stack.delivered("healthy") == []
+    groups = stack.prometheus.api("rules")["groups"]
+    assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}

@@ -1,0 +1,140 @@
+"""Every query of the dashboards and of Grafana's alerts, on what the real services export."""
+
+import math
+import re
+import time
+
+import pytest
+
+from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
+from tests.monitoring import grafana
+from tests.monitoring.stack import job
+from tests.support import pipeline
+from tests.support.waiting import wait_until
+
+NAME, ROUNDS = 'llm "7b" a\\b', 16
+SHOWN = job(NAME, KernelDrift(from_round=12), ranks=2)
+OTHERS = (
+    job("slow-gpu", SlowGpu(ratio=1.2), ranks=8),
+    job("straggling", Straggler(from_round=10)),
+    job("slightly-slow", KernelDrift(pattern="layer_norm", ratio=1.2, from_round=12), ranks=2),
+)
+PANEL_QUERIES = {
+    f"{name}/{panel['title']}/{target['refId']}": target
+    for name, dashboard in grafana.dashboards().items()
+    for panel in dashboard["panels"]
+    for target in panel["targets"]
+}
+
+
+def publish(stack, each, rounds):
+    captures = [c for i in rounds for c in (*each.round(i), *each.step_times(i))]
+    pipeline.publish(stack.log, (capture.with_info(ongoing=True) for capture in captures))
+
+
+@pytest.fixture(scope="module")
+def server(stack):
+    """Prometheus, once it has seen a fleet with one of each fault."""
+    publish(stack, SHOWN, range(2))
+    stack.wait_for_captures(SHOWN, 2)
+    publish(stack, SHOWN, range(2, ROUNDS))
+    for each in OTHERS:
+        publish(stack, each, range(ROUNDS))
+    lossy = job("lossy", ranks=1).round(0)[0].with_info(dropped={"zero_timestamp": 100})
+    pipeline.publish(stack.log, [lossy])
+    pipeline.send(stack.log, [("gpu", b"not a batch", b"key")])
+    for each in (SHOWN, *OTHERS):
+        stack.wait_for_captures(each, ROUNDS)
+    return stack.prometheus
+
+
+def numbers(server, expression, workload=NAME, window="1h"):
+    """The series of a query, once it has some and all of them are numbers."""
+    promql = grafana.filled(expression, workload, window)
+
+    def finite():
+        series = server.query(promql)
+        return all(math.isfinite(float(each["value"][1])) for each in series) and series
+
+    return wait_until(finite, 20, promql)
+
+
+def shown(server, dashboard, title, label, **options):
+    series = numbers(server, grafana.panels(dashboard)[title]["targets"][0]["expr"], **options)
+    return {each["metric"][label]: float(each["value"][1]) for each in series}
+
+
+@pytest.mark.parametrize("target", PANEL_QUERIES.values(), ids=PANEL_QUERIES)
+def test_a_panel_has_data(server, target):
+    series = numbers(server, target["expr"])
+    for label in re.findall(r"{{(\w+)}}", target.get("legendFormat", "")):
+        assert any(label in each["metric"] for each in series), f"the legend's {label} is missing"
+    if target.get("range"):
+        promql, now = grafana.filled(target["expr"], NAME), time.time()
+        assert server.api("query_range", query=promql, start=now - 600, end=now, step=15)["result"]
+
+
+def test_the_workload_variable_lists_the_workloads(server):
+    variable = grafana.dashboards()["kerneltide-workload"]["templating"]["list"][1]
+    metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
+    assert NAME in server.api(f"label/{label}/values", **{"match[]": metric})
+
+
+@pytest.mark.parametrize("window", ["5m", "1d"])
+def test_shares_are_of_captured_time_whatever_the_window(server, window):
+    gpus = [capture.gpu for index in range(ROUNDS) for capture in SHOWN.round(index)]
+    captured_ns = sum((gpu.start_ns + gpu.dur_ns).max() - gpu.start_ns.min() for gpu in gpus)
+    flash_ns = sum(
+        ns for g in gpus for n, ns in zip(g.text(g.name), g.dur_ns, strict=True) if "flash_bwd" in n
+    )
+    kernels = shown(server, "workload", "Top kernels", "kernel", window=window)
+    found = sum(share for name, share in kernels.items() if "flash_bwd" in name)
+    assert found == pytest.approx(flash_ns / captured_ns, rel=0.02)
+    for dashboard, title in (("workload", "GPU timeline"), ("fleet", "GPU time")):
+        shares = shown(server, dashboard, title, "kind", window=window)
+        assert sum(shares.values()) == pytest.approx(1)
+
+
+def test_the_fleet_tables_single_out_the_slow_gpu(server):
+    ratios = shown(server, "fleet", "Slowest GPUs", "uuid")
+    assert max(ratios, key=ratios.get) == OTHERS[0].round(0)[1].info.devices[0].uuid
+    assert shown(server, "fleet", "Workloads", "workload")["slow-gpu"] == 8
+
+
+def test_the_node_graph_has_both_ends_of_every_edge(server):
+    targets = grafana.panels("workload")["Execution graph"]["targets"]
+    found = {t["refId"]: [each["metric"] for each in numbers(server, t["expr"])] for t in targets}
+    ids = [node["id"] for node in found["nodes"]]
+    assert len(ids) == len(set(ids)) > 5
+    assert {edge[end] for edge in found["edges"] for end in ("source", "target")} <= set(ids)
+    for row in (*found["nodes"], *found["edges"]):
+        assert row["id"] and re.fullmatch(r"\d+(\.\d\d?)? ms", row["mainstat"])
+
+
+@pytest.fixture(scope="module")
+def ailing(stack, server):
+    """Faults that take a quarter of an hour are real scrapes with a few values replaced."""
+    text = "".join(pipeline.Scrape(port).text for port in stack.ports.values())
+
+    def replaced(**values):
+        lines = dict(
+            line.rsplit(" ", 1)
+            for line in text.splitlines()
+            if line.startswith(("kerneltide_stage", "kerneltide_workload", "kerneltide_fleet"))
+        )
+        for series in lines:
+            name = series.removeprefix("kerneltide_").partition("{")[0]
+            lines[series] = values.get(name, lines[series])
+        return "".join(f"{series} {value}\n" for series, value in lines.items())
+
+    stack.receiver.pages |= {
+        "overdue": replaced(workload_last_report_timestamp_seconds=time.time() - 3600),
+        "unwell": replaced(stage_delay_seconds=900, stage_ready=0, fleet_omitted_series=5),
+    }
+    return server
+
+
+@pytest.mark.parametrize("key", grafana.alert_queries(), ids="/".join)
+def test_an_alert_of_grafana_has_data_above_its_threshold(ailing, key):
+    series = numbers(ailing, grafana.alert_queries()[key])
+    assert all(float(each["value"][1]) > 0 for each in series)
