@@ -1,0 +1,194 @@
+# Written by `python -m monitoring`. Change the source in monitoring/, not this file.
+groups:
+- name: kerneltide.alerts
+  rules:
+  - alert: KerneltideKernelDrift
+    expr: |-
+      (
+      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (kerneltide_finding_ratio)
+      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (last_over_time(kerneltide_finding_ratio[5m])))
+      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (
+        kerneltide_finding_page{kind=~"kernel|op"} == 1
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
+          and max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
+            >= on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.kind "op" }}operator{{ else }}kernel{{ end }} {{ .Labels.name }} takes {{ .Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}'
+      description: |-
+        It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ . }}{{ end }}
+      runbook_url: docs/alerts.md#kerneltidekerneldrift
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}?kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}
+  - alert: KerneltideSlowGpu
+    expr: |-
+      (
+      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (kerneltide_finding_ratio)
+      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (last_over_time(kerneltide_finding_ratio[5m])))
+      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (
+        kerneltide_finding_page{kind=~"gpu"} == 1
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"gpu"}[5m]) == 1
+          and max_over_time(timestamp(kerneltide_finding_page{kind=~"gpu"})[5m:15s])
+            >= on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Value | printf "%.2f" }}x the expected time for its kernels'
+      description: |-
+        It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ . }}{{ end }}
+      runbook_url: docs/alerts.md#kerneltideslowgpu
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
+  - alert: KerneltideStraggler
+    expr: |-
+      (
+      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (kerneltide_finding_ratio)
+      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (last_over_time(kerneltide_finding_ratio[5m])))
+      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (
+        kerneltide_finding_page{kind=~"straggler"} == 1
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"straggler"}[5m]) == 1
+          and max_over_time(timestamp(kerneltide_finding_page{kind=~"straggler"})[5m:15s])
+            >= on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps the others waiting for {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of a step'
+      description: |-
+        It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ . }}{{ end }}
+      runbook_url: docs/alerts.md#kerneltidestraggler
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
+  - alert: KerneltideSmallSlowdown
+    expr: |-
+      (
+      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (kerneltide_finding_ratio)
+      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (last_over_time(kerneltide_finding_ratio[5m])))
+      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (
+        kerneltide_finding_page{kind=~".+"} == 0
+        or (
+          last_over_time(kerneltide_finding_page{kind=~".+"}[5m]) == 0
+          and max_over_time(timestamp(kerneltide_finding_page{kind=~".+"})[5m:15s])
+            >= on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.kind "gpu" }}{{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Value | printf "%.2f" }}x the expected time for its kernels{{ else if eq .Labels.kind "straggler" }}rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps the others waiting for {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of a step{{ else }}{{ if eq .Labels.kind "op" }}operator{{ else }}kernel{{ end }} {{ .Labels.name }} takes {{ .Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ end }}'
+      description: |-
+        It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ . }}{{ end }}
+      runbook_url: docs/alerts.md#kerneltidesmallslowdown
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if eq .Labels.kind "gpu" }}{{ if .Labels.ranks }}?rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}{{ else if eq .Labels.kind "straggler" }}{{ if .Labels.ranks }}?rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}{{ else }}?kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
+  - alert: KerneltideWorkloadSilent
+    expr: |-
+      (
+      time() - (max by (cluster, namespace, workload) (kerneltide_workload_last_report_timestamp_seconds)
+      or max by (cluster, namespace, workload) (last_over_time(kerneltide_workload_last_report_timestamp_seconds[5m])))
+      > 600 + 3 * (max by (cluster, namespace, workload) (kerneltide_workload_capture_interval_seconds)
+      or max by (cluster, namespace, workload) (last_over_time(kerneltide_workload_capture_interval_seconds[5m])))
+      and (min by (cluster, namespace, workload) (kerneltide_workload_ongoing)
+      or min by (cluster, namespace, workload) (last_over_time(kerneltide_workload_ongoing[5m]))) == 1
+      unless on (cluster, namespace) kerneltide_stage_delay_seconds > 300
+      unless on (cluster, namespace) sum by (cluster, namespace) (
+        max by (cluster, namespace, stage) (kerneltide_stage_ready)
+      ) < 3
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: nothing has arrived for {{ .Value | humanizeDuration }}'
+      description: Its agents did not say that it had ended. The job has crashed or hangs, or the agents cannot reach Kafka.
+      runbook_url: docs/alerts.md#kerneltideworkloadsilent
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}
+  - alert: KerneltideWorkloadEventLoss
+    expr: |-
+      (
+      sum by (cluster, namespace, workload) ((kerneltide_lost_events_total{side="gpu"} unless last_over_time(kerneltide_lost_events_total{side="gpu"}[1h] offset 1h)) or increase(kerneltide_lost_events_total{side="gpu"}[1h]))
+      / sum by (cluster, namespace, workload) ((kerneltide_gpu_events_total unless last_over_time(kerneltide_gpu_events_total[1h] offset 1h)) or increase(kerneltide_gpu_events_total[1h]))
+      > 0.01
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ .Value | humanizePercentage }} of the last hour''s GPU events were lost'
+      description: Its totals are too low. kerneltide_lost_events_total has the reasons.
+      runbook_url: docs/alerts.md#kerneltideworkloadeventloss
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}
+  - alert: KerneltidePipelineEventLoss
+    expr: sum by (cluster, namespace, stage, reason, unit) (increase(kerneltide_stage_lost_total{reason!="late"}[30m])) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: 'The {{ .Labels.stage }} stage lost about {{ .Value | printf "%.0f" }} {{ .Labels.unit }} in 30 minutes: {{ .Labels.reason }}'
+      description: What was lost is missing from every total and from drift detection.
+      runbook_url: docs/alerts.md#kerneltidepipelineeventloss
+  - alert: KerneltidePipelineLag
+    expr: max by (cluster, namespace, stage) (kerneltide_stage_delay_seconds) > 300
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: The {{ .Labels.stage }} stage is {{ .Value | humanizeDuration }} behind
+      description: Every alert about a workload comes at least that much later.
+      runbook_url: docs/alerts.md#kerneltidepipelinelag
+  - alert: KerneltidePipelineDown
+    expr: |-
+      (group by (cluster, namespace, stage) (last_over_time(kerneltide_stage_ready[1d]))
+        unless on (cluster, namespace, stage) kerneltide_stage_ready == 1)
+      or absent_over_time(kerneltide_stage_ready{stage="linker"}[1d])
+      or absent_over_time(kerneltide_stage_ready{stage="simulate"}[1d])
+      or absent_over_time(kerneltide_stage_ready{stage="fleet"}[1d])
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: No process of the {{ .Labels.stage }} stage is ready
+      description: No slowdown can be detected until one is. Captures wait in the log.
+      runbook_url: docs/alerts.md#kerneltidepipelinedown
+  - alert: KerneltideFleetAtLimit
+    expr: |-
+      sum by (cluster, namespace) (increase(kerneltide_fleet_summaries_total{outcome="over_limit"}[30m])) > 0
+      or sum by (cluster, namespace) (kerneltide_fleet_omitted_series) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: The fleet stage leaves out about {{ .Value | printf "%.0f" }} summaries or series
+      description: It has reached a limit of the [metrics] table, so part of the fleet is not watched or not shown.
+      runbook_url: docs/alerts.md#kerneltidefleetatlimit

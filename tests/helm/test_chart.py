@@ -1,0 +1,131 @@
+"""What the chart renders, and what it refuses."""
+
+import json
+import tomllib
+
+import pytest
+import yaml
+
+from monitoring.alerts import ALERTS
+from monitoring.files import render as render_monitoring
+from monitoring.records import RECORDS
+from monitoring.rules import Site
+from tests.helm.chart import CHART, EVERYTHING, helm, pods, render, template
+from tests.support.processes import run
+from tests.support.tools import ROOT
+
+SITE = Site("https://gpus.example", "https://wiki.example/alerts?a=1&b=2", "0123")
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return render(everything=True)
+
+
+@pytest.mark.parametrize("values", [[], ["--values", EVERYTHING]], ids=["defaults", "everything"])
+def test_lint(values):
+    done = helm("lint", "--strict", CHART, *values, check=True)
+    assert "0 chart(s) failed" in done.stdout
+
+
+def test_the_chart_has_the_package_s_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == project["version"]
+
+
+def test_the_defaults_need_no_operator():
+    kinds = {name.partition("/")[0] for name in render()}
+    assert kinds == {"ConfigMap", "Deployment", "PodDisruptionBudget", "Service", "ServiceAccount"}
+
+
+def test_every_container_is_confined_bounded_and_probed(everything):
+    assert set(pods(everything)) == {"linker", "simulator", "agent"}
+    for pod in pods(everything).values():
+        spec = pod["spec"]
+        (container,) = spec["containers"]
+        assert spec["securityContext"]["runAsNonRoot"]
+        assert not spec["automountServiceAccountToken"] and not spec["enableServiceLinks"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert container["resources"]["limits"]["memory"] and container["resources"]["requests"]
+        assert {"startupProbe", "livenessProbe", "readinessProbe"} <= set(container)
+
+
+def test_selectors_find_their_own_pods_whatever_labels_are_added():
+    clash = {"app.kubernetes.io/component": "mine", "app.kubernetes.io/name": "mine"}
+    objects = render({"commonLabels": clash, "linker": {"podLabels": clash}}, everything=True)
+    labels = {name: pod["metadata"]["labels"] for name, pod in pods(objects).items()}
+    monitor = objects.pop("ServiceMonitor/kt-kerneltide")["spec"]["selector"]["matchLabels"]
+    selecting = {name: each for name, each in objects.items() if "selector" in each.get("spec", {})}
+    assert len(selecting) == 8
+    for name, each in selecting.items():
+        selector = each["spec"]["selector"]
+        wanted = selector.get("matchLabels", selector).items()
+        assert [c for c in labels if wanted <= labels[c].items()] == [name.rpartition("-")[2]]
+        assert monitor.items() <= each["metadata"]["labels"].items()
+
+
+def test_settings_keep_their_types_and_restart_the_pods():
+    config = {"drift": {"min_share": 1e-7, "context_kernels": '"<a>"\\d'}, "metrics": {}}
+    config["metrics"]["max_series"] = 2_000_000
+    objects = render({"config": config, "extraConfig": "[a.b]\nc = 1"})
+    found = tomllib.loads(objects["ConfigMap/kt-kerneltide"]["data"]["kerneltide.toml"])
+    assert found == config | {"a": {"b": {"c": 1}}}
+    assert isinstance(found["metrics"]["max_series"], int)
+    before, after = (pods(o)["simulator"]["metadata"]["annotations"] for o in (render(), objects))
+    assert before["checksum/config"] != after["checksum/config"]
+
+
+def test_prometheus_gets_the_alerts_with_the_release_s_links(tool, tmp_path):
+    objects = render({"grafana": {"alerts": {"enabled": False}}}, everything=True)
+    assert "ConfigMap/kt-kerneltide-alerts" not in objects
+    rule = objects["PrometheusRule/kt-kerneltide"]
+    assert rule["metadata"]["labels"]["release"] == "stack"
+    expected = yaml.safe_load(render_monitoring(SITE)["prometheus/alerts.yaml"])["groups"]
+    assert rule["spec"]["groups"][1:] == expected
+    (tmp_path / "rules.yaml").write_text(json.dumps(rule["spec"]))
+    done = run([tool("promtool"), "check", "rules", tmp_path / "rules.yaml"], check=True)
+    assert f"{len(ALERTS) + len(RECORDS)} rules found" in done.stdout
+
+
+def test_alerts_in_grafana_are_not_in_prometheus_too(everything):
+    (group,) = everything["PrometheusRule/kt-kerneltide"]["spec"]["groups"]
+    assert [rule["record"] for rule in group["rules"]] == list(RECORDS)
+    alerts = everything["ConfigMap/kt-kerneltide-alerts"]
+    assert alerts["metadata"]["labels"]["grafana_alert"] == "1"
+    expected = yaml.safe_load(render_monitoring(SITE)["grafana/alerts.yaml"])
+    assert yaml.safe_load(alerts["data"]["kerneltide-alerts.yaml"]) == expected
+
+
+def test_dashboards_arrive_whole(everything):
+    found = everything["ConfigMap/kt-kerneltide-dashboards"]
+    assert found["metadata"]["labels"]["grafana_dashboard"] == "1"
+    files = {f"grafana/dashboards/{name}": text.strip() for name, text in found["data"].items()}
+    assert files == {p: t.strip() for p, t in render_monitoring(SITE).items() if ".json" in p}
+
+
+def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(everything):
+    assert "replicas" not in everything["Deployment/kt-kerneltide-linker"]["spec"]
+    target = everything["ScaledObject/kt-kerneltide-linker"]["spec"]["scaleTargetRef"]
+    assert target == {"name": "kt-kerneltide-linker"}
+    assert render()["Deployment/kt-kerneltide-linker"]["spec"]["replicas"] == 2
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"linker": {"replica": 3}}, "replica"),
+        ({"kafka": {"bootstrap": ""}}, "bootstrap"),
+        ({"kafka": {"bootstrap": "alice:secret@broker:9092"}}, "bootstrap"),
+        ({"kafka": {"retention": {"cpus": "1d"}}}, "cpus"),
+        ({"kafka": {"sasl": {"username": "alice"}}}, "secretName"),
+        ({"kafka": {"sasl": {"mechanism": "GSSAPI"}}}, "mechanism"),
+        ({"config": {"secrets": {"sasl_password": "x"}}}, "secrets"),
+        ({"links": {"page": "http://a/{{ b }}"}}, "page"),
+        ({"linker": {"autoscaling": {"enabled": True}}}, "keda.prometheusUrl"),
+        ({"linker": {"autoscaling": {"enabled": True, "maxReplicas": 13}}}, "kafka.partitions"),
+        ({"linker": {"autoscaling": {"enabled": True, "maxReplicas": 1}}}, "minReplicas"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(values, named):
+    done = template(values)
+    assert done.returncode == 1 and named in done.stderr
