@@ -15,7 +15,7 @@ Progress = Callable[[int], None]
 Chunks = Iterator[bytes]
 
 #: Small enough to stay in the processor's cache from inflating to decoding.
-CHUNK_BYTES = 512 * limits.KIB
+CHUNK_BYTES = 192 * limits.KIB
 HEAD_BYTES = 4096
 GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 31

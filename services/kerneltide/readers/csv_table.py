@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 
 from kerneltide.readers import limits
 from kerneltide.readers.content import Chunks
@@ -64,12 +64,15 @@ class CsvTable:
                 self._tally.add("unreadable", 1, "A row does not fit the header.")
 
     def _split(self, chunks: Chunks) -> Iterator[str]:
-        rest = b""
-        for chunk in chain(chunks, [b""]):
-            *lines, rest = (rest + chunk).replace(b"\r", b"\n").split(b"\n")
+        rest = bytearray()
+        for chunk in chunks:
+            first, *others = chunk.replace(b"\r", b"\n").split(b"\n")
+            rest += first
             if len(rest) > limits.MAX_EVENT_BYTES:
                 raise limits.event_too_large()
-            yield from (line.decode(errors="backslashreplace") for line in lines if line)
+            if others:
+                lines, rest = [bytes(rest), *others[:-1]], bytearray(others[-1])
+                yield from (line.decode(errors="backslashreplace") for line in lines if line)
         if rest:
             self._ends_in_newline = False
             yield rest.decode(errors="backslashreplace")

@@ -8,22 +8,19 @@ import msgspec
 
 from kerneltide.readers import content, limits
 from kerneltide.readers.reading import Tally
-from kerneltide.readers.repair import end_of, repair
+from kerneltide.readers.repair import repair
+from kerneltide.readers.scanner import OVERLAP_BYTES, Scanner
 
 T = TypeVar("T")
 #: Tells whether the records between two positions of a text can be passed without decoding.
 Needless = Callable[[bytearray, int, int], bool]
 
-_SPACE = re.compile(rb"[\s,]*+")
 _KEY = re.compile(rb'"((?:[^"\\]|\\.){0,4000}+)"\s*+:')
 _BETWEEN_OBJECTS = re.compile(rb'\}\s*+,\s*+\{\s*+"')
 _STOPPED_AT = re.compile(r"trailing characters \(byte (\d+)\)")
-_LOG_TEXT = re.compile(rb'(?:[^\0-\x08"]++|"(?!(?:ph|ts|dur|cat|args)"))*+')
 _ANY = msgspec.json.Decoder(msgspec.Raw)
 _ANY_LIST = msgspec.json.Decoder(list[msgspec.Raw])
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
-#: Longer than any match of a pattern that is searched for across chunks.
-_OVERLAP_BYTES = 8192
 _BATCH_RECORDS = 2048
 
 
@@ -48,33 +45,13 @@ class Records(Generic[T]):
         self.resume = re.compile(record + b"|" + array_end)
 
 
-class Cursor:
+class Cursor(Scanner):
     """Methods raise `Incomplete` where the document stops early."""
 
     def __init__(self, chunks: content.Chunks, tally: Tally) -> None:
-        self._chunks = chunks
+        super().__init__(chunks)
         self._tally = tally
-        # One byte always precedes the cursor, as room for an opening bracket.
-        self._text = bytearray(b" ")
-        self._at = 1
-        self._final = False
-        self._read_bytes = self._searched_bytes = 0
-
-    def next_byte(self) -> bytes:
-        """Pass spaces and commas, and show what follows; nothing at the end."""
-        while True:
-            self._at = end_of(_SPACE, self._text, self._at)
-            if self._at < len(self._text) or not self._read(1):
-                return bytes(self._text[self._at : self._at + 1])
-
-    def take(self, byte: bytes) -> bool:
-        found = self.next_byte() == byte
-        self._at += found
-        return found
-
-    def looks_at(self, pattern: re.Pattern[bytes]) -> bool:
-        self._hold(limits.MIB)
-        return pattern.match(self._text, self._at) is not None
+        self._searched_bytes = 0
 
     def keys(self) -> Iterator[str]:
         """Yield the keys of an object. The caller consumes each value."""
@@ -84,7 +61,7 @@ class Cursor:
 
     def remaining_keys(self) -> Iterator[str]:
         while not self.take(b"}"):
-            self._hold(_OVERLAP_BYTES)
+            self._hold(OVERLAP_BYTES)
             if not (match := _KEY.match(self._text, self._at)):
                 cut = self._final and self._text.find(b"}", self._at) < 0
                 raise Incomplete if cut else Malformed
@@ -140,28 +117,6 @@ class Cursor:
                 while self._text is text and self.next_byte() != b"]":
                     self.skip(depth)
 
-    def seek(self, pattern: re.Pattern[bytes]) -> tuple[bool, bool]:
-        """Move to the next match, or to the end of the document.
-
-        Tell whether there was a match, and whether the text passed could have held events.
-        """
-        lossy = False
-        while True:
-            safe = len(self._text) - (0 if self._final else _OVERLAP_BYTES)
-            match = pattern.search(self._text, self._at)
-            found = match is not None and match.end() <= safe
-            end = match.start() if match and found else max(self._at, safe - _OVERLAP_BYTES)
-            if self._final and not found:
-                end = len(self._text)
-            lossy = lossy or not _LOG_TEXT.fullmatch(self._text, self._at, end)
-            self._at = end
-            if found or self._final:
-                return found, lossy
-            self._read(content.CHUNK_BYTES)
-
-    def ends_with(self, byte: bytes) -> bool:
-        return self._final and self._text.rstrip().endswith(byte)
-
     def records(self, records: Records[T]) -> Iterator[list[T]]:
         """Consume an array of objects, a chunk at a time."""
         if not self.take(b"["):
@@ -179,7 +134,7 @@ class Cursor:
     def _take_end(self, records: Records[T]) -> bool:
         """A bracket with more records after it is damage, and must not hide them."""
         if self.next_byte() == b"]":
-            self._hold(_OVERLAP_BYTES)
+            self._hold(OVERLAP_BYTES)
             if not records.stray_bracket.match(self._text, self._at):
                 return self.take(b"]")
             self._at += 1
@@ -259,7 +214,7 @@ class Cursor:
     def _repaired(self) -> tuple[bytes, int]:
         while True:
             value, end, reached = repair(self._text, self._at)
-            if self._final or reached + _OVERLAP_BYTES < len(self._text):
+            if self._final or reached + OVERLAP_BYTES < len(self._text):
                 break
             if not self._grow(limits.MAX_EVENT_BYTES):
                 raise limits.event_too_large()
@@ -283,9 +238,9 @@ class Cursor:
                 cut = "truncated" in str(error)
                 if cut and self._final:
                     raise Incomplete from None
-                if not cut and (self._final or len(self._text) - self._at > _OVERLAP_BYTES):
+                if not cut and (self._final or len(self._text) - self._at > OVERLAP_BYTES):
                     raise Malformed from None
-            if not self._grow(max(most_bytes, _OVERLAP_BYTES)):
+            if not self._grow(max(most_bytes, OVERLAP_BYTES)):
                 return None
 
     def _checked_end(self, end: int) -> int:
@@ -293,30 +248,3 @@ class Cursor:
         if self._text[self._at] not in b"{[" and self._text[end] not in b",}]":
             raise Malformed
         return end
-
-    def _grow(self, most_bytes: int) -> bool:
-        """Double the text at hand, so that trying a long value again stays linear."""
-        held = len(self._text) - self._at
-        if held > most_bytes:
-            return False
-        self._read(max(1, min(held, most_bytes - held)))
-        return True
-
-    def _hold(self, size_bytes: int) -> None:
-        if (missing := size_bytes - len(self._text) + self._at) > 0:
-            self._read(missing)
-
-    def _read(self, size_bytes: int) -> bool:
-        """Add at least `size_bytes` if there are that many. Decoded records keep the old text."""
-        pieces: list[Any] = []
-        while size_bytes > 0 and not self._final:
-            if (chunk := next(self._chunks, None)) is None:
-                self._final = True
-            elif chunk:
-                pieces.append(chunk)
-                size_bytes -= len(chunk)
-                self._read_bytes += len(chunk)
-        if pieces:
-            self._text = bytearray().join([memoryview(self._text)[self._at - 1 :], *pieces])
-            self._at = 1
-        return bool(pieces)

@@ -57,8 +57,8 @@ _ROUTES = {
 _BACKEND_ANNOTATION = re.compile(r"([nrx]ccl|gloo|mpi|ucc):\w")
 _SIZE_DECORATION = re.compile(rb'"|\.0++(?!\d)')
 _SYNC_COLUMNS = ("device", "stream", "wait_stream", "wait_correlation")
-#: NumPy's cost per call only fades at about this many rows.
-_BATCH_EVENTS = 2048
+#: Enough to hide NumPy's cost per call, and few enough to stay in the processor's cache.
+_BATCH_EVENTS = 600
 #: Waiting events keep their chunks of text alive.
 _BATCH_CHUNKS = 8
 

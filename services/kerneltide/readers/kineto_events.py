@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Raw, Struct, field
 
 from kerneltide.events.raw import Collective
@@ -20,7 +21,7 @@ ABSENT = NO_TIME
 _NOTHING = Raw(b"")
 _EVENT_FOLLOWS = re.compile(rb'\}\s*+,\s*+\{\s*+"ph"')
 _ARRAY_END = re.compile(rb"\]\s*+[,}]")
-_MAYBE_WANTED = re.compile(rb'X"(?<="X")(?!,\s*+"cat": ?+"python_function")')
+_PYTHON_FRAME = re.compile(rb'"X",\s{0,99}+"cat": ?+"python_function"')
 
 
 class Args(Struct, gc=False):
@@ -67,11 +68,27 @@ class Event(Struct, gc=False):
     args: Args | list[Any] | Scalar = None
 
 
+def _all_spans_are_python(text: bytearray, start: int, end: int) -> bool:
+    """Tell whether every `"X"` goes on as the first does, with the category of a Python frame."""
+    first = text.find(b'"X"', start, end)
+    if first < 0:
+        return True
+    if not (frame := _PYTHON_FRAME.match(text, first)):
+        return False
+    codes = np.frombuffer(text, np.uint8)
+    at = np.flatnonzero(codes[first:end] == ord("X")) + first - 1
+    at = at[(codes[at] == ord('"')) & (codes[at + 2] == ord('"'))]
+    if at[-1] + len(frame[0]) > end:
+        return False
+    following = np.lib.stride_tricks.sliding_window_view(codes, len(frame[0]))[at]
+    return bool((following == following[0]).all())
+
+
 def _holds_no_wanted_event(text: bytearray, start: int, end: int) -> bool:
     """Python stacks, flows and memory events come in long runs, and are often most of a file."""
     return (
         _EVENT_FOLLOWS.match(text, end) is not None
-        and _MAYBE_WANTED.search(text, start, end) is None
+        and _all_spans_are_python(text, start, end)
         and text.find(b"\0", start, end) < 0
         and not (text.find(b"]", start, end) >= 0 and _ARRAY_END.search(text, start, end))
     )
