@@ -1,9 +1,11 @@
 """The replay on real traces."""
 
+import msgspec
 import numpy as np
 import pytest
 
 from kerneltide.events.graph import EdgeKind, Flag
+from kerneltide.events.window import DeviceSpan
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.readers.files import read_file
@@ -52,6 +54,27 @@ def test_a_machine_twice_as_fast_takes_about_half_the_time(runs):
     for name, window, *_ in runs:
         for replay in simulate_window(window, faster).replays:
             assert 0.48 < replay.simulated_ns / replay.baseline_ns < 0.55, name
+
+
+@pytest.mark.parametrize(("skew_us", "drift"), [(300, 0), (-20_000, 0), (0, 3e-4), (40, -3e-4)])
+def test_a_gpu_clock_that_is_off_changes_little(runs, skew_us, drift):
+    faster = WhatIf.parse([".=0.5"], host=["0.5"])
+    for trace in ("alexnet", "owlv2", "mi300-bert", "dlrm/rank1", "vllm-decode"):
+        ((window, *_),) = named(runs, trace)
+        gpu = window.gpu
+        start_ns, end_ns = (
+            ns + 1000 * skew_us + ((ns - window.t0_ns) * drift).astype(np.int64)
+            for ns in (gpu.start_ns, gpu.end_ns)
+        )
+        moved = msgspec.structs.replace(
+            window,
+            t0_ns=window.t0_ns + min(1000 * skew_us, 0),
+            gpu=gpu.replace(start_ns=start_ns, dur_ns=end_ns - start_ns),
+            spans=(DeviceSpan(window.spans[0].device, int(start_ns[0]), int(end_ns.max())),),
+        )
+        (replay,) = simulate_window(moved, faster).replays
+        assert checks.replay_error(replay) <= 0.01, trace
+        assert 0.48 < replay.simulated_ns / replay.baseline_ns < 0.55, trace
 
 
 def test_the_data_loader_leads_the_idle_causes(runs):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,11 +10,7 @@ from kerneltide.events.graph import EdgeKind
 from kerneltide.events.simulation import (
     ANCHOR_CAUSES,
     PATH_KINDS,
-    IdleCauses,
-    OperatorEdges,
-    PathOperators,
     Replay,
-    Savings,
     Simulation,
     StepReplays,
 )
@@ -26,6 +21,8 @@ from kerneltide.simulator.model import Model
 from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.savings import SavingRow
 from kerneltide.simulator.scans import NEVER, groups, lookup, sum_by, where
+
+NO_REPLAY = Simulation()
 
 _T = TypeVar("_T", bound=Table)
 _EDGE_NAMES = [kind.name.lower() for kind in EdgeKind]
@@ -41,39 +38,28 @@ def findings(outcome: Outcome, paths: list[Path], saved: list[SavingRow]) -> Sim
     ]
     return Simulation(
         replays=tuple(_replays(outcome, times)),
-        path=_ranked(PathOperators, by_operator),
-        idle=_ranked(IdleCauses, idle_causes(model)),
+        path=_ranked(NO_REPLAY.path, by_operator),
+        idle=_ranked(NO_REPLAY.idle, idle_causes(model)),
         steps=_steps(outcome),
-        savings=_ranked(Savings, saved),
-        edges=_ranked(OperatorEdges, _operator_edges(model)),
+        savings=_ranked(NO_REPLAY.savings, saved),
+        edges=_ranked(NO_REPLAY.edges, _operator_edges(model)),
         matched=outcome.factors.matched if outcome.factors else (),
     )
 
 
-@cache
-def empty_simulation() -> Simulation:
-    return Simulation()
-
-
-@cache
-def _empty(table: Any) -> Any:
-    return table.of()
-
-
-def _ranked(table: type[_T], rows: Iterable[tuple[Any, ...]]) -> _T:
-    """Build a table from rows in the order of its columns, largest last column first."""
+def _ranked(empty: _T, rows: Iterable[tuple[Any, ...]]) -> _T:
+    """Fill a table from rows in the order of its columns, largest last column first."""
     ordered = sorted(rows, key=lambda row: (-row[-1], row))
     if not ordered:
-        empty: _T = _empty(table)
         return empty
-    columns = list(zip(table.columns().items(), zip(*ordered, strict=True), strict=True))
+    columns = list(zip(empty.columns().items(), zip(*ordered, strict=True), strict=True))
     strings = sorted({""}.union(*(values for (_, spec), values in columns if spec.text)))
     index = {word: i for i, word in enumerate(strings)}
     arrays: dict[str, Any] = {
         name: np.array([index[word] for word in values] if spec.text else values, spec.dtype)
         for (name, spec), values in columns
     }
-    return table(strings=tuple(strings), **arrays)
+    return type(empty)(strings=tuple(strings), **arrays)
 
 
 def _replays(outcome: Outcome, times: list[Counter[tuple[str, str]]]) -> Iterator[Replay]:
@@ -141,8 +127,7 @@ def _steps(outcome: Outcome) -> StepReplays:
     step = host.step[launches.call].astype(np.int64)
     events = launches.linked[step >= 0]
     if not len(events):
-        empty: StepReplays = _empty(StepReplays)
-        return empty
+        return NO_REPLAY.steps
     keys, key = groups(step[step >= 0] * len(streams.spans) + streams.gpu[events])
     rows, gpus = np.divmod(keys, len(streams.spans))
     starts = streams.start_point(events)

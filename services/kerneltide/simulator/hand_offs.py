@@ -60,8 +60,10 @@ def _turns(threads: Threads, one: int, other: int) -> tuple[Array, Array] | None
     telling = np.where(clean, turn >= _MIN_TURN_POINTS, after_long_turn)
     for lane in (ours, theirs):
         own = (sources >= lane.start) & (sources < lane.stop)
-        if turn[own & telling].sum() < _MIN_SHARE * turn[own].sum():
+        if turn[own & telling].sum() + _MIN_TURN_POINTS <= _MIN_SHARE * turn[own].sum():
             return None
+    if not telling.any():
+        return None
     kept = (clean | after_long_turn) & (threads.time_ns[sources] >= 0)
     return sources[kept], targets[kept]
 

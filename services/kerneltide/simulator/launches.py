@@ -66,9 +66,10 @@ class Launches:
         idle = self._start_ns - PAUSE_NS > self.streams.free_ns[self.linked]
         if brief.any() and abs(least_ns := int(lag_ns[brief].min())) > NOTICEABLE_NS:
             quickest = lag_ns[brief & idle & (lag_ns <= least_ns + NOTICEABLE_NS)]
-            # A lone late start may have waited for anything; a lone early one is proof.
-            if len(quickest) > max((near & idle).sum(), least_ns > 0):
-                return quantile(quickest, 0.5)
+            # A lone late start may have waited for anything, but an early one has no excuse.
+            if len(quickest) + (least_ns < 0) > max((near & idle).sum(), least_ns > 0):
+                usual = quantile(quickest, 0.5) if len(quickest) else least_ns
+                return min(usual, int((self._start_ns - self.call_start_ns).min()) + NOTICEABLE_NS)
         free = idle | (self.call_start_ns > self.streams.free_ns[self.linked])
         return usual_ns(lag_ns[near & free], DEFAULT_NS)
 

@@ -31,7 +31,7 @@ from kerneltide.simulator.threads import Threads
 #: The longest that a synchronising call takes when it has nothing to wait for.
 _IDLE_SYNC_NS = 4 * NOTICEABLE_NS
 #: Waits for room on a busy GPU are left out if the replay stays this close without them.
-_CONTENTION_ERROR = 0.01
+_CONTENTION_ERROR = 0.02
 
 
 class Model:

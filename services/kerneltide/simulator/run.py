@@ -7,7 +7,7 @@ from kerneltide.events.simulation import Simulation
 from kerneltide.events.window import Window
 from kerneltide.simulator.critical_path import Path, critical_paths
 from kerneltide.simulator.drawing import graph_as_measured, graph_of
-from kerneltide.simulator.findings import empty_simulation, findings
+from kerneltide.simulator.findings import NO_REPLAY, findings
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.savings import savings
@@ -40,10 +40,10 @@ def has_replay(window: Window) -> bool:
 def without_replay(window: Window, what_if: WhatIf | None) -> Simulation:
     """A rule that finds something here is no mistake, though there is nothing to predict."""
     if not what_if:
-        return empty_simulation()
+        return NO_REPLAY
     threads = Threads(window)
     matched = factors_of(what_if, threads, Streams(window, threads.points)).matched
-    return msgspec.structs.replace(empty_simulation(), matched=matched)
+    return msgspec.structs.replace(NO_REPLAY, matched=matched)
 
 
 def replay(model: Model, what_if: WhatIf | None) -> Outcome:
