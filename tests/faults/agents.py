@@ -1,5 +1,6 @@
 """A fleet of simulated agents that publish through real Kafka, and misbehave on request."""
 
+import base64
 import queue
 import random
 import threading
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 from kerneltide.demo.job import DemoJob
 from kerneltide.events.capture import seal
+from kerneltide.events.raw import GpuEvents
 from kerneltide.log.protocol import LogUnavailable
 from kerneltide.wire import codec
 from tests.support.pipeline import messages_of
@@ -51,7 +53,7 @@ class Agents:
             DemoJob(ranks=RANKS, steps=2, layers=2, seed=seed + n, workload=f"simulated-{n}")
             for n in range(WORKLOADS)
         ]
-        self._large = DemoJob(ranks=1, steps=250, layers=8, seed=seed, workload="simulated-large")
+        self._large = DemoJob(ranks=1, steps=6, layers=8, seed=seed, workload="simulated-large")
         self._requests = queue.SimpleQueue()
         self._streams, self._published, self._held = [], [], []
         self._delayed_topic, self._delayed_until_s = None, 0.0
@@ -94,8 +96,13 @@ class Agents:
         return [message for again in (capture, *old) for message in self._whole(again)]
 
     def send_large(self, capture):
-        """One window that needs several parts."""
+        """Names that do not compress make a window and a summary that need several parts."""
         (large,) = self._large.round(len(self.made))
+        names = [
+            base64.b64encode(self._rng.randbytes(1400)).decode() for _ in range(len(large.gpu))
+        ]
+        columns = {**large.gpu.arrays(), "name": names}
+        large = seal(large.info, large.cpu, GpuEvents.of(large.gpu.strings, **columns))
         self._note(large)
         return self._whole(capture) + messages_of(large)
 

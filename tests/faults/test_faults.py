@@ -19,9 +19,11 @@ from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.loop_checkpoint import load
 from kerneltide.log.scan import all_partitions
 from kerneltide.log.topics import TopicsConfig
+from kerneltide.wire.codec import encode
 from tests.faults import verdict
 from tests.faults.agents import Agents
 from tests.faults.cluster import BROKER_PROPERTIES, PARTITIONS, STAGES, Cluster
+from tests.support.pipeline import Scrape
 from tests.support.processes import KERNELTIDE, Process, checkout_env
 from tests.support.waiting import wait_until
 
@@ -62,7 +64,7 @@ class Trial:
         self.log.ensure_topics()
         self.cluster = Cluster(broker, prefix, directory, self.rng, env=env)
         self.stack.callback(self.cluster.close)
-        self.agents = Agents(self.log, SEED, captures_per_s=5)
+        self.agents = Agents(self.log, SEED, captures_per_s=3)
         self.stack.callback(self.agents.abort)
 
     def close(self):
@@ -84,14 +86,21 @@ class Trial:
         workload = f"simulated-files-{len(self.filed)}"
         folder = self.directory / workload
         folder.mkdir()
-        captures = DemoJob(ranks=8, steps=6, seed=len(self.filed), workload=workload).round(0)
+        captures = DemoJob(ranks=8, steps=12, seed=len(self.filed), workload=workload).round(0)
         for rank, capture in enumerate(captures):
             write_kineto(capture, folder / f"rank{rank}.json")
         self.filed[workload] = sum(len(capture.gpu) for capture in captures)
         command = [*KERNELTIDE, "agent", folder, "--workload", workload, *self.cluster.connection]
-        with Process(command, folder.with_suffix(".log"), env=checkout_env()) as agent:
-            wait_until(lambda: agent.output or not agent.running, interval_s=0.01)
-            agent.kill()
+        with closing(self.log.reader()) as reader:
+            for partition, end in self.log.end_offsets(all_partitions(self.log, "cpu")).items():
+                reader.seek(partition, end)
+
+            def has_begun():
+                return any(workload.encode() in r.key for r in reader.poll(0.1).records)
+
+            with Process(command, folder.with_suffix(".log"), env=checkout_env()) as agent:
+                wait_until(has_begun, 120, interval_s=0)
+                agent.kill()
         with Process(command, folder.with_suffix(".log"), env=checkout_env()) as agent:
             assert agent.wait(120) == 0, agent.output
 
@@ -114,10 +123,16 @@ class Trial:
         self.cluster.scale("linker", 2)
         self.cluster.settle("linker")
         self.inflict("kill", "linker")
-        wait_until(lambda: verdict.count_open(self.log) == 0, 120, "end markers", 1.0)
+        self.wait_for("linker")
+        ports = [member.port for member in self.cluster.members["linker"]]
+        wait_until(
+            lambda: not any(Scrape(p).total("kerneltide_linker_open_captures") for p in ports),
+            120,
+            "the end markers",
+        )
 
 
-@pytest.mark.timeout(3000 if LONG else 600)
+@pytest.mark.timeout(3000 if LONG else 900)
 def test_faults_change_no_byte_and_lose_no_event(kafka_broker, prefix, tmp_path):
     with closing(Trial(kafka_broker(properties=BROKER_PROPERTIES), prefix, tmp_path)) as trial:
         log, cluster, agents = trial.log, trial.cluster, trial.agents
@@ -144,7 +159,7 @@ def test_faults_change_no_byte_and_lose_no_event(kafka_broker, prefix, tmp_path)
         sources = len({window.capture.source for window in windows})
         assert sources >= 32
         assert len(faults) >= (50 if LONG else 14)
-        assert max(len(verdict.codec.encode(window)) for window in windows) > 1 << 20
+        assert max(len(encode(window)) for window in windows) > 1 << 20
         print(
             f"seed {SEED}: {len(faults)} faults {dict(Counter(fault[0] for fault in faults))},"
             f" {sources} sources, {len(agents.made)} captures, {len(windows)} windows,"

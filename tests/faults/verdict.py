@@ -16,14 +16,6 @@ from tests.support.pipeline import by_id, records_of, stored, stored_values
 
 def replay(log):
     """Link the raw topics in one pass, with no loop, group or checkpoint."""
-    return _replayed(log)[0]
-
-
-def count_open(log):
-    return _replayed(log)[1]
-
-
-def _replayed(log):
     config = LinkerConfig(window_ns=WINDOW_S * 10**9)
     cores = defaultdict(lambda: PartitionLinker(config))
     outputs = []
@@ -35,7 +27,7 @@ def _replayed(log):
                 continue
             outputs += cores[record.partition.number].add(message, origin_of(record))
     assert not [output for output in outputs if isinstance(output, Loss)]
-    return outputs, sum(len(core.open) for core in cores.values())
+    return outputs
 
 
 def without_garbage(log, topic, garbage):
