@@ -16,4 +16,5 @@ if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
 fi
 say "Installing kerneltide in $venv"
 pip_install "$venv/bin/python" --editable "$root${extra:+[$extra]}"
+"$venv/bin/python" -m compileall -q "$root/services"
 stamp "$venv" "$recipe $extra"

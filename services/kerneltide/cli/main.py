@@ -1,5 +1,6 @@
 """The entry point. It imports only the command that was asked for, to start quickly."""
 
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ def main() -> NoReturn:
     quiet_blas = "OPENBLAS_NUM_THREADS" not in os.environ and "--" not in sys.argv
     if quiet_blas:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # The default sets off a collection every few hundred objects, all through the imports.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -37,6 +40,7 @@ def main() -> NoReturn:
     except OSError as error:
         print(f"kerneltide: {error}", file=sys.stderr)
         status = 1
+    gc.freeze()  # Spares the exit a last walk over every object.
     sys.exit(status)
 
 

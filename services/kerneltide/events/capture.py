@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from kerneltide.events.groups import distinct
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
 from kerneltide.events.table import Array, is_constant
 
@@ -122,10 +123,9 @@ def seal(info: CaptureInfo, cpu: CpuEvents, gpu: GpuEvents) -> Capture:
     start_ns = min((int(side.start_ns[0]) for side in sides), default=info.start_ns)
     end_ns = max((int(side.end_ns.max()) for side in sides), default=info.end_ns)
     launches = cpu.correlation[(cpu.kind == CpuKind.API) & (cpu.correlation != 0)]
-    used = set(np.unique(gpu.device).tolist())
     sealed = msgspec.structs.replace(
         info,
-        devices=tuple(info.device(index) for index in sorted(used)),
+        devices=tuple(info.device(index) for index in distinct(gpu.device)),
         content_hash=_content_hash([start_ns, end_ns, info.step_times], cpu, gpu),
         start_ns=start_ns,
         end_ns=end_ns,
