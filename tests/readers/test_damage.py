@@ -154,10 +154,11 @@ def test_an_array_in_an_unreadable_event_is_not_taken_for_the_end(read, layout):
     assert (len(capture.gpu), notices) == (4, {"unreadable": 1})
 
 
-def test_a_bracket_in_place_of_a_brace_costs_one_event(read):
+@pytest.mark.parametrize("overwritten", [1, 9, 11])
+def test_a_bracket_in_place_of_a_brace_costs_one_event(read, overwritten):
     text = trace([kernel(ts=1e9 + i) for i in range(5)], "indented")
     at = text.index(b'{\n      "ph"', 600)
-    capture, notices = read(text[:at] + b"]" + text[at + 1 :])
+    capture, notices = read(text[:at] + b"]" + text[at + overwritten :])
     assert (len(capture.gpu), notices["unreadable"]) == (4, 1)
 
 

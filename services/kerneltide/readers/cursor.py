@@ -41,7 +41,8 @@ class Records(Generic[T]):
         self.many: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
         record = rb'\{(?<![:\[]\{)(?<![:\[] \{)\s*+"(?:%s)"\s*+:' % first_keys.encode()
         array_end = rb'\}[\s,]*+\]\s*+(?:,\s*+"\w++"\s*+:|\}?\s*+\Z)'
-        self.stray_bracket = re.compile(rb'\](?:[\s,]*+\{)?\s*+"(?:%s)"\s*+:' % first_keys.encode())
+        record_goes_on = rb'(?:[\s,]*+\{)?\s*+"(?:%s)' % first_keys.encode()
+        self.stray_bracket = re.compile(rb'\](?:%s|\s*+\w{0,8}+)"\s*+:' % record_goes_on)
         self.resume = re.compile(record + b"|" + array_end)
 
 
