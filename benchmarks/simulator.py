@@ -97,6 +97,10 @@ def repeated(capture: Capture, size: int) -> Window:
     return window
 
 
+def solve(model: Model) -> None:
+    Network(model.shape, model.order).solve(model.timing)
+
+
 def plain_replay(model: Model) -> list[int]:
     """The peer: the same graph, ready built, walked one point at a time."""
     shape, timing = model.shape, model.timing
@@ -134,7 +138,7 @@ def speed() -> bool:
         model = Model(small)
         if plain_replay(model) != model.baseline.time_ns.tolist():
             sys.exit(f"{program.__name__}: the solver and the plain loop disagree")
-        solver_s = cpu_seconds(lambda m=model: Network(m.shape, m.order).solve(m.timing))  # type: ignore[misc]
+        solver_s = cpu_seconds(partial(solve, model))
         gain = cpu_seconds(partial(plain_replay, model), 2) / solver_s
         rate = events(large) / large_s
         growth = 10 * (large_s / events(large)) / (small_s / events(small))

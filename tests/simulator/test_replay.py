@@ -120,6 +120,15 @@ def test_idle_time_is_blamed_on_the_thread_that_was_working():
     assert idle.total_ns[0] > 0.9 * idle.total_ns.sum()
 
 
+def test_summing_in_batches_changes_nothing(monkeypatch):
+    (window,) = link(recorded(programs.overlapped_comm))
+    question = WhatIf.parse(host=["8"])
+    whole = simulate_window(window, question)
+    monkeypatch.setattr("kerneltide.simulator.idle._BATCH_GAPS", 7)
+    monkeypatch.setattr("kerneltide.simulator.critical_path._STRETCH_POINTS", 7)
+    assert simulate_window(window, question) == whole
+
+
 def test_the_graph_shows_the_changed_run():
     graph, _ = checked(recorded(programs.synchronising), WhatIf.parse(["gemm=0.3"], host=["2"]))
     changed = World(Change(kernels={"gemm": 0.3}, host=2)).run(programs.synchronising)

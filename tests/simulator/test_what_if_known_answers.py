@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 
 from kerneltide.linker.capture import link
+from kerneltide.linker.config import LinkerConfig
 from kerneltide.simulator.job import run_job
 from kerneltide.simulator.run import simulate_window
 from kerneltide.simulator.what_if import WhatIf
@@ -143,6 +144,16 @@ def job_errors(program, present, **options):
 @pytest.mark.parametrize("program", ["uneven_ranks", "overlapped_comm"])
 def test_prediction_crosses_ranks(program, records):
     assert not too_large(job_errors(program, range(4), records=records))
+
+
+def test_a_job_in_several_windows_keeps_its_length():
+    hosts = run("uneven_ranks", ranks=4).hosts
+    config = LinkerConfig(window_ns=7_000_000)
+    ranks = [list(link(host.capture(clock_us=9e7 * host.rank), config)) for host in hosts]
+    for host, results in zip(hosts, run_job(ranks), strict=True):
+        simulated_ns = sum(replay.simulated_ns for _, s in results for replay in s.replays)
+        assert len(results) > 3
+        assert simulated_ns == pytest.approx(host.span_ns(), rel=0.002)
 
 
 def test_ranks_may_be_missing():

@@ -9,12 +9,13 @@ import numpy as np
 from kerneltide.events.simulation import PATH_KINDS
 from kerneltide.events.table import Array
 from kerneltide.simulator.model import Model
-from kerneltide.simulator.network import Solution
+from kerneltide.simulator.network import Solution, Timing
 from kerneltide.simulator.scans import expand_ranges, groups, shifted, where
 
 _HOST, _LAUNCH, _FIRST_WORK, _UNEXPLAINED = map(
     PATH_KINDS.index, ("host", "launch", "computation", "unexplained")
 )
+_STRETCH_POINTS = 1 << 16
 
 
 class Path(NamedTuple):
@@ -31,7 +32,7 @@ class Path(NamedTuple):
 def critical_paths(model: Model, solution: Solution, from_ns: Array) -> list[Path]:
     """Walk back from each GPU's last event. The walk jumps a lane's whole stretch at a time."""
     shape, streams, time_ns = model.shape, model.streams, solution.time_ns
-    via = np.full(shape.points, -1)
+    via = np.full(shape.points, -1, np.int32)
     via[shape.target[solution.deciding]] = solution.deciding
     is_stop = via >= 0
     is_stop[shape.lane_firsts] = True
@@ -59,8 +60,19 @@ def critical_paths(model: Model, solution: Solution, from_ns: Array) -> list[Pat
 
 
 def path_times(model: Model, solution: Solution, path: Path) -> Counter[tuple[str, str]]:
-    """Sum a path by kind and operator."""
-    threads, streams, timing = model.threads, model.streams, solution.timing
+    """Sum a path by kind and operator, a stretch at a time to keep the memory down."""
+    totals: Counter[tuple[str, str]] = Counter({("unexplained", ""): path.lead_ns})
+    for first in range(0, len(path.points), _STRETCH_POINTS):
+        rows = slice(first, first + _STRETCH_POINTS)
+        stretch = Path(path.points[rows], path.edges[rows], path.piece_ns[rows], 0)
+        _add_stretch(totals, model, solution.timing, stretch)
+    return +totals
+
+
+def _add_stretch(
+    totals: Counter[tuple[str, str]], model: Model, timing: Timing, path: Path
+) -> None:
+    threads, streams = model.threads, model.streams
     explained_ns = timing.step_ns[path.points]
     think_ns = np.zeros(len(path.points), np.int64)
     jumps = where(path.edges >= 0)
@@ -68,16 +80,15 @@ def path_times(model: Model, solution: Solution, path: Path) -> Counter[tuple[st
     explained_ns[jumps] = timing.delay_ns[path.edges[jumps]]
     think_ns[jumps] = explained_ns[jumps] - model.latency_ns[model.links.latency[links]]
     known_ns = np.minimum(np.maximum(explained_ns, 0), path.piece_ns)
-    on_host = path.points < threads.points
-    totals: Counter[tuple[str, str]] = Counter({("unexplained", ""): path.lead_ns})
-
-    host = where(on_host)
-    owners = threads.owner[path.points[host]]
-    names = threads.op_name[owners]
-    names = np.where(names > 0, names, threads.annotation_name[owners])
     rest_ns = path.piece_ns - known_ns
-    parts = [(_HOST, known_ns[host]), (_UNEXPLAINED, rest_ns[host])]
-    _add(totals, threads.events.strings, names, parts)
+    on_host = path.points < threads.points
+
+    if len(host := where(on_host)):
+        owners = threads.owner[path.points[host]]
+        names = threads.op_name[owners]
+        names = np.where(names > 0, names, threads.annotation_name[owners])
+        parts = [(_HOST, known_ns[host]), (_UNEXPLAINED, rest_ns[host])]
+        _add(totals, threads.events.strings, names, parts)
 
     gpu = where(~on_host)
     events = streams.event_of(path.points[gpu])
@@ -90,7 +101,6 @@ def path_times(model: Model, solution: Solution, path: Path) -> Counter[tuple[st
         streams.op_name[events],
         [(kinds, known_ns[gpu] - staging_ns), (_HOST, staging_ns), (_UNEXPLAINED, rest_ns[gpu])],
     )
-    return +totals
 
 
 def _add(

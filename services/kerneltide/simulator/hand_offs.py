@@ -32,7 +32,7 @@ def hand_off_edges(launches: Launches) -> Iterator[Found]:
     if len(threads.lane_firsts) < 2:
         return
     syncs = [threads.end_point[threads.calls(role)] for role in SYNC_ROLES]
-    counts = np.bincount(threads.lane[np.concatenate([launches.point, *syncs])])
+    counts = np.bincount(threads.lane(np.concatenate([launches.point, *syncs])))
     busiest = (-counts).argsort(kind="stable")[:_MAX_THREADS]
     pairs = combinations(sorted(busiest[counts[busiest] > 0].tolist()), 2)
     turns = [turn for pair in pairs if (turn := _turns(threads, *pair))]

@@ -1,5 +1,6 @@
 """Why each GPU was idle, in measured time."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,6 +23,8 @@ IdleRow = tuple[int, str, str, str, int, int]
 #: Stretches of host time: the gap that each lies in, a host point, and its bounds.
 Stretches = tuple[Array, Array, Array, Array]
 
+_BATCH_GAPS = 8192
+
 
 def idle_causes(model: Model) -> Iterator[IdleRow]:
     """The event that ends a gap explains it: up to its launch, by what the host was doing, and
@@ -39,7 +42,7 @@ def idle_causes(model: Model) -> Iterator[IdleRow]:
         late = where(split_ns > begin_ns)
         if len(late):
             bounds = begin_ns[late] - launches.skew_ns, split_ns[late] - launches.skew_ns
-            for row in _host_causes(model, (late, launches.point[place[late]], *bounds)):
+            for row in _host_totals(model, (late, launches.point[place[late]], *bounds)):
                 yield span.device, *row
         for cause, chosen in _edge_causes(model, events, end_ns - split_ns):
             waited_ns = (end_ns - split_ns)[chosen]
@@ -57,13 +60,28 @@ def _edge_causes(model: Model, events: Array, waited_ns: Array) -> list[tuple[st
     return [("unexplained", mystery), ("stream_wait", crossed), ("launch", ~(mystery | crossed))]
 
 
-def _host_causes(model: Model, wanted: Stretches) -> Iterator[tuple[str, str, str, int, int]]:
+def _host_totals(model: Model, wanted: Stretches) -> Iterator[tuple[str, str, str, int, int]]:
+    """Take the gaps a batch at a time, to keep the memory down."""
+    blocked = np.zeros(len(model.threads.events) + 1, np.bool_)
+    blocked[model.blocked] = True
+    # A blocking copy waits only after it has issued the copy, which is what ends the gap.
+    blocked[model.launches.call[model.launches.blocking]] = False
+    counts: Counter[tuple[str, str, str]] = Counter()
+    totals_ns: Counter[tuple[str, str, str]] = Counter()
+    for first in range(0, len(wanted[0]), _BATCH_GAPS):
+        gap, point, begin_ns, end_ns = (column[first : first + _BATCH_GAPS] for column in wanted)
+        for key, count, total_ns in _host_causes(model, (gap, point, begin_ns, end_ns), blocked):
+            counts[key] += count
+            totals_ns[key] += total_ns
+    return ((*key, count, totals_ns[key]) for key, count in counts.items())
+
+
+def _host_causes(
+    model: Model, wanted: Stretches, blocked: Array
+) -> Iterator[tuple[tuple[str, str, str], int, int]]:
     threads = model.threads
     gap, point, begin_ns, end_ns = _follow_hand_offs(model, _cut(model, wanted))
     owner = threads.owner[point]
-    blocked = np.zeros(len(threads.events) + 1, np.bool_)
-    blocked[model.blocked] = True
-    blocked[model.launches.call[model.launches.blocking]] = False
     strings = threads.events.strings
     places, place = groups(threads.annotation_name[owner])
     keys, key = groups((place * len(strings) + threads.op_name[owner]) * 2 + blocked[owner])
@@ -73,7 +91,7 @@ def _host_causes(model: Model, wanted: Stretches) -> Iterator[tuple[str, str, st
     for code, count, ns in zip(keys.tolist(), counts.tolist(), totals_ns.tolist(), strict=True):
         annotation, op = divmod(code >> 1, len(strings))
         cause = "sync" if code & 1 else "host"
-        yield cause, strings[annotations[annotation]], strings[op], count, ns
+        yield (cause, strings[annotations[annotation]], strings[op]), count, ns
 
 
 def _cut(model: Model, wanted: Stretches) -> Stretches:
@@ -82,7 +100,7 @@ def _cut(model: Model, wanted: Stretches) -> Stretches:
     """
     threads = model.threads
     gap, point, begin_ns, end_ns = wanted
-    lanes = threads.lane[point]
+    lanes = threads.lane(point)
     firsts, lasts = np.empty_like(point), np.empty_like(point)
     for lane in groups(lanes)[0].tolist():
         own, points = lanes == lane, threads.lane_points(lane)

@@ -162,7 +162,7 @@ class Launches:
         points, at = self.point[chosen], self.threads.start_point[calls]
         place = points.searchsorted(at) - (0 if after else 1)
         place[place == len(points)] = -1
-        same_thread = lookup(self.threads.lane[points], place, -1) == self.threads.lane[at]
+        same_thread = lookup(self.threads.lane(points), place, -1) == self.threads.lane(at)
         return lookup(self.linked[chosen], np.where(same_thread, place, -1), -1)
 
     def launch_edges(self) -> Found:

@@ -111,7 +111,7 @@ class Model:
         expected = expected_latencies(launches.latency_ns, gap_ns, launches.skew_ns)
         self.latency_ns, binding, excess_ns = fit(links, self.measured_ns, call_ns, expected)
         #: By point: the edge that let it go in the recording, or -1; and its wait beyond that.
-        self.binding = np.full(len(self.measured_ns), -1)
+        self.binding = np.full(len(self.measured_ns), -1, np.int32)
         self.excess_ns = np.zeros(len(self.measured_ns), np.int64)
         self.binding[links.target[binding]] = binding
         self.excess_ns[links.target[binding]] = excess_ns
@@ -142,7 +142,9 @@ class Model:
         since_ns = shifted(threads.time_ns, 0)
         since_ns[threads.lane_firsts] = threads.time_ns[threads.lane_firsts]
         #: What a step holds of the time before t0, which is another window's and never changes.
-        self.past_ns = np.minimum(threads.time_ns, 0) - np.minimum(since_ns, 0)
+        self.past_ns: Array | int = 0
+        if threads.own_rows.start:
+            self.past_ns = np.minimum(threads.time_ns, 0) - np.minimum(since_ns, 0)
         host_ns = threads.time_ns - since_ns - self.past_ns
         for calls, cost_ns in [(self.blocked, self._sync_ns), *self._queued]:
             if len(calls):
@@ -202,9 +204,9 @@ class Model:
         points, rows = held[held < threads.points], NO_ROWS
         if len(points) > 1 and len(self.launches.point):
             launching = np.zeros(len(threads.lane_firsts), np.bool_)
-            launching[threads.lane[self.launches.point]] = True
+            launching[threads.lane(self.launches.point)] = True
             origin_ns = max(int(threads.time_ns[threads.lane_firsts[launching]].min()), 0)
-            counted = launching[threads.lane[points]] & (threads.time_ns[points] > origin_ns)
+            counted = launching[threads.lane(points)] & (threads.time_ns[points] > origin_ns)
             rows = np.unique(threads.row_of(points[counted]))
         return events[self.streams.row[events] >= 0], rows
 

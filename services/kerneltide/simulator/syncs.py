@@ -101,7 +101,7 @@ def _drained(launches: Launches, calls: Array) -> tuple[Array, Array]:
     for device in np.unique(devices[devices >= 0]).tolist():
         gpus[devices == device] = streams.gpu_of_device(device)
     calls, gpus = calls[gpus >= 0], gpus[gpus >= 0]
-    waiters = threads.lane[threads.start_point[calls]] * (len(streams.spans) + 1) + gpus
+    waiters = threads.lane(threads.start_point[calls]) * (len(streams.spans) + 1) + gpus
     pairs = [(calls[:0], calls[:0])]
     for waiter in groups(waiters)[0].tolist():
         own, gpu = calls[waiters == waiter], waiter % (len(streams.spans) + 1)

@@ -42,7 +42,6 @@ class Threads:
         self.time_ns = times[self._bound]
         first = run_starts(thread[self.rank])
         self.lane_firsts = where(first)
-        self.lane = first.cumsum() - 1
         point = np.empty(self.points, np.int64)
         point[self._bound] = np.arange(self.points)
         self.start_point, self.end_point = point[0::2], point[1::2]
@@ -65,6 +64,9 @@ class Threads:
     def start_rank(self, rows: Array) -> Array:
         return self.rank[self.start_point[rows]]
 
+    def lane(self, points: Array) -> Array:
+        return self.lane_firsts.searchsorted(points, "right") - 1
+
     def rank_at(self, time_ns: Array) -> Array:
         """The rank of the last point before each time, or -1."""
         return np.sort(self.time_ns, kind="stable").searchsorted(time_ns) - 1
@@ -85,7 +87,7 @@ class Threads:
     def owner(self) -> Array:
         """The innermost row that is open during each point's step, or -1."""
         row = self._bound >> 1
-        owner = shifted(np.where(self._bound & 1, self.parent[row], row), -1)
+        owner = shifted(np.where(self._bound & 1, self.parent[row], row).astype(np.int32), -1)
         owner[self.lane_firsts] = -1
         # A row of no length may lie at the very end of its parent.
         since_ns = shifted(self.time_ns, 0)
@@ -108,7 +110,7 @@ class Threads:
         return self._innermost(CpuKind.ANNOTATION, host.annotation, names)
 
     def _innermost(self, kind: CpuKind, enclosing: Array, names: Array) -> Array:
-        result = np.zeros(len(names) + 1, np.int64)
+        result = np.zeros(len(names) + 1, np.int32)
         result[:-1] = names
         result[:-1] = np.where(self.events.kind == int(kind), names, result[enclosing])
         return result
