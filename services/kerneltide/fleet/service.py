@@ -28,6 +28,10 @@ class FleetStage(Stage):
         """One for each partition held now. Safe to call from any thread."""
         return list(self._fleets.values())
 
+    def held(self) -> dict[int, Fleet]:
+        """The same, by partition number."""
+        return dict(self._fleets)
+
     def assign(self, number: int, pieces: list[bytes]) -> None:
         config = self._config
         self._fleets[number] = Fleet.restore(config, pieces[0]) if pieces else Fleet(config)
