@@ -86,9 +86,8 @@ def one_gigabyte(folder: Path, runs: int, verdicts: Verdicts) -> None:
             raise SystemExit(
                 f"{trace}: {gpu['linked']} events linked, not {times} x {once['linked']}"
             )
-        print(
-            f"{name}, {times} times over: {size_mb:,.0f} MB; CPU {spread([r.cpu_s for r in large], ' s')}"
-        )
+        cpu = spread([r.cpu_s for r in large], " s")
+        print(f"{name}, {times} times over: {size_mb:,.0f} MB; CPU {cpu}")
         verdicts.at_most("peak memory over size", [r.peak_mb / size_mb for r in large], 0.4)
 
 

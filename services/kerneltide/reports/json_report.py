@@ -1,5 +1,6 @@
 """A result as JSON. Durations are microseconds, exact to the nanosecond."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -31,13 +32,14 @@ def to_json(result: Result) -> dict[str, Any]:
 
 
 def dumps(document: object) -> str:
-    try:
-        return msgspec.json.format(msgspec.json.encode(document), indent=1).decode()
-    except UnicodeEncodeError:
-        # A file's name need not be UTF-8.
-        import json
+    """Write ASCII only, which is valid whatever the terminal's encoding or a file's name."""
+    with suppress(UnicodeEncodeError):
+        text = msgspec.json.format(msgspec.json.encode(document), indent=1)
+        if text.isascii():
+            return text.decode()
+    import json
 
-        return json.dumps(document, indent=1)
+    return json.dumps(document, indent=1)
 
 
 def gpu_entry(capture: CaptureResult, device: int) -> dict[str, Any]:
