@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.agent.helpers import JOBS, published, step_numbers, traces
+from tests.agent.helpers import JOBS, dropped, published, step_numbers, traces
 
 SINGLE = JOBS / "single.py"
 
@@ -41,8 +41,8 @@ def test_an_unchanged_job_is_captured_and_its_losses_are_the_same(job, torch_pyt
 
 
 def test_it_gives_way_to_the_jobs_own_profiler(job, location):
-    assert "their addmm calls: 4" in job("own_profiler")
-    ((info, cpu),) = traces(location)
+    assert job("own_profiler") == "their addmm calls: 4\ntheir sin calls: 1\n"
+    info, cpu = traces(location)[-1]
     assert len(step_numbers(cpu)) == 3 and step_numbers(cpu)[0] > 402
     assert info.labels["release"] == "7"
 
@@ -53,6 +53,11 @@ def test_a_fork_or_a_long_evaluation_ends_a_capture_and_no_more(job, location):
     assert cpu.text(cpu.name).count("aten::addmm") == 6
     infos = published(location)
     assert len({info.source for info in infos}) == sum(not info.ongoing for info in infos) == 1
+
+
+def test_with_no_room_for_traces_captures_are_skipped_and_counted(job, location):
+    job("full_inbox")
+    assert traces(location) == [] and dropped(published(location), "spool_full") >= 1
 
 
 def test_a_server_is_captured_by_time_on_its_own_threads(job, location):

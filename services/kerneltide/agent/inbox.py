@@ -107,14 +107,15 @@ def _as_told(capture: Capture, told: CaptureInfo) -> Capture:
 def nested_in_steps(cpu: CpuEvents) -> CpuEvents:
     """End each optimizer annotation with its step.
 
-    Steps are marked from a hook that runs just inside the annotation, so it overhangs them.
+    Steps are marked from a hook that runs just inside the annotation, and inside the compiled
+    region if the optimizer has one, so those overhang them.
     """
 
-    def rows(prefix: str) -> Array:
-        return np.flatnonzero(np.array([s.startswith(prefix) for s in cpu.strings])[cpu.name])
+    def rows(*prefixes: str) -> Array:
+        return np.flatnonzero(np.array([s.startswith(prefixes) for s in cpu.strings])[cpu.name])
 
     step_ends_ns = np.sort(cpu.end_ns[rows("ProfilerStep#")])
-    optimizers = rows("Optimizer.step#")
+    optimizers = rows("Optimizer.step#", "Torch-Compiled Region")
     next_end = np.searchsorted(step_ends_ns, cpu.start_ns[optimizers], side="right")
     limit_ns = np.append(step_ends_ns, np.iinfo(np.int64).max)[next_end]
     dur_ns = cpu.dur_ns.copy()

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+from pathlib import Path
 
 import torch
 from torch.profiler import ProfilerActivity, profile, schedule
@@ -55,7 +56,29 @@ def own_profiler():
                 step()
                 theirs.step()
         print("their addmm calls:", sum(e.name == "aten::addmm" for e in theirs.events()))
+        until(recording, step)
+        thread = threading.Thread(target=profile_aside)
+        thread.start()
+        until(lambda: not thread.is_alive(), step)
         one_capture(step)
+
+
+def profile_aside():
+    with torch.autograd.profiler.profile() as theirs:
+        torch.ones(1).sin()
+    print("their sin calls:", sum(e.name == "aten::sin" for e in theirs.function_events))
+
+
+def full_inbox():
+    import kerneltide
+
+    with kerneltide.Agent("w", budget=1, min_interval_s=0, spool_bytes=200_000) as agent:
+        (inbox,) = Path(os.environ["KERNELTIDE_SPOOL"]).glob("*/inbox")
+        (inbox / "ballast").write_bytes(bytes(100_000))
+        for _ in range(700):
+            backward()
+            agent.step()
+            assert not recording()
 
 
 def fork_and_evaluate():
