@@ -20,7 +20,8 @@ def repeated(trace: Path, times: int) -> Path:
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
     text = igzip.decompress(trace.read_bytes())
-    start, stop = text.index(b"[", text.index(b'"traceEvents"')) + 1, text.rindex(b"]")
+    start = text.index(b"[", text.index(b'"traceEvents"')) + 1
+    stop = text.index(b"]", text.rindex(b'"ph"'))
     pieces = _NUMBERED.split(text[start:stop])
     keys, numbers = pieces[1::3], list(map(int, pieces[2::3]))
     (capture,) = read_file(trace).captures

@@ -31,6 +31,12 @@ def test_windows_close_on_watermarks_and_state_follows_retention():
     assert sizes[-1] == 0
 
 
+def test_a_crowded_window_is_cut_and_the_grid_is_kept():
+    windows = list(link(steady(70), LinkerConfig(max_window_events=25)))
+    seconds = [(w.t0_ns // SECOND_NS - 1, w.t1_ns // SECOND_NS - 1, len(w.gpu)) for w in windows]
+    assert seconds == [(0, 25, 25), (25, 50, 25), (50, 60, 10), (60, 120, 10)]
+
+
 def test_a_gap_and_the_limit_are_counted():
     capture = steady(10)
     linker = CaptureLinker(capture.info, LinkerConfig(max_events=7))

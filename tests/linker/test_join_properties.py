@@ -19,6 +19,7 @@ def random_config(rng):
         window_ns=rng.choice([1, 7, 50, 1000]) * 1000,
         retention_ns=rng.choice([0, 30, 150, 1000]) * 1000,
         skew_ns=rng.choice([0, 10, 100]) * 1000,
+        max_window_events=rng.choice([1, 10, 1000, 1000]),
     )
 
 

@@ -50,6 +50,9 @@ def linker_config(window: str = "60s") -> "LinkerConfig":
         retention_ns=duration_ns("launch_retention", LinkerConfig.retention_ns),
         skew_ns=duration_ns("clock_skew", LinkerConfig.skew_ns),
         max_events=settings.section("max_capture_events", int, default=LinkerConfig.max_events),
+        max_window_events=settings.section(
+            "max_window_events", int, default=LinkerConfig.max_window_events
+        ),
         vendors=vendors(),
         step_patterns=settings.section("step_patterns", tuple[str, ...], default=[]),
     )

@@ -17,7 +17,7 @@ MAX_FILE_BYTES = 2**20
 #: Keys that are read with `section`, and are no command's option.
 _FILE_ONLY = {
     *("launch_retention", "clock_skew", "max_capture_events", "step_patterns", "vendors"),
-    *("secrets", "metrics", "drift"),
+    *("max_window_events", "secrets", "metrics", "drift"),
 }
 
 _path = DEFAULT_FILE

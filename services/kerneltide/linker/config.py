@@ -20,6 +20,9 @@ class LinkerConfig:
     skew_ns: int = SECOND_NS
     #: Events of one side of one capture; those past it are shed as `over_limit`.
     max_events: int = 50_000_000
+    #: A window with more events than this on one side is cut in time, since replaying an event
+    #: takes several times the memory of holding it.
+    max_window_events: int = 250_000
     #: The user's own rows and patterns, tried before the built-in ones.
     vendors: tuple[Vendor, ...] = ()
     step_patterns: tuple[str, ...] = ()
@@ -29,8 +32,8 @@ class LinkerConfig:
             raise InputError("the window must be between 1us and 366d")
         if not (0 <= self.retention_ns <= LONGEST_NS and 0 <= self.skew_ns <= LONGEST_NS):
             raise InputError("launch retention and skew must be between 0s and 366d")
-        if self.max_events < 1:
-            raise InputError("the limit on a capture's events must be at least 1")
+        if min(self.max_events, self.max_window_events) < 1:
+            raise InputError("the limits on a capture's and a window's events must be at least 1")
         _ = self.names  # A bad pattern is refused now, not at the first capture.
 
     @cached_property

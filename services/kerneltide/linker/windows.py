@@ -75,7 +75,10 @@ class WindowCutter:
     def closing(self, lost_cpu: dict[str, int], lost_gpu: dict[str, int]) -> Window:
         """Make an empty last window, to carry losses and the GPU time not yet accounted for."""
         empty = HostEvents.of(), LinkedEvents.of()
-        return self._window(self._emitted_to_ns, *empty, lost=(lost_cpu, lost_gpu))
+        t0_ns = self._emitted_to_ns
+        return self._window(
+            t0_ns, t0_ns + self._config.window_ns, *empty, lost=(lost_cpu, lost_gpu)
+        )
 
     def _windows(
         self, host: HostEvents, gpu: LinkedEvents, until_ns: int, final: bool
@@ -85,8 +88,9 @@ class WindowCutter:
         open_rows = np.arange(host_at)
         while host_at < host_stop or gpu_at < len(gpu):
             firsts = [*host.start_ns[host_at:host_stop][:1], *gpu.start_ns[gpu_at:][:1]]
-            t0_ns = self.grid_floor(int(min(firsts)))
-            t1_ns = t0_ns + self._config.window_ns
+            t0_ns, t1_ns = self._bounds(
+                int(min(firsts)), host.start_ns[host_at:], gpu.start_ns[gpu_at:]
+            )
             host_to = int(host.start_ns.searchsorted(t1_ns))
             gpu_to = int(gpu.start_ns.searchsorted(t1_ns))
             last = final and host_to == host_stop and gpu_to == len(gpu)
@@ -102,18 +106,27 @@ class WindowCutter:
                 own_host = own_host.compact()
             if own_gpu is not gpu:
                 own_gpu = own_gpu.compact()
-            yield self._window(t0_ns, own_host, own_gpu, lost=({}, {}) if last else None)
+            yield self._window(t0_ns, t1_ns, own_host, own_gpu, lost=({}, {}) if last else None)
             host_at, gpu_at = host_to, gpu_to
+
+    def _bounds(self, first_ns: int, *coming_starts_ns: Array) -> tuple[int, int]:
+        """The rest of the grid's cell around `first_ns`, or as much of it as the limit allows."""
+        cell_ns, limit = self.grid_floor(first_ns), self._config.max_window_events
+        t1_ns = cell_ns + self._config.window_ns
+        for start_ns in coming_starts_ns:
+            if len(start_ns) > limit:
+                t1_ns = min(t1_ns, max(int(start_ns[limit]), first_ns + 1))
+        return max(cell_ns, self._emitted_to_ns), t1_ns
 
     def _window(
         self,
         t0_ns: int,
+        t1_ns: int,
         host: HostEvents,
         gpu: LinkedEvents,
         lost: tuple[dict[str, int], dict[str, int]] | None,
     ) -> Window:
         """Emit a window, which is the last if `lost` is given."""
-        t1_ns = t0_ns + self._config.window_ns
         running = self._running
         active = RunningEvents.concat(
             [running, RunningEvents(**{c: getattr(gpu, c) for c in RunningEvents.columns()})]
