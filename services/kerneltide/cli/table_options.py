@@ -1,0 +1,91 @@
+"""The options and the output that `report` and `compare` have in common."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kerneltide.cli.analysis_options import warn
+from kerneltide.cli.option_groups import option_group
+from kerneltide.cli.options import Format, FormatOption, linker_config
+from kerneltide.cli.progress import progress_bar
+from kerneltide.reports.plain import printable
+
+if TYPE_CHECKING:
+    from kerneltide.analysis.result import Options
+    from kerneltide.analysis.tables.sources import Loaded
+    from kerneltide.log.recording.selection import Selection
+    from kerneltide.reports.tables.document import Document
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    options: "Options"
+    outputs: Sequence[Path]
+    geometric: bool
+    format: Format
+    top: int
+
+    def load(self, paths: Sequence[Path], selection: "Selection") -> "Loaded":
+        from kerneltide.analysis.tables.sources import load_paths
+        from kerneltide.reports.outputs import refuse_overwrite
+
+        with progress_bar("Reading") as progress:
+            loaded = load_paths(paths, self.options, selection, progress)
+        for output in self.outputs:
+            refuse_overwrite(output, loaded.files)
+        warn(loaded.notices)
+        return loaded
+
+    def show(self, document: "Document") -> None:
+        from kerneltide.reports.tables.output import write_document
+        from kerneltide.reports.tables.text_formats import to_json, to_terminal
+
+        for output in self.outputs:
+            write_document(document, output)
+        if self.format == Format.JSON:
+            print(to_json(document).decode(), end="")
+        else:
+            print(to_terminal(document, shutil.get_terminal_size((120, 0)).columns, self.top))
+        sys.stdout.flush()
+        for output in self.outputs:
+            print(printable(f"Wrote {output}"), file=sys.stderr)
+
+
+def _request(
+    output: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help=".xlsx, .csv, .json, .md or .html. Repeatable."
+        ),
+    ] = None,
+    geo_mean: Annotated[
+        bool, typer.Option("--geo-mean", help="Geometric mean over ranks; zeros are left out.")
+    ] = False,
+    graph_capture: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="A trace of capturing the job's CUDA or HIP graphs."),
+    ] = None,
+    format: FormatOption = Format.TEXT,
+    top: Annotated[int, typer.Option("--top", min=1, help="Lines in each table of text.")] = 10,
+    processes: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Files to read at once; 0 chooses.")
+    ] = 0,
+) -> TableRequest:
+    from kerneltide.analysis.result import Options
+    from kerneltide.reports.tables.output import check_output
+
+    for path in output or ():
+        check_output(path)
+    options = Options(
+        linker=linker_config(), graph_captures=tuple(graph_capture or ()), processes=processes
+    )
+    return TableRequest(options, output or (), geo_mean, format, top)
+
+
+#: Gives a command these options; it receives them as its keyword parameter `request`.
+with_tables = option_group("request", _request)

@@ -1,0 +1,201 @@
+"""The document of `report`, for one run or a sweep."""
+
+from collections.abc import Sequence
+
+from kerneltide.analysis.tables.model import TYPES, Run, Unit, by_kernel, by_operator
+from kerneltide.analysis.tables.runs import ZEROS_IN_GEOMETRIC_MEAN
+from kerneltide.analysis.tables.sweep import Placing, Sweep
+from kerneltide.analysis.tables.workbooks import CONFIG
+from kerneltide.events.durations import format_duration
+from kerneltide.fleet.names import short_kernel
+from kerneltide.readers.workbook import folded
+from kerneltide.reports.tables.document import Cell, Chart, Document, Sheet
+from kerneltide.reports.tables.run_sheets import (
+    CHART_BARS,
+    RunSheets,
+    run_warnings,
+    timeline_chart,
+)
+from kerneltide.reports.terminal import ranges
+
+_TOP_BARS = 12
+# A group key must not take the place of one of these columns.
+_RESERVED = frozenset(
+    """type timems percent numranks rank source simulated fullconfig kernel operator shapes events
+    unit sample round step steps bucket gpus worldsize missingranks formatversion place status
+    sheet note""".split()  # noqa: SIM905
+)
+
+
+def report_document(sweep: Sweep, failures: Sequence[str] = ()) -> Document:
+    runs, single = sweep.runs, len(sweep.runs) == 1
+    sheets = RunSheets(runs, [_tags(run) for run in runs], sweep.unit, sweep.geometric)
+    simulated = any(run.simulated for run in runs)
+    title = f"GPU timeline of {_count(len(runs[0].ranks), 'rank')}"
+    title = title if single else f"Sweep of {len(runs)} configurations"
+    return Document(
+        kind="report",
+        title=title + " (simulated)" * simulated,
+        findings=_run_findings(runs[0], sheets) if single else _sweep_findings(sweep),
+        warnings=_warnings(sweep, failures),
+        notes=_notes(sweep, sheets),
+        sheets=[
+            *sheets.timelines(brief=single),
+            *([] if single else [_ranking(sweep, sheets), *_pivots(sheets)]),
+            sheets.by_rank(),
+            *sheets.work(titled=True, brief=single),
+            sheets.described(),
+            *sheets.samples(),
+        ],
+        charts=_run_charts(runs[0], sheets) if single else _sweep_charts(sweep, sheets),
+        facts={
+            "mean": "geometric" if sweep.geometric else "arithmetic",
+            "unit": sweep.unit.value,
+            "simulated": simulated,
+            "best": None if single else runs[0].name,
+            "best_within_noise": None if single else _is_within_noise(sweep.placings[1]),
+        },
+    )
+
+
+def _tags(run: Run) -> dict[str, Cell]:
+    if not run.config:
+        return {}
+    taken = {key for key in run.config if folded(key) in _RESERVED or key.isdecimal()}
+    keys = {f"group_{key}" if key in taken else key: _typed(v) for key, v in run.config.items()}
+    return {CONFIG: run.name, **keys}
+
+
+def _typed(value: str) -> Cell:
+    """Let a spreadsheet sort 64 before 256."""
+    is_plain = value.isascii() and value.isdecimal() and len(value) < 15
+    return int(value) if is_plain and value == str(int(value)) else value
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _ms(time_ms: float) -> str:
+    return format_duration(time_ms * 1e6)
+
+
+def _run_findings(run: Run, sheets: RunSheets) -> list[str]:
+    times, percents = sheets.mean(run)
+    found = [
+        f"Over {_ms(times['total_time'])}, a GPU computes {percents['computation_time']:.1f}% of "
+        f"the time, waits on communication {percents['exposed_comm_time']:.1f}% and is idle "
+        f"{percents['idle_time']:.1f}%."
+    ]
+    if len(run.ranks) > 1:
+        computing = sorted((own["computation_time"], rank) for rank, own in run.ranks.items())
+        (least_ms, least), (most_ms, most) = computing[0], computing[-1]
+        found.append(
+            f"Computation ranges from {_ms(least_ms)} on rank {least} "
+            f"to {_ms(most_ms)} on rank {most}."
+        )
+    if steps := run.samples[Unit.STEP]:
+        mean = _ms(float(steps.length_ms.mean()))
+        found.append(f"A step takes {mean} (mean of {_count(len(steps), 'whole step')}).")
+    return found
+
+
+def _is_within_noise(placing: Placing) -> bool | None:
+    change = placing.against_best
+    if change is None or change.noise_ms is None:
+        return None
+    return change.delta_ms <= change.noise_ms
+
+
+def _measure(sweep: Sweep) -> str:
+    return "step time" if sweep.unit == Unit.STEP else "total_time"
+
+
+def _sweep_findings(sweep: Sweep) -> list[str]:
+    best, second = sweep.placings[:2]
+    change = second.against_best
+    assert change is not None
+    found = [f"Best: {best.run.name}, with a {_measure(sweep)} of {_ms(best.length_ms)}."]
+    gap = f"{second.run.name}, which takes {change.ratio or 0:.1%} longer"
+    if change.noise_ms is None:
+        return [*found, f"Next: {gap}. With one sample of each, that may be noise."]
+    noise = f"noise ±{change.noise_ms / (best.length_ms or 1):.1%}, over {second.noise_over}"
+    standing = "within noise of" if _is_within_noise(second) else "clearly ahead of"
+    return [*found, f"The best is {standing} the next, {gap} ({noise})."]
+
+
+def _ranking(sweep: Sweep, sheets: RunSheets) -> Sheet:
+    rows = []
+    for place, (placing, tags) in enumerate(zip(sweep.placings, sheets.tags, strict=True), 1):
+        run, change, percents = placing.run, placing.against_best, sheets.mean(placing.run)[1]
+        behind: tuple[Cell, ...] = None, None, "best"
+        if change:
+            status = {None: "noise unknown", True: "within noise", False: "slower"}
+            ratio = 100 * (change.ratio or 0.0)
+            behind = ratio, change.noise_ms, status[_is_within_noise(placing)]
+        shares = percents["computation_time"], percents["exposed_comm_time"], percents["idle_time"]
+        counts = len(run.ranks), len(run.samples[Unit.STEP])
+        rows.append((place, *tags.values(), placing.length_ms, *behind, *shares, *counts))
+    figures = [f"{_measure(sweep)} ms", "behind best %", "noise ms", "status"]
+    shares_of = ["computation %", "exposed comm %", "idle %"]
+    columns = ["place", *sheets.tags[0], *figures, *shares_of, "num_ranks", "steps"]
+    brief = ["place", *figures, "idle %", "num_ranks", CONFIG]
+    return Sheet("Ranking", columns, rows, "Configurations, fastest first", brief)
+
+
+def _pivots(sheets: RunSheets) -> list[Sheet]:
+    means = [sheets.mean(run) for run in sheets.runs]
+    columns = ["type", *(run.name for run in sheets.runs)]
+    return [
+        Sheet(name, columns, [(t, *(mean[at][t] for mean in means)) for t in sorted(TYPES)])
+        for at, name in enumerate(("Pivot_Time_ms", "Pivot_Percent"))
+    ]
+
+
+def _run_charts(run: Run, sheets: RunSheets) -> list[Chart]:
+    busiest = sorted(run.ranks, key=lambda rank: -run.ranks[rank]["computation_time"])
+    title = "GPU time by rank"
+    if len(busiest) > CHART_BARS:
+        title += f", the {CHART_BARS} that compute longest"
+    bars = {f"rank {rank}": run.ranks[rank] for rank in sorted(busiest[:CHART_BARS])}
+    charts = [timeline_chart(title, bars)]
+    for name, coarser in (("kernels", by_kernel), ("operators", by_operator)):
+        lines = [(float(line[1] or 0), str(line[0])) for line in sheets.totals(run, coarser)]
+        if top := sorted(lines, reverse=True)[:_TOP_BARS]:
+            names, times_ms = [short_kernel(n) for _, n in top], [ms for ms, _ in top]
+            charts.append(Chart(f"Top {name}, per {sheets.unit}", names, {"GPU time": times_ms}))
+    return charts
+
+
+def _sweep_charts(sweep: Sweep, sheets: RunSheets) -> list[Chart]:
+    top = sweep.placings[:CHART_BARS]
+    names, lengths_ms = [p.run.name for p in top], [p.length_ms for p in top]
+    charts = [Chart("Step time by configuration", names, {"GPU time": lengths_ms})]
+    bars = {placing.run.name: sheets.mean(placing.run)[0] for placing in top}
+    return [*charts * (sweep.unit == Unit.STEP), timeline_chart("GPU time by configuration", bars)]
+
+
+def _warnings(sweep: Sweep, failures: Sequence[str]) -> list[str]:
+    said = [f"Not read: {failure}" for failure in failures]
+    said += [f"{name}: has no GPU events and is left out." for name in sweep.left_out]
+    said += [text for run in sweep.runs for text in run_warnings(run)]
+    if len({tuple(run.models) for run in sweep.runs if run.models}) > 1:
+        models = sorted({model for run in sweep.runs for model in run.models})
+        said.append(f"The configurations ran on different GPU models: {', '.join(models)}.")
+    everyone = {rank for run in sweep.runs for rank in run.ranks}
+    for run in sweep.runs:
+        if beyond := [rank for rank in everyone if rank >= run.world_size]:
+            said.append(f"{run.name}: Missing ranks that others have: {ranges(beyond)}.")
+    return said
+
+
+def _notes(sweep: Sweep, sheets: RunSheets) -> list[str]:
+    notes = [ZEROS_IN_GEOMETRIC_MEAN] if sweep.geometric else []
+    if any(placing.noise_over == "ranks" for placing in sweep.placings):
+        notes.append(
+            "With one sample of each configuration, noise is the spread over ranks, "
+            "which misses what changes from run to run. Profile several steps."
+        )
+    if not sheets.samples_fit:
+        notes.append("Kernel times by step are too many to store: `compare` needs the traces.")
+    return notes
