@@ -45,7 +45,7 @@ def analyze_paths(
         return to
 
     analysis = Analysis(options)
-    processes = min(options.processes or _useful_processes(total), len(files))
+    processes = min(options.processes or useful_processes(total), len(files))
     if processes > 1:
         from kerneltide.analysis.workers import forked_map
 
@@ -90,7 +90,7 @@ def _records_graph_capture(capture: Capture) -> bool:
     return records_graph_capture(capture)
 
 
-def _useful_processes(total_bytes: int) -> int:
+def useful_processes(total_bytes: int) -> int:
     if total_bytes < _PARALLEL_BYTES or not hasattr(os, "sched_getaffinity"):
         return 1
     return min(len(os.sched_getaffinity(0)), _MAX_PROCESSES)
