@@ -38,10 +38,12 @@ def add_linker(service: Service, config: LinkerConfig, limits: LinkerLimits) -> 
 def add_simulator(service: Service, config: "FleetConfig") -> "FleetStage":
     from kerneltide.fleet.metrics import FleetCollector
     from kerneltide.fleet.service import FleetStage
+    from kerneltide.serve.page import add_page
     from kerneltide.simulator.service import SimulateStage
 
     stage = FleetStage(config)
     service.add_stage(SimulateStage())
     service.add_stage(stage)
     service.expositions.append(FleetCollector(stage.fleets).exposition)
+    add_page(service, stage, config)
     return stage

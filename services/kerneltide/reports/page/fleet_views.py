@@ -1,0 +1,167 @@
+"""The views of the fleet, a workload and a rank."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from kerneltide.fleet import view
+from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.names import rank_ranges, short_operator
+from kerneltide.reports.page.listing import ListedCapture, added_gpus
+
+View = dict[str, Any]
+
+MAX_FLEET_ALERTS = 200
+#: More lines than this cannot be told apart in a chart.
+_TREND_SOURCES = 8
+_TREND_POINTS = 500
+_ALERT_PLACES = 64
+
+
+def fleet_view(fleets: Sequence[Fleet], now_ms: int) -> View:
+    live = {found.name: found for found in view.workloads(fleets, now_ms)}
+    firing = [alert.finding for found in live.values() for alert in found.firing]
+    firing.sort(key=lambda finding: (finding.severity != "page", -finding.lost_share))
+    return {
+        "workloads": [
+            _workload_line(live.get(found.name, found), found.name in live)
+            for found in view.workloads(fleets, 0)
+        ],
+        "alerts": [
+            alert_view(finding) | {"simulated": live[finding.workload].simulated}
+            for finding in firing[:MAX_FLEET_ALERTS]
+        ],
+    }
+
+
+def _workload_line(found: view.WorkloadView, live: bool) -> View:
+    severities = [alert.finding.severity for alert in found.firing] if live else []
+    return {
+        "name": found.name,
+        "simulated": found.simulated,
+        "state": "ended" if not live else "running" if found.ongoing else "recent",
+        "last_ms": found.last_ms,
+        "sources": found.source_count,
+        "time_ns": found.time_ns,
+        "pages": severities.count("page"),
+        "notices": severities.count("notice"),
+    }
+
+
+def alert_view(finding: Finding) -> View:
+    places = finding.places or finding.first_places
+    return {
+        "workload": finding.workload,
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "text": _in_words(finding),
+        "name": finding.name,
+        "short_name": finding.short_name,
+        "op": finding.op,
+        "short_op": short_operator(finding.op),
+        "ranks": list(finding.ranks),
+        "ranks_label": rank_ranges(finding.ranks),
+        "places": [
+            {"rank": p.rank, "host": p.host, "device": p.device, "uuid": p.uuid}
+            for p in places[:_ALERT_PLACES]
+        ],
+        "place_count": len(places),
+        "ratio": finding.ratio,
+        "lost_share": finding.lost_share,
+        "lost_per_step_ns": finding.lost_per_step_ns,
+        "changed": finding.changed,
+        "onset_ms": finding.onset_ns // 10**6,
+        "fired_ms": finding.fired_ns // 10**6,
+        "resolved_ms": finding.resolved_ms or None,
+        "history": [[time_ns // 10**6, ratio] for time_ns, ratio in finding.history],
+        "replay": finding.replay_command(),
+    }
+
+
+def _in_words(finding: Finding) -> str:
+    name = finding.short_name
+    if finding.kind == "straggler":
+        subject = name[:1].upper() + name[1:]
+        return f"{subject} keeps the others waiting for {finding.lost_share:.1%} of the time"
+    if finding.kind == "gpu":
+        return f"Everything on {name} is {finding.ratio - 1:.0%} slower"
+    noun = "Kernel" if finding.kind == "kernel" else "Operator"
+    return f"{noun} {name} is {finding.ratio - 1:.0%} slower"
+
+
+def workload_view(
+    name: str,
+    detail: view.WorkloadDetail | None,
+    captures: Sequence[ListedCapture],
+    *,
+    latest_only: bool,
+) -> View:
+    """`captures` are oldest first. A rank's times are those of its latest, or of them all."""
+    simulated = any(c.simulated for c in captures) or bool(detail and detail.overview.simulated)
+    findings = (
+        [found.finding for found in (*detail.overview.firing, *detail.resolved)] if detail else []
+    )
+    known = {(s.host, s.rank): s for s in detail.sources} if detail else {}
+    sources = by_source(captures)
+    suspects = suspected_sources(detail)
+    plotted = sorted(sources, key=lambda source: source not in suspects)[:_TREND_SOURCES]
+    return {
+        "name": name,
+        "simulated": simulated,
+        "alerts": [alert_view(finding) | {"simulated": simulated} for finding in findings],
+        "kernel_ratios": detail.kernel_ratios if detail else {},
+        "watched_share": detail.watched_share if detail else None,
+        "sources": max(len(sources), len(known)),
+        "gpus": [
+            line
+            for source, own in sources.items()
+            for line in _gpu_lines(own[-1:] if latest_only else own, known.get(source))
+        ],
+        "trend": [_trend(own) for source, own in sources.items() if source in plotted],
+    }
+
+
+def rank_view(name: str, captures: Sequence[ListedCapture]) -> View:
+    return {"workload": name, "captures": list(captures)}
+
+
+def by_source(captures: Iterable[ListedCapture]) -> dict[tuple[str, int], list[ListedCapture]]:
+    """By host and rank, in order of rank."""
+    sources = defaultdict(list)
+    for capture in captures:
+        sources[capture.host, capture.rank].append(capture)
+    return {source: sources[source] for source in sorted(sources, key=lambda key: key[::-1])}
+
+
+def suspected_sources(detail: view.WorkloadDetail | None) -> set[tuple[str, int]]:
+    firing = detail.overview.firing if detail else []
+    return {(place.host, place.rank) for found in firing for place in found.finding.places}
+
+
+def _gpu_lines(captures: Sequence[ListedCapture], source: view.SourceView | None) -> list[View]:
+    """A source without GPUs has one line, for its host."""
+    steps, latest = sum(capture.steps for capture in captures), captures[-1]
+    line = {
+        "rank": latest.rank,
+        "host": latest.host,
+        "step_ns": sum(capture.step_ns for capture in captures) // steps if steps else None,
+        "start_ms": latest.start_ms,
+        **dict.fromkeys(("device", "model", "time_ns", "drift_ratio", "peer_ratio")),
+    }
+    ratios = {
+        gpu.device.index: {"drift_ratio": gpu.drift_ratio, "peer_ratio": gpu.peer_ratio}
+        for gpu in (source.gpus if source else ())
+    }
+    lines = [
+        line
+        | {"device": g.device, "model": g.model, "time_ns": g.time_ns}
+        | ratios.get(g.device, {})
+        for g in added_gpus([gpu for capture in captures for gpu in capture.gpus])
+    ]
+    return lines or [line]
+
+
+def _trend(captures: Sequence[ListedCapture]) -> View:
+    points = [[c.start_ms, c.step_ns // c.steps] for c in captures[-_TREND_POINTS:] if c.steps]
+    return {"rank": captures[0].rank, "host": captures[0].host, "step_ns": points}

@@ -1,0 +1,93 @@
+"""The few figures of a capture that lists and trends need, small enough to keep thousands."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.summary import Summary
+from kerneltide.fleet.counters import TIME_KINDS
+
+
+class ListedGpu(msgspec.Struct, kw_only=True):
+    device: int
+    model: str
+    #: By `TIME_KINDS`.
+    time_ns: dict[str, int]
+
+
+class ListedCapture(msgspec.Struct, kw_only=True):
+    id: str
+    host: str
+    rank: int
+    round_id: str
+    #: By the traced machine's clock, which for some profilers counts from its boot.
+    start_ms: int
+    duration_ns: int
+    cpu_events: int
+    gpu_events: int
+    simulated: bool
+    labels: dict[str, str]
+    gpus: list[ListedGpu] = []
+    #: Whole steps, counted per GPU, and the sum of their lengths.
+    steps: int = 0
+    step_ns: int = 0
+    #: When the log took its first summary; with the id, this finds the capture again.
+    logged_ms: int = 0
+    path: str = ""
+
+    @classmethod
+    def of(cls, info: CaptureInfo, *, logged_ms: int = 0, path: str = "") -> "ListedCapture":
+        return cls(
+            id=info.id,
+            host=info.source.host,
+            rank=info.source.rank,
+            round_id=info.round_id,
+            start_ms=info.start_ns // 10**6,
+            duration_ns=info.end_ns - info.start_ns,
+            cpu_events=info.cpu_events,
+            gpu_events=info.gpu_events,
+            simulated=info.simulated,
+            labels=info.labels,
+            logged_ms=logged_ms,
+            path=readable(path),
+        )
+
+    def add(self, summary: Summary) -> None:
+        """Count one of the capture's windows. The caller leaves out repeats."""
+        found = [
+            ListedGpu(
+                device=gpu.device,
+                model=summary.capture.device(gpu.device).model,
+                time_ns={kind: getattr(gpu.timeline, f"{kind}_ns") for kind in TIME_KINDS},
+            )
+            for gpu in summary.gpus
+        ]
+        self.gpus = added_gpus([*self.gpus, *found])
+        steps, on_gpu = summary.steps, bool(self.gpu_events)
+        whole = (steps.partial == 0) & ((steps.device >= 0) == on_gpu)
+        dur_ns = steps.gpu_end_ns - steps.gpu_start_ns if on_gpu else steps.host_dur_ns
+        self.steps += int(whole.sum())
+        self.step_ns += int(dur_ns[whole].sum())
+
+
+def added_gpus(gpus: Sequence[ListedGpu]) -> list[ListedGpu]:
+    """One entry for each device, with its times added up."""
+    totals: dict[int, ListedGpu] = {}
+    for gpu in gpus:
+        before = totals[gpu.device].time_ns if gpu.device in totals else {}
+        time_ns = {kind: before.get(kind, 0) + gpu.time_ns[kind] for kind in TIME_KINDS}
+        totals[gpu.device] = ListedGpu(device=gpu.device, model=gpu.model, time_ns=time_ns)
+    return [totals[device] for device in sorted(totals)]
+
+
+def listed(summaries: Sequence[Summary], *, logged_ms: int = 0, path: str = "") -> ListedCapture:
+    capture = ListedCapture.of(summaries[0].capture, logged_ms=logged_ms, path=path)
+    for summary in summaries:
+        capture.add(summary)
+    return capture
+
+
+def readable(text: str) -> str:
+    """A file's name need not be UTF-8, and JSON must be."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,50 @@
+// The fleet: what is wrong anywhere, and every workload.
+
+const STATES = { running: ["good", "Running"], recent: ["plain", "Recent"], ended: ["plain", "Ended"] };
+
+function fleetPage() {
+  return loaded(() => api("fleet"), ({ workloads, alerts }) => {
+    if (!workloads.length) return noWorkloads();
+    const running = workloads.filter((workload) => workload.state !== "ended");
+    const note = `${counted(workloads.length, "workload")}, ${counted(sum(running.map((w) => w.sources)), "rank")}`;
+    return [
+      heading("Fleet", null, note),
+      card("Alerts", alerts.length > 1 && "The costliest first", alerts.length
+        ? h("div.alert-lines", alerts.map(alertLine))
+        : h("p.calm", "No kernel, operator, GPU or rank has been found slower than it should be.")),
+      card("Workloads", legend(TIME_KINDS), workloadTable(workloads)),
+    ];
+  }, { refresh: true });
+}
+
+function noWorkloads() {
+  return h("section.card.empty",
+    h("h1", "No captures yet"),
+    OFFLINE ? h("p", "The analysis found nothing to show.") : [
+      h("p", "They appear here within seconds of being published."),
+      h("p", h("code.command", "kerneltide agent TRACES --workload NAME")),
+      h("p", "To look around with a simulated job, start ", h("code", "kerneltide run --demo"), "."),
+    ]);
+}
+
+function workloadTable(workloads) {
+  const share = (kind) => (row) => (sum(Object.values(row.time_ns)) ? row.time_ns[kind] / sum(Object.values(row.time_ns)) : null);
+  const state = (row) => [
+    row.pages > 0 && badge("bad", counted(row.pages, "alert")),
+    row.notices > 0 && badge("warn", counted(row.notices, "notice")),
+    !(row.pages || row.notices) && (OFFLINE ? NOTHING : badge(...STATES[row.state])),
+  ];
+  const name = (row) => h("span.named", h("a", { href: links.workload(row.name) }, nameCell(row.name)), simulatedBadge(row.simulated));
+  return table({
+    id: "workloads", label: "Workloads", rows: workloads.toSorted((a, b) => b.pages - a.pages || (a.state === "ended") - (b.state === "ended")),
+    search: workloads.length > 8 && ((row) => row.name),
+    columns: [
+      { title: "Workload", value: (row) => row.name, cell: name, wide: true },
+      { title: "State", value: (row) => -(row.pages * 1000 + row.notices), cell: state },
+      numberColumn("Ranks", (row) => row.sources, (n) => (n ? whole(n) : NOTHING), { minor: true }),
+      { title: "GPU time", value: share("computation"), cell: (row) => shareBar(row.time_ns, TIME_KINDS), wide: true, minor: true },
+      numberColumn("Idle", share("idle"), percent),
+      numberColumn("Last report", (row) => row.last_ms, OFFLINE ? moment : ago, { minor: true }),
+    ],
+  });
+}

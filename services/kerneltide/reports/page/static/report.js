@@ -1,0 +1,158 @@
+// An analysis: what it found, where the time went, and its tables.
+
+function reportSummary(report, scope) {
+  const hasTimeline = sum(Object.values(report.time_ns)) > 0;
+  const split = (title, timeNs, kinds) => h("div.split", h("h3", title), shareBar(timeNs, kinds), legend(kinds, timeNs));
+  const pathTitle = report.what_if.length ? "Critical path, simulated with the change" : "Critical path";
+  return card("Findings", scope,
+    h(hasTimeline ? "div.columns" : "div",
+      findingList(report.findings),
+      hasTimeline && h("div.stack",
+        split("GPU time", report.time_ns, TIME_KINDS),
+        split(pathTitle, report.critical_path_ns, PATH_KINDS))));
+}
+
+/** `context` is {workload, kernel, ratios, onKernel}; `kernel` is a short name to point out. */
+function reportTables(report, context) {
+  const guilty = report.kernels.find((row) => row.short_name === context.kernel);
+  const asksForOperator = !guilty && report.operators.some((row) => row.short_name === context.kernel);
+  const hasKernels = report.kernels.length > 0;
+  return tabs("Details", [
+    hasKernels && ["Kernels", () => kernelTable(report, context)],
+    ["Operators", () => operatorTable(report, context.kernel, guilty?.op)],
+    report.idle.length && ["Idle time", () => idleTable(report)],
+    report.path.length && ["Critical path", () => pathTable(report)],
+    report.graph.nodes.length && ["Execution graph", () => operatorGraph(report.graph)],
+    report.steps.length && ["Steps", () => stepBars(report)],
+    report.stragglers.length && ["Waiting", () => stragglerTable(report)],
+    report.captures.length > 1 && ["Captures", () => captureTable(report.captures, context, report.row_counts.captures)],
+    report.warnings.length && [`Warnings (${report.row_counts.warnings})`, () => warningTable(report)],
+  ], asksForOperator && hasKernels ? 1 : 0);
+}
+
+function reportTable(report, id, label, options) {
+  return table({ id, label, rows: report[id], total: report.row_counts[id], ...options });
+}
+
+function kernelTable(report, { kernel, ratios = {}, onKernel }) {
+  const allNs = sum(report.kernels.map((row) => row.total_ns));
+  const ratio = (row) => (Object.hasOwn(ratios, row.short_name) ? ratios[row.short_name] : null);
+  const name = (row) => onKernel
+    ? h("button.link", { type: "button", onclick: () => onKernel(row) }, nameCell(row.short_name, row.name))
+    : nameCell(row.short_name, row.name);
+  return reportTable(report, "kernels", "Kernels", {
+    search: (row) => `${row.name} ${row.short_name} ${row.op}`,
+    marked: (row) => row.short_name === kernel,
+    columns: [
+      { title: "Kernel", value: (row) => row.short_name, cell: name, wide: true },
+      { title: "Operator", value: (row) => row.op, cell: (row) => nameCell(row.op || NOTHING), wide: true, minor: true },
+      numberColumn("Calls", (row) => row.count, whole, { minor: true }),
+      numberColumn("Mean", (row) => row.total_ns / row.count, duration, { minor: true }),
+      numberColumn("GPU time", (row) => row.total_ns, duration),
+      { title: "Share", value: (row) => row.total_ns, cell: (row) => shareCell(row.total_ns / allNs, row.work), number: true, minor: true },
+      report.kernels.some(ratio) && numberColumn("Drift", ratio, changeCell, { hint: "Against the baseline" }),
+      report.timed && numberColumn("Halving saves", (row) => row.saved_ns, duration, { minor: true, hint: "Simulated, for the largest kernels" }),
+    ],
+  });
+}
+
+function operatorTable(report, shortName, guiltyName) {
+  const time = (title, field, hint, minor) => numberColumn(title, (row) => row[field], (ns) => (ns ? duration(ns) : NOTHING), { hint, minor });
+  const onGpu = report.gpu_events > 0;
+  return reportTable(report, "operators", "Operators", {
+    search: (row) => row.name,
+    marked: (row) => row.short_name === shortName || row.name === guiltyName,
+    empty: "No operators were recorded.",
+    columns: [
+      { title: "Operator", value: (row) => row.name, cell: (row) => nameCell(row.name), wide: true },
+      { title: "Kind", value: (row) => (row.annotation ? "annotation" : "operator"), minor: true },
+      numberColumn("Calls", (row) => row.count, whole, { minor: true }),
+      onGpu && time("GPU, own", "gpu_ns", "Launched directly by it"),
+      onGpu && time("GPU, total", "gpu_inclusive_ns", "With what it calls", true),
+      report.timed && time("Host, own", "host_ns", "Without what it calls"),
+      report.timed && time("Host, total", "host_inclusive_ns", "With what it calls", true),
+    ],
+  });
+}
+
+function timeColumns(rows, kindOf) {
+  const allNs = sum(rows.map((row) => row.total_ns));
+  return [
+    numberColumn("Time", (row) => row.total_ns, duration),
+    { title: "Share", value: (row) => row.total_ns, cell: (row) => shareCell(row.total_ns / allNs, kindOf(row)), number: true, minor: true },
+  ];
+}
+
+function idleTable(report) {
+  return reportTable(report, "idle", "Causes of idle time", {
+    search: (row) => row.text,
+    columns: [
+      { title: "Cause", value: (row) => row.text, cell: (row) => nameCell(row.text), wide: true },
+      numberColumn("Waits", (row) => row.count, whole),
+      ...timeColumns(report.idle, () => "idle"),
+    ],
+  });
+}
+
+function pathTable(report) {
+  return reportTable(report, "path", "Critical path", {
+    search: (row) => `${row.op} ${PATH_KINDS[row.kind]}`,
+    columns: [
+      { title: "Operator", value: (row) => row.op, cell: (row) => nameCell(row.op || "outside any operator"), wide: true },
+      { title: "Kind", value: (row) => PATH_KINDS[row.kind] },
+      ...timeColumns(report.path, (row) => row.kind),
+    ],
+  });
+}
+
+function stepBars({ steps, gpu_count }) {
+  return breakdownChart("GPU time in each step", steps.map((step, i) => ({
+    name: `${step.number >= 0 ? `Step ${step.number}` : `#${i + 1}`}${gpu_count > 1 ? `, GPU ${step.device}` : ""}${step.partial ? " (partial)" : ""}`,
+    time_ns: step.time_ns,
+  })));
+}
+
+function stragglerTable(report) {
+  return reportTable(report, "stragglers", "Waiting in collectives", {
+    columns: [
+      { title: "Rank", value: (row) => row.rank, cell: sourceName },
+      { title: "Host", value: (row) => row.host, cell: (row) => nameCell(row.host || NOTHING), wide: true, minor: true },
+      { title: "Last to arrive", value: (row) => row.collectives_last, cell: (row) => `${row.collectives_last} of ${row.collectives}`, number: true },
+      numberColumn("Made others wait", (row) => row.wait_caused_ns, duration),
+      numberColumn("Waited", (row) => row.waited_ns, duration),
+    ],
+  });
+}
+
+function captureTable(captures, { workload, kernel, current }, total) {
+  const timeNs = (row) => Object.fromEntries(Object.keys(TIME_KINDS).map((kind) =>
+    [kind, sum(row.gpus.map((gpu) => gpu.time_ns[kind]))]));
+  const title = (row) => (row.path ? row.path.split("/").slice(-2).join("/") : moment(row.start_ms));
+  const labels = (row) => Object.entries(row.labels).map((pair) => pair.join("=")).join(" ");
+  return table({
+    id: "captures", label: "Captures", rows: captures, total,
+    search: (row) => `${row.path} ${sourceName(row)} ${row.host} ${labels(row)} ${moment(row.start_ms)}`,
+    marked: (row) => row.id === current,
+    columns: [
+      { title: "Capture", value: title, wide: true,
+        cell: (row) => h("a", { href: links.capture(workload, row, kernel) }, nameCell(title(row), row.path || row.id)) },
+      { title: "Rank", value: (row) => row.rank, cell: (row) => (row.rank >= 0 ? `${row.rank}` : NOTHING) },
+      captures.some((row) => row.path && isDate(row.start_ms)) &&
+        { title: "Start", value: (row) => row.start_ms, cell: (row) => moment(row.start_ms), minor: true },
+      captures.some(labels) && { title: "Labels", value: labels, cell: (row) => nameCell(labels(row)), wide: true, minor: true },
+      { title: "GPU time", value: (row) => timeNs(row).idle, cell: (row) => shareBar(timeNs(row), TIME_KINDS), wide: true, minor: true },
+      numberColumn("Step", (row) => (row.steps ? row.step_ns / row.steps : null), duration),
+      numberColumn("Events", (row) => row.cpu_events + row.gpu_events, whole, { minor: true }),
+    ],
+  });
+}
+
+function warningTable(report) {
+  return reportTable(report, "warnings", "Warnings", {
+    columns: [
+      { title: "Where", value: (row) => row.path, cell: (row) => nameCell(row.path), wide: true },
+      { title: "Warning", value: (row) => row.text, cell: (row) => h("span.wrapped", row.text), wide: true },
+      numberColumn("Count", (row) => row.count, whole),
+    ],
+  });
+}

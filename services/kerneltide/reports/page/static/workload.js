@@ -1,0 +1,98 @@
+// A workload: its alerts, its ranks side by side, and the analysis of its latest round.
+
+/** More ranks than a table shows at once also get a chart of them all. */
+const CHARTED_GPUS = PAGE_ROWS;
+
+function workloadPage(workload, query) {
+  // Three parts refresh by themselves, so that using one does not hold up the others.
+  const overview = sharedForAMoment(() => api("workload", { workload }));
+  const report = sharedForAMoment(() => Promise.all([api("report", { workload }), overview()]));
+  const orNothing = (load) => () => load().catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+  const ifKnown = (load) => async () => ((await orNothing(overview)()) ? load() : null);
+
+  function top(data) {
+    const note = [counted(data.sources, "rank"), ...new Set(data.gpus.map((gpu) => gpu.model).filter(Boolean))];
+    if (data.watched_share) note.push(`${percent(data.watched_share, 0)} of computation has a baseline`);
+    return [
+      heading(workload, simulatedBadge(data.simulated), note.slice(0, 5).join(" · "), data.gpus.length > 0 && perfettoButton(() => ({ workload }))),
+      workloadAlerts(data.alerts, query),
+    ];
+  }
+
+  function details([found, { kernel_ratios }]) {
+    const parameters = { workload, capture: found.captures.map(({ id }) => id).join(), at: Math.max(...found.captures.map((c) => c.logged_ms)) };
+    return [
+      reportTables(found, { workload, kernel: query.kernel, ratios: kernel_ratios }),
+      canAskWhatIf(found) && whatIf(found, parameters, query.kernel),
+    ];
+  }
+
+  return [
+    loaded(overview, top, { refresh: true }),
+    loaded(ifKnown(report), (data) => data && reportSummary(data[0], reportScope(...data)), { refresh: true }),
+    loaded(orNothing(overview), (data) => data && [rankCard(data, query), trendCard(data)], { refresh: true }),
+    loaded(orNothing(report), (data) => data && details(data), { refresh: "until used" }),
+  ];
+}
+
+/** Parts of a page that need the same view get it from one request. */
+function sharedForAMoment(load) {
+  let [latest, until] = [null, 0];
+  return () => {
+    if (performance.now() >= until) {
+      until = Infinity;
+      latest = load();
+      latest.then(() => (until = performance.now() + REFRESH_MS / 2), () => (until = 0));
+    }
+    return latest;
+  };
+}
+
+function canAskWhatIf(report) {
+  return !OFFLINE && report.timed && report.kernels.length > 0;
+}
+
+function reportScope(report, { sources }) {
+  const count = report.row_counts.captures;
+  if (OFFLINE) return `Over ${counted(count, "capture")}`;
+  const ranks = count < sources ? `${count} of ${counted(sources, "rank")}` : counted(count, "rank");
+  return `Latest round, ${moment(report.captures[0].start_ms)}, ${ranks}`;
+}
+
+function rankCard({ name, gpus, alerts }, query) {
+  if (!gpus.length) return null;
+  const total = (row) => sum(Object.values(row.time_ns || {}));
+  const share = (kind) => (row) => (total(row) ? row.time_ns[kind] / total(row) : null);
+  const alerted = (row) => alerts.some((alert) => !alert.resolved_ms && (alert.ranks.includes(row.rank) ||
+    alert.places.some((place) => place.rank === row.rank && place.host === row.host)));
+  const link = (row) => h("span.named",
+    h("a", { href: links.rank(name, row, query.kernel) }, clipped(sourceName(row), 30)),
+    alerted(row) && h("span.dot", { role: "img", "aria-label": "has an alert", title: "Has an alert" }));
+  const gpu = (row) => [row.host, row.device !== null && `GPU ${row.device}`].filter(Boolean).join(" · ");
+  const timed = gpus.filter(total);
+  const ratio = (title, field, hint) => gpus.some((row) => row[field]) && numberColumn(title, (row) => row[field], changeCell, { hint, minor: true });
+  return card(timed.length ? "GPU time by rank" : "Ranks", timed.length > 0 && legend(TIME_KINDS),
+    timed.length > CHARTED_GPUS && breakdownChart("GPU time of every rank", timed.map((row) => ({ name: `${sourceName(row)} · ${gpu(row)}`, time_ns: row.time_ns }))),
+    table({
+      id: "ranks", label: "Ranks", rows: gpus,
+      search: gpus.length > PAGE_ROWS && ((row) => `${sourceName(row)} ${row.host} ${row.model}`),
+      marked: (row) => inRanks(query.rank, row.rank),
+      columns: [
+        { title: "Rank", value: (row) => row.rank, cell: link },
+        { title: "GPU", value: gpu, cell: (row) => nameCell(clipped(gpu(row), 40), `${gpu(row)} ${row.model || ""}`), minor: true },
+        { title: OFFLINE ? "All captures" : "Latest capture", value: share("computation"), cell: (row) => shareBar(row.time_ns, TIME_KINDS), wide: true },
+        numberColumn("Comm", share("exposed_comm"), percent, { minor: true, hint: "Exposed communication" }),
+        numberColumn("Idle", share("idle"), percent),
+        gpus.some((row) => row.step_ns) && numberColumn("Step", (row) => row.step_ns, duration, { minor: true }),
+        ratio("Drift", "drift_ratio", "The whole GPU against its own baseline"),
+        ratio("Peers", "peer_ratio", "The whole GPU against the other ranks"),
+      ],
+    }));
+}
+
+function trendCard({ trend, alerts, sources }) {
+  const lines = trend.map((own) => ({ name: sourceName(own), points: own.step_ns })).filter(({ points }) => points.length > 2);
+  const onsetsMs = alerts.filter((alert) => !alert.resolved_ms).map((alert) => alert.onset_ms);
+  const note = lines.length < sources ? `${lines.length} of ${counted(sources, "rank")}, by capture` : "By capture";
+  return lines.length > 0 && card("Step time", note, stepTrendChart(lines, onsetsMs.slice(0, 5)));
+}

@@ -1,0 +1,112 @@
+"""The routes of the page and of its read-only JSON API."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from kerneltide.fleet.config import FleetConfig
+from kerneltide.fleet.service import FleetStage
+from kerneltide.log.protocol import LogError
+from kerneltide.reports.page import assets
+from kerneltide.serve.http import Request, Response, Route
+from kerneltide.serve.page_api import Api, Query
+from kerneltide.serve.page_fleets import Fleets
+from kerneltide.serve.page_log import Refusal
+
+if TYPE_CHECKING:
+    from kerneltide.serve.service import Service
+
+_PREFIX = "/api/v1/"
+#: Requests that read whole captures take turns, so that the stages keep their share of the CPU.
+_HEAVY = ("timeline", "what-if", "perfetto")
+_LIGHT_AT_ONCE = 4
+_WAIT_S = 25.0
+_SWEEP_S = 5.0
+_NO_STORE = ("Cache-Control", "no-store")
+_SCRIPT = "text/javascript; charset=utf-8"
+
+
+def add_page(service: "Service", stage: FleetStage, config: FleetConfig) -> None:
+    api = Api(service.log, Fleets(service.log, stage, config))
+    views: dict[str, Callable[[Query], object]] = {
+        "fleet": api.fleet,
+        "workload": api.workload,
+        "rank": api.rank,
+        "report": api.report,
+        "timeline": api.timeline,
+        "what-if": api.what_if,
+        "perfetto": api.perfetto,
+    }
+    routes: dict[str, Route] = {
+        "/": _index,
+        "/static/*": _static,
+        "/api/*": _api_route(views),
+    }
+    for path, route in routes.items():
+        service.server.mount(path, route)
+
+    def drop_idle(stop: threading.Event) -> None:
+        while not stop.wait(_SWEEP_S):
+            api.drop_idle()
+
+    service.add_task("page", drop_idle, finishes_on_stop=False)
+
+
+def _index(request: Request) -> Response:
+    """Addresses are relative, so that the page also works below a proxy's path."""
+    body = assets.document(
+        '<link rel="stylesheet" href="static/page.css">', '<script src="static/page.js"></script>'
+    )
+    policy = assets.policy("'self'", "'self'", "'self'")
+    headers = (("Content-Security-Policy", policy), ("Referrer-Policy", "no-referrer"), _NO_STORE)
+    return Response(body, 200, "text/html; charset=utf-8", headers)
+
+
+def _static(request: Request) -> Response:
+    match request.path.removeprefix("/static/"):
+        case "page.js":
+            return Response(assets.script(), 200, _SCRIPT, (_NO_STORE,))
+        case "page.css":
+            return Response(assets.style(), 200, "text/css; charset=utf-8", (_NO_STORE,))
+        case "charts.js":
+            return Response(
+                assets.chart_library(), 200, _SCRIPT, (("Cache-Control", "max-age=86400"),)
+            )
+    return Response(b"not found\n", 404)
+
+
+def _api_route(views: dict[str, Callable[[Query], object]]) -> Route:
+    heavy, light = threading.Semaphore(1), threading.Semaphore(_LIGHT_AT_ONCE)
+
+    def route(request: Request) -> Response:
+        name = request.path.removeprefix(_PREFIX)
+        if name not in views:
+            return _error(404, f"No such view. Below {_PREFIX} there are {', '.join(views)}.")
+        turn = heavy if name in _HEAVY else light
+        if not turn.acquire(timeout=_WAIT_S):
+            return _error(503, "The service is busy with other requests. Try again.")
+        try:
+            return _answer(views[name](request.query))
+        except Refusal as refusal:
+            return _error(refusal.status, str(refusal))
+        except LogError as error:
+            return _error(503, f"The log cannot be read: {error}")
+        finally:
+            turn.release()
+
+    return route
+
+
+def _answer(content: object) -> Response:
+    if isinstance(content, bytes):
+        download = ("Content-Disposition", 'attachment; filename="kerneltide.perfetto.json"')
+        return Response(content, 200, "application/json", (download, _NO_STORE))
+    return Response(msgspec.json.encode(content), 200, "application/json", (_NO_STORE,))
+
+
+def _error(status: int, message: str) -> Response:
+    return Response(
+        msgspec.json.encode({"error": message}), status, "application/json", (_NO_STORE,)
+    )

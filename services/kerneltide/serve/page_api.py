@@ -1,0 +1,257 @@
+"""The page's views of a live log. Any simulator gives the same ones."""
+
+import io
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import TypeVar, cast, get_args
+
+import msgspec
+
+from kerneltide.analysis.pipeline import analyze_windows
+from kerneltide.analysis.result import CaptureResult, Options, Result
+from kerneltide.events.errors import InputError
+from kerneltide.events.graph import Graph
+from kerneltide.events.losses import REASONS, notice
+from kerneltide.events.summary import Summary
+from kerneltide.events.window import Window
+from kerneltide.fleet import view
+from kerneltide.log.protocol import Log
+from kerneltide.log.topics import Topic
+from kerneltide.reports.page import fleet_views
+from kerneltide.reports.page.listing import ListedCapture
+from kerneltide.reports.page.report_view import report_view, what_if_view
+from kerneltide.reports.page.timeline_view import Layout, lay_out, timeline_view
+from kerneltide.serve.page_cache import Cache
+from kerneltide.serve.page_fleets import IDLE_S, Fleets
+from kerneltide.serve.page_index import CaptureIndex
+from kerneltide.serve.page_log import Refusal, find_windows
+from kerneltide.simulator.rounds import group_rounds
+from kerneltide.simulator.stragglers import find_stragglers
+from kerneltide.simulator.what_if import MAX_FACTOR, Rule, Target, WhatIf
+
+Query = Mapping[str, str]
+_Detail = TypeVar("_Detail", Graph, Window)
+
+#: A round's report samples this many ranks, those with alerts first.
+MAX_ROUND_RANKS = 32
+#: Events that one request may load, for a timeline and for a replay or download.
+MAX_TIMELINE_EVENTS = 3_000_000
+MAX_REPLAY_EVENTS = 1_500_000
+_CACHE_BYTES = 192 << 20
+_INDEXED_WORKLOADS = 16
+
+
+class Api:
+    def __init__(self, log: Log, fleets: Fleets) -> None:
+        self._log = log
+        self._fleets = fleets
+        self._indexes = Cache[CaptureIndex](_INDEXED_WORKLOADS, lambda _: 1, 5 * IDLE_S)
+        self._results = Cache[Result](_CACHE_BYTES // 4, _result_bytes, IDLE_S)
+        self._layouts = Cache[Layout](_CACHE_BYTES, lambda layout: layout.nbytes, IDLE_S)
+
+    def drop_idle(self) -> None:
+        for holder in (self._fleets, self._indexes, self._results, self._layouts):
+            holder.drop_idle()
+
+    def fleet(self, query: Query) -> fleet_views.View:
+        return fleet_views.fleet_view(self._fleets.all(), _now_ms())
+
+    def workload(self, query: Query) -> fleet_views.View:
+        name, detail, captures = self._recent(query)
+        return fleet_views.workload_view(name, detail, captures, latest_only=True)
+
+    def rank(self, query: Query) -> fleet_views.View:
+        name, _, captures = self._recent(query)
+        rank, host = _integer(query, "rank"), query.get("host")
+        if rank is None:
+            raise Refusal(400, "The parameter 'rank' is missing.")
+        own = [c for c in captures if c.rank == rank and host in (None, c.host)]
+        if not own:
+            raise Refusal(404, f"The log has no recent capture of rank {rank} of {name}.")
+        return fleet_views.rank_view(name, own)
+
+    def report(self, query: Query) -> fleet_views.View:
+        result, logged_ms = self._chosen(query)
+        report = report_view(result)
+        for capture in report["captures"]:
+            capture.logged_ms = logged_ms[capture.id]
+        return report
+
+    def timeline(self, query: Query) -> fleet_views.View:
+        _text(query, "capture")
+        from_ns, to_ns = _integer(query, "from_ns") or 0, _integer(query, "to_ns")
+        result, logged_ms = self._chosen(query)
+        (capture,) = result.captures
+
+        def load() -> Layout:
+            return lay_out(self._details(result, logged_ms, Graph, MAX_TIMELINE_EVENTS)[0])
+
+        layout = self._layouts.get((capture.info.id, len(capture.summaries)), load)
+        return timeline_view(layout, from_ns, to_ns)
+
+    def what_if(self, query: Query) -> fleet_views.View:
+        rule = _literal_rule(query)
+        result, logged_ms = self._chosen(query)
+        ranks = self._details(result, logged_ms, Window, MAX_REPLAY_EVENTS)
+        try:
+            after = analyze_windows(
+                (w for own in ranks for w in own), Options(what_if=WhatIf((rule,)))
+            )
+        except InputError as error:
+            raise Refusal(400, f"{error}.") from None
+        return what_if_view(result, after)
+
+    def perfetto(self, query: Query) -> bytes:
+        from kerneltide.reports.perfetto.export import export_perfetto
+
+        result, logged_ms = self._chosen(query)
+        graphs = self._details(result, logged_ms, Graph, MAX_REPLAY_EVENTS)
+        captures = [
+            CaptureResult(capture.info, "", capture.summaries, own)
+            for capture, own in zip(result.captures, graphs, strict=True)
+        ]
+        export_perfetto(trace := io.BytesIO(), Result(captures, [], [], WhatIf()))
+        return trace.getvalue()
+
+    def _recent(self, query: Query) -> tuple[str, view.WorkloadDetail, list[ListedCapture]]:
+        name = _text(query, "workload")
+        detail = view.workload(self._fleets.holding(name), name, _now_ms())
+        if detail is None:
+            raise Refusal(404, f"No workload named {name} has reported.")
+        index = self._indexes.get(name, lambda: CaptureIndex(self._log, name))
+        return name, detail, index.captures(detail.overview.last_ms, len(detail.sources))
+
+    def _chosen(self, query: Query) -> tuple[Result, dict[str, int]]:
+        """The captures asked for, or else the latest round; and when each was logged."""
+        name, at_ms = _text(query, "workload"), _integer(query, "at")
+        ids = list(dict.fromkeys(filter(None, query.get("capture", "").split(","))))
+        if len(ids) > MAX_ROUND_RANKS:
+            raise Refusal(400, f"At most {MAX_ROUND_RANKS} captures can be taken together.")
+        if ids and at_ms is not None:
+            logged_ms = dict.fromkeys(ids, at_ms)
+        else:
+            _, detail, captures = self._recent(query)
+            known = {capture.id: capture.logged_ms for capture in captures}
+            ids = ids or [capture.id for capture in _latest_round(captures, detail)]
+            if not ids:
+                raise Refusal(404, f"The log has no recent capture of {name}.")
+            logged_ms = {key: known.get(key, detail.overview.last_ms) for key in ids}
+        try:
+            return self._results.get((name, *ids), lambda: self._read(name, logged_ms)), logged_ms
+        except _Unfinished as unfinished:
+            return unfinished.result, logged_ms
+
+    def _read(self, name: str, logged_ms: dict[str, int]) -> Result:
+        near_ms = max(logged_ms.values())
+        found = find_windows(
+            self._log, "summaries", name.encode(), Summary, near_ms, set(logged_ms)
+        )
+        if missing := logged_ms.keys() - found.keys():
+            raise Refusal(404, f"Capture {min(missing)} of {name} was not found in the log.")
+        result = _result_of(list(found.values()))
+        if not all(own[-1].last and len(own) == own[-1].index + 1 for own in found.values()):
+            raise _Unfinished(result)
+        return result
+
+    def _details(
+        self, result: Result, logged_ms: dict[str, int], kind: type[_Detail], max_events: int
+    ) -> list[list[_Detail]]:
+        """Each capture's graphs or windows."""
+        infos = [capture.info for capture in result.captures]
+        if not all(info.timed for info in infos):
+            raise Refusal(404, "This profile has durations but no start times.")
+        if (events := sum(info.cpu_events + info.gpu_events for info in infos)) > max_events:
+            advice = "Choose one rank, or use `kerneltide replay` or `kerneltide export`."
+            raise Refusal(413, f"{events:,} events are over the limit of {max_events:,}. {advice}")
+        topic: Topic = "graphs" if kind is Graph else "linked"
+        details = []
+        for info in infos:
+            found = find_windows(
+                self._log, topic, info.source.key, kind, logged_ms[info.id], {info.id}
+            )
+            if not found:
+                advice = "`kerneltide replay` can rebuild it from the raw topics."
+                raise Refusal(404, f"This capture was not found on the {topic} topic. {advice}")
+            details.append(found[info.id])
+        return details
+
+
+class _Unfinished(Exception):
+    """Carries past the cache a result that has more windows to come."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+def _latest_round(
+    captures: Sequence[ListedCapture], detail: view.WorkloadDetail
+) -> list[ListedCapture]:
+    """The newest round; or the one before it, if that has more ranks and so is still arriving."""
+    rounds: dict[str, list[ListedCapture]] = {}
+    for capture in reversed(captures):
+        rounds.setdefault(capture.round_id, []).append(capture)
+    newest = [fleet_views.by_source(own) for own in list(rounds.values())[:2]]
+    sources, suspects = max(newest, key=len, default={}), fleet_views.suspected_sources(detail)
+    chosen = sorted(sources, key=lambda source: source not in suspects)[:MAX_ROUND_RANKS]
+    return [own[0] for source, own in sources.items() if source in chosen]
+
+
+def _result_of(summaries: list[list[Summary]]) -> Result:
+    captures = [CaptureResult(own[0].capture, "", own) for own in summaries]
+    captures.sort(key=lambda capture: (capture.info.source.rank, capture.info.source))
+    rounds = [
+        find_stragglers(summary for index in indices for summary in captures[index].summaries)
+        for indices in group_rounds([capture.info for capture in captures])
+    ]
+    notices = [
+        notice(f"rank {capture.info.source.rank}", code, count)
+        for capture in captures
+        for code, count in (*capture.lost_cpu.items(), *capture.lost_gpu.items())
+        if code in REASONS and REASONS[code].severity != "info"
+    ]
+    return Result(captures, rounds, notices, WhatIf())
+
+
+def _result_bytes(result: Result) -> int:
+    """The tables, their names, and an allowance for the objects around them."""
+    summaries = [summary for capture in result.captures for summary in capture.summaries]
+    parts = [part for s in summaries for part in msgspec.structs.astuple(s)]
+    tables = [part for part in parts if hasattr(part, "strings")]
+    return sum(t.nbytes + sum(map(len, t.strings)) for t in tables) + 32_768 * len(summaries)
+
+
+def _literal_rule(query: Query) -> Rule:
+    """Names are matched whole and literally: a pattern could keep the service busy for ever."""
+    target, name = _text(query, "target"), query.get("name", "")
+    if target not in get_args(Target):
+        raise Refusal(400, f"The target must be one of {', '.join(get_args(Target))}.")
+    if not name and target in ("kernel", "op"):
+        raise Refusal(400, "The parameter 'name' is missing.")
+    try:
+        factor = float(_text(query, "factor"))
+    except ValueError:
+        factor = math.nan
+    if not 0 <= factor <= MAX_FACTOR:
+        raise Refusal(400, f"The factor must be a number from 0 to {MAX_FACTOR}.")
+    pattern = re.compile(rf"\A{re.escape(name)}\Z") if name else None
+    return Rule(cast(Target, target), pattern, factor, repr(name) if name else "The change")
+
+
+def _text(query: Query, name: str) -> str:
+    if not query.get(name):
+        raise Refusal(400, f"The parameter {name!r} is missing.")
+    return query[name]
+
+
+def _integer(query: Query, name: str) -> int | None:
+    if name not in query:
+        return None
+    if not re.fullmatch(r"-?[0-9]{1,18}", query[name]):
+        raise Refusal(400, f"The parameter {name!r} must be a whole number.")
+    return int(query[name])
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 10**6

@@ -1,0 +1,93 @@
+"""A workload's recent captures, read from the tail of the summaries topic on demand."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from kerneltide.events.summary import Summary
+from kerneltide.log.protocol import Log, Record
+from kerneltide.reports.page.listing import ListedCapture
+from kerneltide.serve.page_log import messages, new_assembler, partition_of, records
+
+CAPTURES_PER_SOURCE = 60
+#: A large job keeps fewer for each source, down to one.
+CAPTURES_PER_WORKLOAD = 4_000
+_FIRST_READ = 256
+#: A capture comes with about as many summaries without events, which hold step times.
+_MESSAGES_PER_CAPTURE = 2
+_MAX_READ = 32_768
+_MAX_HELD_BYTES = 64 << 20
+_READ_S = 5.0
+
+
+class CaptureIndex:
+    def __init__(self, log: Log, workload: str) -> None:
+        self._log = log
+        self._key = workload.encode()
+        self._partition = partition_of(log, "summaries", self._key)
+        self._captures: dict[str, ListedCapture] = {}
+        self._windows: dict[str, set[int]] = {}
+        self._assembler = new_assembler()
+        self._offset: int | None = None
+        self._lock = threading.Lock()
+
+    def captures(self, last_ms: int, sources: int) -> list[ListedCapture]:
+        """Oldest first. The fleet's state says when the workload last reported, and its size."""
+        with self._lock:
+            end = self._log.offsets_for_time([self._partition], last_ms + 1)[self._partition]
+            wanted = min(max(sources, 1) * CAPTURES_PER_SOURCE, max(CAPTURES_PER_WORKLOAD, sources))
+            wanted *= _MESSAGES_PER_CAPTURE
+            if self._offset is None or end - self._offset > _MAX_READ:
+                found: Iterator[Record] = iter(self._read_back(end, wanted))
+            else:
+                found = self._read(self._offset, end)
+            for message, record in messages(found, self._assembler):
+                if isinstance(message, Summary):
+                    self._add(message, record.time_ms)
+            self._offset = max(end, self._offset or 0)
+            self._trim()
+            return sorted(self._captures.values(), key=lambda c: (c.start_ms, c.logged_ms))
+
+    def get(self, capture_id: str) -> ListedCapture | None:
+        return self._captures.get(capture_id)
+
+    def _read(self, start: int, end: int) -> Iterator[Record]:
+        return (r for r in records(self._log, self._partition, start, end) if r.key == self._key)
+
+    def _read_back(self, end: int, wanted: int) -> list[Record]:
+        """The workload's last `wanted` records, or as many as the limits allow."""
+        oldest = max(
+            self._log.beginning_offsets([self._partition])[self._partition], end - _MAX_READ
+        )
+        deadline_s, size, held_bytes = time.monotonic() + _READ_S, _FIRST_READ, 0
+        found: list[Record] = []
+        while end > oldest and len(found) < wanted and held_bytes < _MAX_HELD_BYTES:
+            start = max(end - size, oldest)
+            earlier = list(self._read(start, end))
+            found[:0] = earlier
+            held_bytes += sum(len(record.value) for record in earlier)
+            end, size = start, min(size * 2, 8 * _FIRST_READ)
+            if time.monotonic() > deadline_s:
+                break
+        return found[-wanted:]
+
+    def _add(self, summary: Summary, logged_ms: int) -> None:
+        info = summary.capture
+        if not (info.cpu_events or info.gpu_events):
+            return
+        if (capture_id := info.id) not in self._captures:
+            self._captures[capture_id] = ListedCapture.of(info, logged_ms=logged_ms)
+            self._windows[capture_id] = set()
+        if summary.index not in self._windows[capture_id]:
+            self._windows[capture_id].add(summary.index)
+            self._captures[capture_id].add(summary)
+
+    def _trim(self) -> None:
+        sources = len({(c.host, c.rank) for c in self._captures.values()}) or 1
+        limit = max(min(CAPTURES_PER_SOURCE, CAPTURES_PER_WORKLOAD // sources), 1)
+        kept: Counter[tuple[str, int]] = Counter()
+        for capture in reversed(list(self._captures.values())):
+            kept[source := (capture.host, capture.rank)] += 1
+            if kept[source] > limit or len(kept) > _MAX_READ:
+                del self._captures[capture.id], self._windows[capture.id]

@@ -1,0 +1,96 @@
+"""Finds a workload's messages in the log, reading no more than a page view is worth."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from kerneltide.events.graph import Graph
+from kerneltide.events.summary import Summary
+from kerneltide.events.window import Window
+from kerneltide.log.partitioner import partition_for
+from kerneltide.log.protocol import Log, Partition, Record
+from kerneltide.log.scan import scan
+from kerneltide.log.topics import Topic
+from kerneltide.wire import codec
+from kerneltide.wire.parts import Assembler
+
+_Message = TypeVar("_Message", Summary, Graph, Window)
+
+#: A search widens from the time at which the capture's summary was logged, by these steps.
+_REACHES_MS = (2_000, 30_000, 600_000, 6 * 3_600_000, 7 * 86_400_000)
+_SEARCH_S = 20.0
+_MAX_PENDING_BYTES = 256 << 20
+
+
+class Refusal(Exception):
+    """A request that cannot be met, with its HTTP status and words for the user."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def partition_of(log: Log, topic: Topic, key: bytes) -> Partition:
+    return Partition(topic, partition_for(key, max(log.partitions(topic), 1)))
+
+
+def records(log: Log, partition: Partition, start: int, end: int) -> Iterator[Record]:
+    return (item for item in scan(log, {partition: (start, end)}) if isinstance(item, Record))
+
+
+def messages(
+    found: Iterable[Record], assembler: Assembler | None = None
+) -> Iterator[tuple[object, Record]]:
+    """Decode one partition's records. The stages report those that cannot be decoded."""
+    assembler = assembler or new_assembler()
+    for record in found:
+        message = None
+        with suppress(codec.WireError):
+            whole = assembler.add(record.value, record.offset)
+            message = codec.decode(whole) if whole else None
+        if message is not None:
+            yield message, record
+
+
+def new_assembler() -> Assembler:
+    return Assembler(max_bytes=_MAX_PENDING_BYTES)
+
+
+def find_windows(
+    log: Log, topic: Topic, key: bytes, kind: type[_Message], near_ms: int, ids: set[str]
+) -> dict[str, list[_Message]]:
+    """The windows of each of these captures in order, or as many of them as the log has."""
+    partition, deadline_s = partition_of(log, topic, key), time.monotonic() + _SEARCH_S
+    found: dict[str, dict[int, _Message]] = {capture_id: {} for capture_id in ids}
+
+    def own(start: int, end: int) -> Iterator[Record]:
+        for record in records(log, partition, start, end):
+            if time.monotonic() > deadline_s:
+                return
+            if record.key == key:
+                yield record
+
+    read = (0, 0)
+    for reach_ms in _REACHES_MS:
+        start, end = (
+            log.offsets_for_time([partition], max(near_ms + shift_ms, 0))[partition]
+            for shift_ms in (-reach_ms, reach_ms)
+        )
+        for message, _ in messages(own(start, end)) if (start, end) != read else ():
+            if isinstance(message, kind) and message.capture.id in found:
+                found[message.capture.id][message.index] = message
+                if all(map(_is_whole, found.values())):
+                    return _in_order(found)
+        read = start, end
+        if time.monotonic() > deadline_s:
+            break
+    return _in_order(found)
+
+
+def _is_whole(windows: dict[int, _Message]) -> bool:
+    return bool(windows) and windows[top := max(windows)].last and len(windows) == top + 1
+
+
+def _in_order(found: dict[str, dict[int, _Message]]) -> dict[str, list[_Message]]:
+    return {key: [own[index] for index in sorted(own)] for key, own in found.items() if own}
