@@ -1,5 +1,6 @@
 """Options from the environment and the TOML file. A flag beats a variable beats the file."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -58,7 +59,11 @@ def _defaults(command: Any, given: dict[str, Any]) -> dict[str, Any]:
     defaults = {name: _defaults(subcommand, given) for name, subcommand in subcommands.items()}
     for parameter in command.params:
         if key := _key(parameter):
-            parameter.envvar = parameter.envvar or f"KERNELTIDE_{key.upper()}"
+            variable = f"KERNELTIDE_{key.upper()}"
+            # A Kubernetes Service named kerneltide gives every pod KERNELTIDE_PORT=tcp://...
+            if not (key == "port" and os.environ.get(variable, "").startswith("tcp://")):
+                parameter.envvar = parameter.envvar or variable
+            parameter.show_envvar = False
             if key in given and not isinstance(given[key], dict):
                 defaults[parameter.name] = _as_typed(given[key], parameter.multiple)
     return defaults
