@@ -2,6 +2,7 @@
 
 python -m benchmarks.drift power --traces ../shared/traces
 python -m benchmarks.drift quiet --traces ../shared/traces
+python -m benchmarks.drift steps --traces ../shared/traces
 python -m benchmarks.drift week --traces ../shared/traces
 """
 
@@ -18,8 +19,10 @@ from benchmarks.series import (
     Noise,
     Series,
     kernel_shares,
+    resampled,
     respelled,
     rows_of,
+    step_samples,
     trace_summary,
 )
 from kerneltide.analysis.backtest import backtest
@@ -30,6 +33,7 @@ from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.names import stem
 
 TRACES = ("h100-bert", "h100-qwen", "h100-owlv2", "mi300-bert", "mi300-qwen", "vllm-decode")
+STEPPED_TRACES = ("jobs/diff/control", "jobs/diff/test", "kineto/ns-resolution", "kineto/nccl")
 BASELINE = 20
 
 
@@ -109,11 +113,11 @@ def trials(base: Summary, fault: Fault, count: int) -> Iterator[tuple[int, int]]
     kernels = [name for name, share in kernel_shares(base).items() if share >= 0.01]
     if fault.by_operator:
         kernels = [name for name in kernels if main_operator(base, name)]
-    for seed in range(count if kernels else 0):
-        kernel = kernels[seed % len(kernels)]
+    for trial in range(count if kernels else 0):
+        kernel, seed = kernels[trial % len(kernels)], trial + base.capture.gpu_events * 1_000
         wanted = stem(main_operator(base, kernel) if fault.by_operator else kernel)
         series = Series(base, seed, Noise(kernel=fault.noise))
-        fleet, plain = Fleet(), PlainThreshold()
+        fleet, plain = Fleet(counting=False), PlainThreshold()
         for summary in series.captures(range(BASELINE)):
             fleet.add(summary, summary.capture.end_ns // 10**6)
             plain.add(summary)
@@ -131,10 +135,11 @@ def trials(base: Summary, fault: Fault, count: int) -> Iterator[tuple[int, int]]
 
 
 def power(bases: dict[str, Summary], count: int) -> None:
+    """The faults that are always found get a fifth of the trials."""
     print("| Fault | Trace | Found | Median captures | Plain threshold |\n|---|---|--:|--:|--:|")
     for fault in FAULTS:
         for name, base in bases.items():
-            if results := list(trials(base, fault, count)):
+            if results := list(trials(base, fault, count if fault.inject is step else count // 5)):
                 ours, theirs = np.array(results).T
                 delay = np.median(ours[ours > 0]) if ours.any() else np.nan
                 found = f"{np.mean(ours > 0):.1%} | {delay:.0f} | {np.mean(theirs > 0):.1%}"
@@ -161,6 +166,16 @@ def quiet(bases: dict[str, Summary], count: int) -> None:
         print(f"| {title} | {tested:,} | {ours:.2f} | {theirs:,.0f} |", flush=True)
 
 
+def real_steps(traces: Path, count: int) -> None:
+    print("| Steps in a capture | Series of 60 | With an alert | Pages |\n|--:|--:|--:|--:|")
+    for steps in (1, 2):
+        samples = [step_samples(traces / f"{name}.json.gz", steps) for name in STEPPED_TRACES]
+        series = (resampled(*sample, seed, 60) for sample in samples for seed in range(count))
+        found = [backtest(summaries, FleetConfig()).alerts for summaries in series]
+        pages = sum(alert.severity == "page" for alerts in found for alert in alerts)
+        print(f"| {steps} | {len(found)} | {sum(map(bool, found))} | {pages} |", flush=True)
+
+
 def healthy_fleet(
     bases: list[Summary], gpus: int, rounds: int, interval_s: int
 ) -> Iterator[Summary]:
@@ -179,31 +194,36 @@ def healthy_fleet(
             yield from (series.capture(index, rank, speed) for rank, speed in enumerate(speeds))
 
 
-def week(bases: dict[str, Summary], gpus: int, interval_s: int) -> None:
-    started_s, rounds = time.process_time(), 7 * 86_400 // interval_s
-    result = backtest(healthy_fleet(list(bases.values()), gpus, rounds, interval_s), FleetConfig())
-    each_ms = (time.process_time() - started_s) / result.windows * 1000
-    severities = Counter(alert.severity for alert in result.alerts)
-    print(f"{gpus:,} GPUs, a capture every {interval_s} s for a week: {result.windows:,} summaries")
-    print(f"false pages {severities['page']}, false notices {severities['notice']}")
-    print(f"{each_ms:.2f} ms of CPU time for each summary, making it included")
-    for alert in result.alerts:
-        print(
-            f"  {alert.severity} {alert.workload} {alert.short_name} {alert.ratio:.3f} {alert.first_window}"
-        )
+def week(bases: dict[str, Summary], gpus: int, interval_s: int, days: int) -> None:
+    print("| Day | Summaries | False pages | False notices | CPU ms each |\n|--:|--:|--:|--:|--:|")
+    started_s, daily = time.process_time(), 86_400 // interval_s
+    fleet = Fleet(counting=False)
+    summaries = healthy_fleet(list(bases.values()), gpus, daily * days, interval_s)
+    for count, summary in enumerate(summaries, 1):
+        fleet.add(summary, summary.capture.end_ns // 10**6)
+        if count % (daily * gpus) == 0:
+            ledgers = [workload.detector.ledger for workload in fleet.state.workloads.values()]
+            raised = Counter(f.severity for held in ledgers for f in held.resolved + held.firing(0))
+            each_ms = (time.process_time() - started_s) / count * 1000
+            counts = f"{count:,} | {raised['page']} | {raised['notice']}"
+            print(f"| {count // (daily * gpus)} | {counts} | {each_ms:.2f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=("power", "quiet", "week"))
+    parser.add_argument("what", choices=("power", "quiet", "steps", "week"))
     parser.add_argument("--traces", type=Path, default=Path("../shared/traces"))
     parser.add_argument("--trials", type=int, default=200, help="for each trace and line")
     parser.add_argument("--gpus", type=int, default=2_000)
-    parser.add_argument("--interval", type=int, default=1_800, help="seconds between captures")
+    parser.add_argument("--interval", type=int, default=3_600, help="seconds between captures")
+    parser.add_argument("--days", type=int, default=7)
     options = parser.parse_args()
+    if options.what == "steps":
+        real_steps(options.traces, options.trials)
+        return
     bases = {name: trace_summary(options.traces / f"kineto/{name}.json.gz") for name in TRACES}
     if options.what == "week":
-        week(bases, options.gpus, options.interval)
+        week(bases, options.gpus, options.interval, options.days)
     else:
         (power if options.what == "power" else quiet)(bases, options.trials)
 

@@ -5,12 +5,14 @@ Only kernel times are changed, in the summary, so that a capture costs microseco
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from kerneltide.events.capture import Capture, Device, Source
+from kerneltide.events.groups import lookup
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import Collectives, KernelTotals, Summary
 from kerneltide.events.table import Array
@@ -20,6 +22,7 @@ from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.readers.files import read_file
 from kerneltide.simulator.summary import measure
+from kerneltide.simulator.totals import kernel_totals
 
 START_NS = 1_767_225_600 * 10**9
 INTERVAL_NS = 600 * 10**9
@@ -131,3 +134,21 @@ class Series:
 
 
 _NO_COLLECTIVES = Collectives.of()
+
+
+def step_samples(path: Path, steps: int) -> tuple[Summary, list[KernelTotals]]:
+    """Return a trace's summary, and its kernels' totals for each choice of so many real steps."""
+    (window,) = link(read_file(path).captures[0], LinkerConfig(window_ns=3_600 * 10**9))
+    step = lookup(window.host.step, window.gpu.launch, -1)
+    choices = combinations(np.unique(step[step >= 0]).tolist(), steps)
+    tables = [
+        kernel_totals(replace(window, gpu=window.gpu.take(np.isin(step, c)))) for c in choices
+    ]
+    return measure(window, Simulation()), tables
+
+
+def resampled(base: Summary, tables: list[KernelTotals], seed: int, count: int) -> list[Summary]:
+    """Captures whose only noise is that between the real steps."""
+    series = Series(base, seed, Noise(kernel=0, outliers=0))
+    drawn = np.random.default_rng(seed).integers(len(tables), size=count)
+    return [series.capture(index, table=tables[which]) for index, which in enumerate(drawn)]

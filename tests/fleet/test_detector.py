@@ -72,13 +72,16 @@ def test_an_alert_stays_while_it_is_slow_and_resolves_once_it_is_not():
     (first,) = firing(fleet)
     for summary in series.captures(range(32, 150), factors=slower("flash_bwd", 1.08)):
         assert [f.labels() for f in firing(feed(fleet, [summary]))] == [first.labels()]
-    assert not firing(feed(fleet, series.captures(range(150, 162))))
+    feed(fleet, series.captures(range(150, 158)))
+    for summary in series.captures(range(158, 180)):
+        assert not firing(feed(fleet, [summary]))
+    assert firing(feed(fleet, series.captures(range(180, 183), factors=slower("flash_bwd", 1.12))))
 
 
 def test_a_large_step_is_found_while_the_baseline_is_still_being_learnt(series):
     slow = series.captures(range(9, 40), factors=slower("flash_bwd", 1.25))
     (found,) = alerts([*series.captures(range(9)), *slow])
-    assert (found.first_window, found.resolved_ms) == (11, 0)
+    assert (found.first_window, found.resolved_ms) == (12, 0)
 
 
 @pytest.mark.parametrize("ranks", [1, 8])

@@ -64,7 +64,7 @@ def backtest_paths(
 
 def backtest(summaries: Iterable[Summary], config: FleetConfig) -> Backtest:
     """Feed summaries in the order given."""
-    fleet, result = Fleet(config), Backtest()
+    fleet, result = Fleet(config, counting=False), Backtest()
     detectors: dict[int, Detector] = {}
     for summary in summaries:
         info = summary.capture

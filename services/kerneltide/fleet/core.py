@@ -15,6 +15,8 @@ from kerneltide.fleet.state import FleetState, WorkloadState, decode_state, enco
 
 OUTCOMES = ("counted", "old", "repeat", "over_limit")
 _SWEEP_MS = 30_000
+#: Going through more sources than this is left to the sweep.
+_FEW_SOURCES = 256
 _DAY_MS = 86_400_000
 
 
@@ -24,7 +26,15 @@ class Fleet:
     Methods may be called from any thread. Hold `lock` to read `state` or `counters`.
     """
 
-    def __init__(self, config: FleetConfig | None = None, state: FleetState | None = None) -> None:
+    def __init__(
+        self,
+        config: FleetConfig | None = None,
+        state: FleetState | None = None,
+        *,
+        counting: bool = True,
+    ) -> None:
+        """Without `counting` it only judges, which is all that a backtest needs."""
+        self.counting = counting
         self.config = config or FleetConfig()
         self.lock = threading.RLock()
         self.state = state or FleetState()
@@ -79,9 +89,10 @@ class Fleet:
         if workload is None or (presence := self._presence(workload, summary)) is None:
             return "over_limit"
         self._note(workload, presence, summary)
-        if source.workload not in self.counters:
-            self.counters[source.workload] = WorkloadCounters(limits)
-        self.counters[source.workload].add(summary, capture_id)
+        if self.counting:
+            if source.workload not in self.counters:
+                self.counters[source.workload] = WorkloadCounters(limits)
+            self.counters[source.workload].add(summary, capture_id)
         until_ms = presence.until_ms(self.linger_ms)
         fresh = workload.detector.observe(summary, until_ms, self._moment())
         if presence.ended:
@@ -121,8 +132,14 @@ class Fleet:
             workload.ongoing = presence.ongoing
         workload.last_ms = self.state.now_ms
         workload.until_ms = max(workload.until_ms, presence.until_ms(self.linger_ms))
+        if presence.ended and len(workload.sources) <= _FEW_SOURCES:
+            workload.until_ms = self._until_ms(workload)
         workload.interval_ms = presence.interval_ms or workload.interval_ms
         workload.simulated = workload.simulated or summary.capture.simulated
+
+    def _until_ms(self, workload: WorkloadState) -> int:
+        times_ms = (presence.until_ms(self.linger_ms) for presence in workload.sources.values())
+        return max(times_ms, default=workload.until_ms)
 
     def _count_waits(self, name: str, workload: WorkloadState) -> None:
         for key, wait_ns in workload.detector.take_waits():
@@ -141,6 +158,7 @@ class Fleet:
                     self.sources -= 1
                     if counters:
                         counters.sources.pop(key, None)
+            workload.until_ms = self._until_ms(workload)
             workload.detector.sweep(self._moment(), self.config.metrics.max_sources)
             self._count_waits(name, workload)
             if not workload.sources:

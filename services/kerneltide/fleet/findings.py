@@ -10,6 +10,8 @@ from kerneltide.fleet.names import label, rank_ranges, short_kernel, short_opera
 Kind = Literal["kernel", "op", "gpu", "straggler"]
 Severity = Literal["page", "notice"]
 
+#: The name of a finding about the whole of a process that has no GPU.
+EVERY_OPERATOR = "every operator"
 _SECOND_NS = 10**9
 
 

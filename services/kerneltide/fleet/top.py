@@ -1,7 +1,7 @@
 """Counters for the K names that take the most time, and one for all the others."""
 
 import heapq
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -48,26 +48,19 @@ class TopCounters:
         if self._pending_tables:
             used = np.flatnonzero(self._pending > 0).tolist()
             names = [self._short(self._strings[index]) for index in used]
-            self._count(zip(names, self._pending[used].tolist(), strict=True))
+            self._count(list(zip(names, self._pending[used].tolist(), strict=True)))
             self._pending[:] = self._pending_tables = 0
 
-    def _count(self, amounts: Iterable[tuple[str, int]]) -> None:
+    def _count(self, amounts: list[tuple[str, int]]) -> None:
         recent, shown = self._recent, self._shown
-        outside = []
         for name, amount in amounts:
-            if not name:
-                self._other += amount
-                continue
-            recent[name] = recent.get(name, 0) + amount
-            if name in shown:
-                shown[name] += amount
-            else:
-                outside.append((name, amount))
+            if name:
+                recent[name] = recent.get(name, 0) + amount
         self._additions += 1
         due = self._additions % _RANK_EVERY == 0 or len(recent) > 2 * _CANDIDATES
-        if outside and (due or len(shown) < self._size):
+        if due or len(shown) < min(self._size, len(recent)):
             self._rank()
-        for name, amount in outside:
+        for name, amount in amounts:
             if name in shown:
                 shown[name] += amount
             else:

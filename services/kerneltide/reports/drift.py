@@ -6,7 +6,7 @@ from typing import Any
 from kerneltide.analysis.backtest import Backtest
 from kerneltide.fleet.baselines import WorkloadBaseline
 from kerneltide.fleet.drift.track import MIN_BASELINE
-from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
 from kerneltide.fleet.names import rank_ranges, utc_text
 from kerneltide.reports.plain import printable
 
@@ -50,7 +50,7 @@ def backtest_json(result: Backtest) -> dict[str, Any]:
 
 
 def finding_lines(finding: Finding) -> list[str]:
-    what = f"{_SUBJECTS[finding.kind]}{finding.short_name}"
+    what = _SUBJECTS[finding.kind] * (finding.name != EVERY_OPERATOR) + finding.short_name
     if finding.kind == "straggler":
         headline = f"{what} keeps the others waiting for {finding.lost_share:.1%} of the time"
     else:

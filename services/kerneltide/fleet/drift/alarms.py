@@ -9,7 +9,7 @@ from kerneltide.fleet.drift import evidence
 from kerneltide.fleet.drift.evidence import Noise, Run, Shift
 from kerneltide.fleet.drift.ledger import Ledger, Reading
 from kerneltide.fleet.drift.unit import Flag, Group, Key, Moment, Unit
-from kerneltide.fleet.findings import Finding, Kind, Place
+from kerneltide.fleet.findings import EVERY_OPERATOR, Finding, Kind, Place
 
 ALL_GPUS: Key = ("gpu", "")
 #: More slow GPUs than this have one cause, such as a driver that is being rolled out.
@@ -18,6 +18,7 @@ MAX_SINGLE_GPUS = 8
 _JOINING_CHANCE = 100
 #: A partition holds only a part of the fleet, whose pages all go to the same people.
 _PAGE_MARGIN = 10
+_PRIOR_CAPTURES = 50
 
 
 class Test(NamedTuple):
@@ -75,7 +76,7 @@ class Alarms:
             return
         # Captures that look like the start of a recovery leave the figures as they were.
         level = evidence.level(run, flag.captures, test.noise.sigma)
-        if run.values[0] >= level / 2 and level >= test.floor * 2 / 3:
+        if min(run.values[:2]) >= level * 2 / 3 and level >= test.floor * 2 / 3:
             flag.effect = level
         self._report(unit, test, flag)
 
@@ -95,15 +96,18 @@ class Alarms:
 
     def gpu_subject(self, key: Key, places: list[Place]) -> Subject:
         if self.group.catalog.on_host:
-            return Subject(key, "op", "all operators", "", places)
+            return Subject(key, "op", EVERY_OPERATOR, "", places)
         if key == ALL_GPUS:
-            return Subject(key, "gpu", "many GPUs", "", places)
+            return Subject(key, "gpu", "every kernel on many GPUs", "", places)
         return Subject(key, "gpu", places[0].title, "", places)
 
     def _report(self, unit: Unit, test: Test, flag: Flag) -> None:
         if not flag.confirmed:
             chance = self.moment.chance(test.share, self.moment.fleet_sources) / _PAGE_MARGIN
-            flag.confirmed = bool(evidence.find_shift(test.run, test.noise, test.floor, chance))
+            # That no spike has been seen says little while few captures have.
+            spike_rate = max(test.noise.spike_rate, 1 / (self.group.captures + _PRIOR_CAPTURES))
+            noise = test.noise._replace(spike_rate=spike_rate)
+            flag.confirmed = bool(evidence.find_shift(test.run, noise, test.floor, chance))
         lost_share = unit.lost_share(flag.effect, test.share)
         reading = Reading(math.exp(flag.effect), lost_share, unit.step_ns, unit.until_ms)
         member = (unit.place, test.key)

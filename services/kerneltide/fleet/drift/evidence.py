@@ -12,7 +12,7 @@ MIN_RUN = SPANS[0]
 #: Spans share one chance of a false alert. Most of it goes to this one, where small shifts are
 #: found; a shift that a short span can find at all clears a higher bar with ease.
 _FAVOURED_SPAN = 12
-_Z_PER_CAPTURE_LESS, _Z_FOR_LONGER = 0.09, 0.25
+_Z_PER_CAPTURE_LESS, _Z_FOR_LONGER = 0.075, 0.35
 _SHORT_SPAN = 6
 _MAX_RUN = 12
 _TRUSTED_WEIGHT = 0.25

@@ -11,6 +11,7 @@ from kerneltide.fleet.drift import evidence
 from kerneltide.fleet.drift.alarms import ALL_GPUS, Alarms, Subject, Test
 from kerneltide.fleet.drift.baseline import Deviations
 from kerneltide.fleet.drift.evidence import MIN_RUN, Shift
+from kerneltide.fleet.drift.modes import outlasts_chance
 from kerneltide.fleet.drift.signatures import WHOLE, Observation
 from kerneltide.fleet.drift.statistics import z_for
 from kerneltide.fleet.drift.track import MIN_BASELINE
@@ -45,7 +46,7 @@ class Judge:
 
     def _screening_z(self) -> float:
         """Below what any test can ask for, since the screen's estimate is a rough one."""
-        return 0.9 * z_for(self.alarms.moment.config.false_alert_rate / 10)
+        return 0.85 * z_for(self.alarms.moment.config.false_alert_rate / 10)
 
     def _floor(self) -> float:
         config, on_host = self.alarms.moment.config, self.alarms.group.catalog.on_host
@@ -55,20 +56,27 @@ class Judge:
         held = self.alarms.group.catalog.series[series]
         return held.kind, held.key
 
+    def _voters(self) -> Array:
+        voters: Array = self.alarms.group.catalog.primary() & (self.now.samples > 0)
+        return voters
+
     def _test(self, series: int) -> Test:
         track, now = self.unit.track, self.now
         spread = self.unit.inherited * (_WHOLE_SPREAD if series == WHOLE else _KERNEL_SPREAD)
-        noise = track.noise_of(series, float(now.samples[series]), spread)
+        run, sigma = track.sharpened(series, self._voters())
+        noise = track.noise_of(series, sigma, float(now.samples[series]), spread)
         if series == WHOLE:
             noise = noise._replace(spike_rate=self.alarms.group.spike_rate)
         share = float(now.time_ns[series] / now.time_ns[WHOLE])
-        run, times_ns = track.run(series), track.times_ns(series)
-        return Test(self._key(series), run, times_ns, noise, self._floor(), share)
+        return Test(self._key(series), run, track.times_ns(series), noise, self._floor(), share)
 
     def _follow(self, key: Key) -> None:
         series = self.alarms.group.catalog.series_numbers.get(key)
         if series is not None and self.now.samples[series]:
+            captures = self.unit.flags[key].captures
             self.alarms.update_flag(self.unit, self._test(series))
+            if key not in self.unit.flags:
+                self.unit.track.erase(series, captures)
             return
         self.unit.flags[key].absent += 1
         if self.unit.flags[key].absent >= _MAX_ABSENT:
@@ -77,6 +85,8 @@ class Judge:
     def _consider(self, series: int) -> None:
         test = self._test(series)
         if (shift := self.alarms.shift(test)) is None:
+            return
+        if not outlasts_chance(self.unit.track.past(series, self._voters()), shift.effect):
             return
         if series == WHOLE:
             self._raise_whole(test, shift)
@@ -110,8 +120,9 @@ class Judge:
         rows = self._rows_of(series)
         op = table.strings[int(np.bincount(table.op[rows], table.total_ns[rows]).argmax())]
         name = table.strings[table.name[rows[table.total_ns[rows].argmax()]]]
-        places = self._also_showing(series, shift)
-        return Subject(self._key(series), kind, op if kind == "op" else name, op, places)
+        if kind == "op":
+            name = op = op or table.strings[table.graph_launch[rows[0]]]
+        return Subject(self._key(series), kind, name, op, self._also_showing(series, shift))
 
     def _rows_of(self, series: int) -> Array:
         layout = self.seen.layout

@@ -81,6 +81,8 @@ def _judge(alarms: Alarms, units: list[Unit], scored: list[Unit], min_run: int) 
         test = Test(PEER, Run(values, [1.0] * len(values)), unit.track.start_ns, noise, floor, 1.0)
         if PEER in unit.flags:
             alarms.update_flag(unit, test)
+            if PEER not in unit.flags:
+                del unit.peer_scores[MIN_RUN:]
         elif shift := alarms.shift(test, min_run):
             key = unit.flags[OWN].finding if OWN in unit.flags else alarms.gpu_key(unit.place)
             subject = partial(alarms.gpu_subject, key, [unit.place])

@@ -21,6 +21,7 @@ MAX_SERIES = 1_024
 #: The "model" of a process that uses no GPU.
 HOST_MODEL = "\0host"
 _CACHED_LAYOUTS = 64
+_FILLS = ("Memset", "__amd_rocclr_fillBuffer")
 _CONTEXT_LENGTH = re.compile(r",?\bkv=\d+")
 _TEXT_COLUMNS = ("name", "op", "shapes", "grid", "bucket", "graph_launch")
 
@@ -143,7 +144,8 @@ class Catalog(msgspec.Struct, dict=True):
                 by_context = coarse != bucket and re.search(config.context_kernels, name)
                 if (shapes or coarse != bucket) and not by_context:
                     yield _Entry(row, "kernel", name, _hash("coarse", *place, coarse), False)
-            if op:
+            # A graph is an operator of sorts, where the bucket says how much work it was given.
+            if op := op or graph * bool(bucket):
                 yield _Entry(row, "op", op, _hash("op", stem(op), shapes, bucket), False)
 
     def _numbered(self, entries: list[_Entry], limit: int) -> list[Array]:
@@ -194,9 +196,10 @@ class Catalog(msgspec.Struct, dict=True):
 
 def _comparable_rows(table: KernelTotals, device: int) -> Array:
     """Rows whose time says something of speed."""
-    # A copy's size is known only from its operator's shapes.
-    sized = (table.work == Work.MEMCPY) & (table.shapes != 0)
-    usable = (table.device == device) & ((table.work == Work.COMPUTATION) | sized)
+    # The size of a copy or a fill is known only from its operator's shapes.
+    fills = np.array([word.startswith(_FILLS) for word in table.strings])[table.name]
+    unsized = ((table.work == Work.MEMCPY) | fills) & (table.shapes == 0)
+    usable = (table.device == device) & (table.work != Work.COMM) & ~unsized
     # Calls launched before the capture began are an accidental sample of a kernel's shapes.
     placed = (table.op != 0) | (table.graph_position >= 0)
     usable &= placed | ~np.isin(table.name, table.name[usable & placed])

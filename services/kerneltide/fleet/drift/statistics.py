@@ -17,10 +17,11 @@ MIN_SIGMA = 0.004
 #: A lone deviation above this is a spike, and not part of the noise.
 SPIKE = 0.10
 _OUTLYING_SIGMAS = 4.5
-_MIN_OUTLYING = 0.02
+_MIN_OUTLYING = 0.07
 _WILD_ROW = 2.0
+_RARE = 0.15
 _MIN_POOLED = 4
-_LIKE_THE_POOL_Z = 2.8
+_LIKE_THE_POOL_Z = 3.3
 _ALIKE_PRIOR_DF, _UNLIKE_PRIOR_DF = 100.0, 5.0
 
 
@@ -53,6 +54,11 @@ def robust_means(values: Array) -> Array:
     return means
 
 
+def wild_rows(size: Array, sigma: Array) -> Array:
+    wild: Array = MAD_TO_SIGMA * column_medians((size / sigma).T) > _WILD_ROW
+    return wild
+
+
 class Scatter(NamedTuple):
     squares: Array
     counts: Array
@@ -62,14 +68,17 @@ class Scatter(NamedTuple):
 def scatter(deviations: Array) -> Scatter:
     """Sum each column's squares, apart from its spikes and from rows that are wild throughout.
 
-    Smaller outliers stay in: a kernel that is 6% slower in every third capture is noisy.
+    Outliers that are small or common stay in: a kernel that is often 6% slower is noisy.
     """
     size = np.abs(deviations)
     sigma = np.maximum(MAD_TO_SIGMA * column_medians(size), MIN_SIGMA)
+    rare = _RARE * np.count_nonzero(size == size, axis=0)
     if size.shape[1] > _MIN_POOLED:
-        wild = MAD_TO_SIGMA * column_medians((size / sigma).T) > _WILD_ROW
-        size = np.where(wild[:, None], np.nan, size)
+        wild = wild_rows(size, sigma)
+        if np.count_nonzero(wild) <= rare.max() + 1:
+            size = np.where(wild[:, None], np.nan, size)
     limit = np.maximum(_OUTLYING_SIGMAS * sigma, SPIKE)
+    limit = np.where(np.count_nonzero(size > limit, axis=0) <= rare + 1, limit, np.inf)
     kept = size <= limit
     spikes = (size > limit) & (deviations > 0)
     return Scatter(np.where(kept, size * size, 0).sum(axis=0), kept.sum(axis=0), spikes.sum(axis=0))

@@ -118,11 +118,11 @@ class Stragglers(msgspec.Struct):
     def _run_needed(self, run: int, ranks: int, moment: Moment) -> int:
         """Where one rank or another is often last, a run of one rank must be longer."""
         rank = self.verdicts[0].rank
-        earlier = [v.rank for v in self.verdicts[run:] if v.rank != rank]
-        others = sum(other >= 0 for other in earlier)
-        if not others:
+        earlier = self.verdicts[run:]
+        blamed = [verdict.rank for verdict in earlier if verdict.rank >= 0]
+        if set(blamed) <= {rank}:
             return MIN_RUN
-        rate = min(others / (len(earlier) * (ranks - 1)), 0.5)
+        rate = min((len(blamed) + 1) / (len(earlier) * ranks), 0.5)
         chance = moment.chance(1.0, max(ranks, moment.fleet_sources))
         return min(max(math.ceil(math.log(chance) / math.log(rate)), MIN_RUN), _MAX_RUN)
 

@@ -25,8 +25,9 @@ PEER: Key = ("peer", "")
 
 _MAX_LABELS = 32
 _MAX_CHANGES = 8
-#: A test may use this much of a workload's allowance of false alerts, and less if it is small.
-_MAX_TEST_SHARE = 0.01
+#: A kernel's part of the allowance of false alerts follows its share of time, up to a limit.
+#: Time lies mostly in large kernels, which are at the limit, so the parts add up to under 1.
+_TEST_SHARE, _MAX_TEST_SHARE = 1.5, 0.015
 _SPIKE_MEMORY = 5_000
 
 
@@ -38,7 +39,9 @@ class Moment(NamedTuple):
 
     def chance(self, share: float, among: int) -> float:
         """The chance of a false alert that one test, on one of so many GPUs, may take."""
-        return self.config.false_alert_rate * min(share, _MAX_TEST_SHARE) / max(among, 1)
+        return (
+            self.config.false_alert_rate * min(_TEST_SHARE * share, _MAX_TEST_SHARE) / max(among, 1)
+        )
 
 
 class Flag(msgspec.Struct, array_like=True, gc=False):

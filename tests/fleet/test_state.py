@@ -1,0 +1,86 @@
+"""Repeats, snapshots and restarts."""
+
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from benchmarks.series import Series
+from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
+from kerneltide.fleet.config import DriftConfig, FleetConfig, MetricsConfig
+from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.state import SnapshotError
+from tests.support.summaries import demo_base, demo_rounds, feed, firing, flat, scrape
+
+FROZEN = Path(__file__).parents[1] / "frozen/fleet-snapshot-v1.bin"
+FAULTS = (
+    KernelDrift(from_round=20),
+    SlowGpu(ranks=(2,), from_round=4, until_round=10),
+    Straggler(ranks=(1,), from_round=14),
+)
+
+
+def test_windows_count_once_in_any_order_and_across_a_restart():
+    first = Series(demo_base()).capture(0)
+    windows = [replace(first, index=index, last=index == 3) for index in range(4)]
+    fleet = Fleet()
+    assert [fleet.add(windows[index], 1) for index in (2, 0, 2, 0)] == [True, True, False, False]
+    fleet = Fleet.restore(fleet.config, fleet.snapshot())
+    assert [fleet.add(window, 2) for window in windows * 2] == [False, True] * 2 + [False] * 4
+
+
+def test_the_memory_of_captures_is_bounded_and_keeps_the_newest():
+    fleet = Fleet(FleetConfig(metrics=MetricsConfig(max_captures=10)))
+    summaries = list(Series(demo_base()).captures(range(30)))
+    feed(fleet, summaries)
+    assert len(fleet.state.repeats.marks) == 10
+    assert not fleet.add(summaries[-10], 0)
+
+
+def test_restarts_and_repeats_change_no_byte_of_the_state():
+    summaries = flat(demo_rounds(24, *FAULTS))
+    steady, restarted = feed(Fleet(), summaries), Fleet()
+    for at, summary in enumerate(summaries):
+        restarted = Fleet.restore(restarted.config, restarted.snapshot())
+        feed(restarted, [*summaries[max(at - 2, 0) : at], summary])
+    assert restarted.snapshot() == steady.snapshot()
+    assert {finding.kind for finding in firing(restarted)} == {"kernel", "straggler"}
+
+
+def test_alerts_are_exported_at_once_after_a_restart_and_counters_start_from_zero():
+    fleet = feed(Fleet(), flat(demo_rounds(24, *FAULTS)))
+    metrics = scrape(Fleet.restore(fleet.config, fleet.snapshot()))
+    assert metrics["finding_ratio"] == scrape(fleet)["finding_ratio"]
+    assert "captures_total" not in metrics
+
+
+def test_a_baseline_can_be_made_longer_or_shorter_at_a_restart():
+    series = Series(demo_base())
+    data = feed(Fleet(), series.captures(range(25))).snapshot()
+    for captures in (10, 40):
+        fleet = Fleet.restore(FleetConfig(drift=DriftConfig(baseline_captures=captures)), data)
+        assert not firing(feed(fleet, series.captures(range(25, 45))))
+        assert firing(feed(fleet, series.captures(range(45, 51), factors=1.08)))
+
+
+def test_the_first_released_snapshot_opens_and_carries_on():
+    """It was taken in the middle of the 23rd round."""
+    fleet = Fleet.restore(FleetConfig(), FROZEN.read_bytes())
+    assert sorted(finding.short_name[:9] for finding in firing(fleet)) == ["flash_bwd", "rank 1"]
+    assert fleet.state.workloads["demo-simulated"].detector.held()["rounds"] == 1
+    assert not firing(feed(fleet, flat(demo_rounds(28)[23:])))
+    assert scrape(fleet)["drift_watched_ratio"][0][1] == 1
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "not a snapshot"),
+        (lambda data: data[:-20], "damaged"),
+        (lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:], "damaged"),
+        (lambda data: data[:16] + b"\x09" + data[17:], "version 9; upgrade"),
+    ],
+)
+def test_a_bad_snapshot_is_refused_with_its_cause(damage, message):
+    with pytest.raises(SnapshotError, match=message):
+        Fleet.restore(FleetConfig(), damage(FROZEN.read_bytes()))

@@ -1,0 +1,101 @@
+"""Ranks are joined into rounds as their summaries come, and a lasting straggler is reported."""
+
+import random
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from benchmarks.series import Series, trace_summary
+from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
+from kerneltide.demo.job import DemoJob
+from kerneltide.events.simulation import Simulation
+from kerneltide.fleet.core import Fleet
+from kerneltide.linker.capture import link
+from kerneltide.linker.config import LinkerConfig
+from kerneltide.simulator.stragglers import find_stragglers
+from kerneltide.simulator.summary import measure
+from tests.support.summaries import alerts, by_label, demo_rounds, feed, firing, flat, scrape
+
+LATE = Straggler(ranks=(2,), from_round=1, until_round=6)
+
+
+def with_info(summaries, **changed):
+    return [replace(s, capture=replace(s.capture, **changed)) for s in summaries]
+
+
+@pytest.mark.parametrize("round_ids", [True, False])
+def test_the_live_path_names_the_straggler_that_analyze_does_in_any_order(round_ids):
+    rounds = demo_rounds(10, LATE)[:4]
+    summaries = flat(rounds) if round_ids else with_info(flat(rounds), round_id="")
+    # Each rank's summaries stay in order, and the ranks drift apart.
+    lag = random.Random(0).sample(range(4), 4)
+    summaries.sort(key=lambda s: s.capture.start_ns + lag[s.capture.source.rank] * 25 * 10**9)
+    fleet = feed(Fleet(), summaries)
+    (found,) = firing(fleet)
+    assert found.kind == "straggler"
+    assert found.ranks == (find_stragglers(rounds[-1]).culprit.rank,) == (2,)
+    assert found.labels()["uuid"] == rounds[0][2].capture.devices[0].uuid
+    caused_ns = sum(
+        s.wait_caused_ns - s.first_wait_ns
+        for summaries in rounds
+        for s in find_stragglers(summaries).stragglers
+        if s.rank == 2
+    )
+    waits = by_label(scrape(fleet)["collective_wait_caused_seconds_total"], "rank")
+    assert waits["2"] == caused_ns / 1e9
+
+
+def test_it_fires_in_the_third_round_and_resolves():
+    (found,) = alerts(flat(demo_rounds(10, LATE)))
+    assert (found.first_window, found.severity, found.resolved_ms > 0) == (3, "page", True)
+    assert "--rank" not in found.replay_command()
+
+
+def test_a_capture_of_many_windows_is_joined_whole():
+    job, config = DemoJob(layers=2, faults=(LATE,)), LinkerConfig(window_ns=20 * 10**6)
+    captures = flat(job.round(index) for index in (1, 2, 3))
+    summaries = [measure(w, Simulation()) for capture in captures for w in link(capture, config)]
+    assert len(summaries) > 3 * len(captures)
+    (found,) = [finding for finding in alerts(summaries) if finding.kind == "straggler"]
+    assert found.lost_share == alerts(flat(demo_rounds(10, LATE)[1:4]))[0].lost_share
+
+
+def test_a_round_with_a_missing_rank_is_judged_after_the_grace():
+    rounds = [summaries[1:] for summaries in demo_rounds(10, LATE)]
+    fleet = feed(Fleet(), flat(rounds[:5]))
+    assert not firing(fleet)
+    assert [found.ranks for found in firing(feed(fleet, flat(rounds[5:7])))] == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [(SlowGpu(ranks=(1,)), "gpu"), (KernelDrift(ranks=(1,), from_round=17, ratio=1.5), "kernel")],
+)
+def test_a_rank_that_is_late_because_its_gpu_is_slow_gives_one_alert(fault, kind):
+    rounds = demo_rounds(23, fault)
+    assert find_stragglers(rounds[-1]).culprit.rank == 1
+    assert [(found.kind, found.ranks) for found in alerts(flat(rounds))] == [(kind, (1,))]
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_waits_that_move_from_rank_to_rank_raise_nothing(ranks):
+    generator, summaries = np.random.default_rng(ranks), []
+    bases = demo_rounds(1, ranks=ranks)[0]
+    for index in range(150):
+        for rank, base in enumerate(bases):
+            summary = Series(base, index * ranks + rank).capture(index, rank, round_id=str(index))
+            dur_ns = bases[0].collectives.dur_ns * generator.uniform(1, 4, len(base.collectives))
+            collectives = base.collectives.replace(dur_ns=dur_ns.astype(np.int64))
+            summaries.append(replace(summary, collectives=collectives))
+    assert not alerts(summaries)
+
+
+def test_the_first_collective_of_a_real_job_never_counts(shared):
+    bases = [trace_summary(shared / f"traces/jobs/dlrm/rank{rank}.json.gz") for rank in range(8)]
+    assert find_stragglers(bases).stragglers[0].rank == 7
+    assert not alerts(
+        replace(Series(base, index).capture(index, rank), collectives=base.collectives)
+        for index in range(6)
+        for rank, base in enumerate(bases)
+    )
