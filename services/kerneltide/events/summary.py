@@ -49,6 +49,7 @@ class KernelTotals(Table):
     total_ns: Int
     median_ns: Int
     #: Calls of `op`, with these shapes and this bucket, that launched anything on the device.
+    #: A graph launch outside every operator counts as a call.
     op_calls: Int
 
 

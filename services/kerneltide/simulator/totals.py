@@ -50,7 +50,10 @@ def operator_calls(window: Window, signatures: Groups, bucket: Array) -> Array:
     """For each signature, count the calls of its operator, shapes and bucket on its device."""
     gpu, first = window.gpu, signatures.first
     call = lookup(window.host.op, gpu.launch, -1)
-    family = Groups(gpu.device[first], gpu.op_name[first], gpu.op_shapes[first], bucket[first])
+    in_graph = gpu.graph_position >= 0
+    call = np.where(in_graph & (call < 0), gpu.launch, call)
+    keys = (gpu.device, gpu.op_name, gpu.op_shapes, bucket, in_graph & (gpu.op_name == 0))
+    family = Groups(*(key[first].astype(np.int64) for key in keys))
     family_of = family.of_row()
     once = Groups(gpu.device, call).first
     once = once[call[once] >= 0]
