@@ -9,26 +9,15 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from kerneltide.events.errors import InputError
-from kerneltide.readers.limits import MIB
+from kerneltide.readers import workbook_limits as limits
 
-MAX_UNPACKED_BYTES = 128 * MIB
-#: Real workbooks compress 5 to 20 times. Small ones are exempt, whatever their ratio.
-MAX_COMPRESSION_RATIO = 100
-RATIO_EXEMPT_BYTES = 8 * MIB
-MAX_PARTS = 2_000
-#: Of one sheet that is read.
-MAX_SHEET_BYTES = 48 * MIB
-MAX_ROWS = 250_000
-MAX_CELLS = 4_000_000
 _LAST_ROW = 1_048_576
 _HEADER_WITHIN_ROWS = 50
 
 _SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-_OLD_OR_ENCRYPTED = b"\xd0\xcf\x11\xe0"
-_RESAVE = "save it as an Excel workbook (.xlsx)"
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+(\.\d*)?")
@@ -89,9 +78,9 @@ class Row:
 
 
 class Workbook:
-    def __init__(self, path: Path, book: Any, part_bytes: dict[str, int]) -> None:
+    def __init__(self, path: Path, book: Any, archive: zipfile.ZipFile) -> None:
         self.path = path
-        self._part_bytes = part_bytes
+        self._archive = archive
         self._sheets = {folded(sheet.title): sheet for sheet in reversed(book.worksheets)}
         self.sheet_names: list[str] = book.sheetnames
 
@@ -124,17 +113,14 @@ class Workbook:
     def _lines(self, name: str, where: str) -> Iterator[tuple[int, tuple[Any, ...]]]:
         """Yield the rows that hold anything, with their numbers."""
         sheet = self._sheets[folded(name)]
-        if self._part_bytes.get(sheet._worksheet_path, 0) > MAX_SHEET_BYTES:
-            raise InputError(f"{where} is larger than the limit of {MAX_SHEET_BYTES // MIB} MiB")
         # The declared extent is often wrong, in either direction.
         sheet.reset_dimensions()
         rows = cells = 0
         with _damage_named(self.path):
+            limits.check_part(self._archive, sheet._worksheet_path, where)
             for number, line in enumerate(sheet.iter_rows(values_only=True), 1):
                 cells += len(line)
-                if rows >= MAX_ROWS or cells > MAX_CELLS or number > _LAST_ROW:
-                    limit = f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells"
-                    raise InputError(f"{where} has more than the limit of {limit}")
+                limits.check_extent(rows + 1 if number <= _LAST_ROW else number, cells, where)
                 if any(cell is not None and str(cell).strip() for cell in line):
                     rows += 1
                     yield number, tuple(line)
@@ -152,36 +138,10 @@ def open_workbook(path: Path) -> Iterator[Workbook]:
         # They are about styles and extensions, of which none is used here.
         warnings.simplefilter("ignore")
         with _damage_named(path):
-            part_bytes = _checked_parts(path, file)
+            archive = limits.checked_archive(path, file)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        with closing(book):
-            yield Workbook(path, book, part_bytes)
-
-
-def _checked_parts(path: Path, file: BinaryIO) -> dict[str, int]:
-    """Check the declared sizes, beyond which `zipfile` never unpacks."""
-    head, stored_bytes = file.read(4), file.seek(0, 2)
-    if head == _OLD_OR_ENCRYPTED:
-        raise InputError(f"{path}: it is an old .xls file or has a password; {_RESAVE} without one")
-    if not head.startswith(b"PK"):
-        raise InputError(f"{path}: {'it is no workbook' if head else 'it is empty'}; {_RESAVE}")
-    too_large = InputError(f"{path}: unpacks to over the limit of {MAX_UNPACKED_BYTES // MIB} MiB")
-    if stored_bytes > MAX_UNPACKED_BYTES:
-        raise too_large
-    with zipfile.ZipFile(file) as archive:
-        parts = archive.infolist()
-    sizes = {part.filename: part.file_size for part in parts}
-    if len(parts) > MAX_PARTS:
-        raise InputError(f"{path}: has more than the limit of {MAX_PARTS:,} parts")
-    if sum(sizes.values()) > MAX_UNPACKED_BYTES:
-        raise too_large
-    if sum(sizes.values()) > max(RATIO_EXEMPT_BYTES, stored_bytes * MAX_COMPRESSION_RATIO):
-        raise InputError(
-            f"{path}: its decompression ratio is over the limit of {MAX_COMPRESSION_RATIO} to 1"
-        )
-    if "[Content_Types].xml" not in sizes or "xl/workbook.bin" in sizes:
-        raise InputError(f"{path}: it is in another format; {_RESAVE}")
-    return sizes
+        with closing(book), archive:
+            yield Workbook(path, book, archive)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -15,9 +16,16 @@ from kerneltide.analysis.tables.model import (
     by_operator,
     by_shapes,
 )
-from kerneltide.analysis.tables.noise import ONE_SIDED, Change, Pairing, common_unit
+from kerneltide.analysis.tables.noise import (
+    ONE_SIDED,
+    Change,
+    Pairing,
+    common_unit,
+    weighted_medians,
+)
 from kerneltide.events.errors import InputError
 from kerneltide.events.table import Array
+from kerneltide.events.vendors import VendorTable, Work
 
 #: With less of their time in kernels that both have, two runs are compared by operator.
 _ALIKE_SHARE = 0.5
@@ -41,6 +49,8 @@ class Comparison:
     #: These two have one-sided noise, as the gate asks only whether the test is slower.
     length: Change
     computation: Change
+    #: How the median kernel, weighted by time, changed; as multiples of its baseline.
+    typical_kernel: Change | None
     #: Largest change first. Empty if a side does not record them.
     kernels: list[Difference]
     operators: list[Difference]
@@ -68,6 +78,7 @@ def compare(baseline: Run, test: Run) -> Comparison:
         pairing=pairing,
         length=pairing.change(before.length_ms, after.length_ms, ONE_SIDED),
         computation=pairing.change(before.computation_ms, after.computation_ms, ONE_SIDED),
+        typical_kernel=_typical_kernel(before, after, pairing),
         kernels=kernels,
         operators=_differences(before, after, pairing, lambda key: neutral(by_operator(key))),
         shapes=shapes if has_shapes else [],
@@ -85,6 +96,29 @@ def with_steps(run: Run, wanted: Callable[[int], bool], option: str) -> Run:
     return replace(run, samples={**run.samples, Unit.STEP: steps.take(rows)})
 
 
+def _typical_kernel(before: Samples, after: Samples, pairing: Pairing) -> Change | None:
+    """The few kernels that overlap communication make most of a sum's noise; a median has none."""
+    work = cache(VendorTable().work)
+
+    def computing(key: Key) -> Key:
+        is_computing = key.kernel and work(key.kernel) == Work.COMPUTATION
+        return key._replace(shapes="") if is_computing else Key()
+
+    sides = [side.by(computing) for side in (before, after)]
+    places = _places(*sides)
+    before_ms, after_ms = (_widened(side, places)[0] for side in sides)
+    always = before_ms.all(axis=0) & after_ms.all(axis=0)
+    usual_ms = before_ms.mean(axis=0)[always]
+    if not always.any() or usual_ms.sum() < _ALIKE_SHARE * before.computation_ms.mean():
+        return None
+    ratios = [weighted_medians(ms[:, always] / usual_ms, usual_ms) for ms in (before_ms, after_ms)]
+    return pairing.change(ratios[0], ratios[1], ONE_SIDED)
+
+
+def _places(before: Samples, after: Samples) -> dict[Key, int]:
+    return {key: at for at, key in enumerate(dict.fromkeys([*before.keys, *after.keys]))}
+
+
 def _without_vendor(key: Key) -> Key:
     return key._replace(operator=_VENDOR_LIBRARY.sub("aten::{cudnn,miopen}_", key.operator))
 
@@ -100,7 +134,7 @@ def _differences(
     before, after = before.by(coarser), after.by(coarser)
     if not before.keys or not after.keys:
         return []
-    places = {key: at for at, key in enumerate(dict.fromkeys([*before.keys, *after.keys]))}
+    places = _places(before, after)
     (before_ms, before_events), (after_ms, after_events) = (
         _widened(side, places) for side in (before, after)
     )

@@ -8,6 +8,9 @@ from kerneltide.analysis.tables.comparison import Comparison
 from kerneltide.analysis.tables.noise import Change
 from kerneltide.events.errors import InputError
 
+_UNPROVEN = "over the limit, but noise could explain that; profile more steps"
+_LONE_CAUTION = 3
+
 
 class Outcome(StrEnum):
     PASS = "pass"
@@ -38,30 +41,41 @@ def why_inconclusive(comparison: Comparison) -> str:
 
 
 def judge(comparison: Comparison, limit: float) -> Verdict:
-    """Computation is steady, so it fails once it is over the limit and beyond its noise.
-
-    A step's length wanders with the host and with other ranks, in stretches that look like a
-    change. It fails only if it is still over the limit with its noise taken off.
-    """
     if reason := why_inconclusive(comparison):
         return Verdict(Outcome.INCONCLUSIVE, limit, reason)
+    if reason := _regression(comparison, limit):
+        return Verdict(Outcome.FAIL, limit, reason)
     computation, length = comparison.computation, comparison.length
-    name = f"{comparison.unit} time"
-    computes_longer = _is_over(computation, limit)
-    if computes_longer and _is_over(computation, _noise(computation)):
-        return Verdict(Outcome.FAIL, limit, _said("computation", computation))
-    if _is_over(length, limit + _noise(length)):
-        return Verdict(Outcome.FAIL, limit, _said(name, length))
-    if computes_longer:
-        reason = f"{_said('computation', computation)}: over the limit, but within noise"
-        return Verdict(Outcome.INCONCLUSIVE, limit, reason)
+    computing, lasting = _said("computation", computation), _said(_name(comparison), length)
+    if _is_over(computation, limit):
+        return Verdict(Outcome.INCONCLUSIVE, limit, f"{computing}: {_UNPROVEN}")
     if _is_over(length, max(limit, _noise(length))):
-        reason = f"{_said(name, length)}: over the limit, but by less than its noise"
-        return Verdict(Outcome.INCONCLUSIVE, limit, reason)
-    said = _said(name, length) + (", within noise" if _is_over(length, limit) else "")
-    if computation.baseline_ms:
-        said = f"{_said('computation', computation)}; {said}"
-    return Verdict(Outcome.PASS, limit, said)
+        return Verdict(Outcome.INCONCLUSIVE, limit, f"{lasting}: {_UNPROVEN}")
+    lasting += ", within noise" if _is_over(length, limit) else ""
+    reason = f"{computing}; {lasting}" if computation.baseline_ms else lasting
+    return Verdict(Outcome.PASS, limit, reason)
+
+
+def _regression(comparison: Comparison, limit: float) -> str:
+    """Name the measure that is over the limit for certain, if any is."""
+    computation, length = comparison.computation, comparison.length
+    lone, noise = comparison.pairing.has_lone_side, _noise(computation)
+    if _is_over(computation, limit + noise if lone else max(limit, noise)):
+        return _said("computation", computation)
+    # Where the sum is too noisy to tell, most kernels can still show a slowdown. Where the sum
+    # is surely under the limit, a gain in some kernels has paid for the loss in the others.
+    typical = comparison.typical_kernel
+    may_be_over = _is_over(computation, limit - noise * (_LONE_CAUTION if lone else 2))
+    if typical and may_be_over and _is_over(typical, max(limit, _noise(typical))):
+        return _said("the typical kernel", typical)
+    # A step's length wanders with the host and other ranks, in stretches that look like a change.
+    if _is_over(length, limit + _noise(length) * (_LONE_CAUTION if lone else 1)):
+        return _said(_name(comparison), length)
+    return ""
+
+
+def _name(comparison: Comparison) -> str:
+    return f"{comparison.unit} time"
 
 
 def _is_over(change: Change, ratio: float) -> bool:

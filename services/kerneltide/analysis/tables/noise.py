@@ -68,6 +68,8 @@ class Pairing:
         self.by_capture = all(len({m.round for m in s.values()}) >= _ENOUGH_CAPTURES for s in sides)
         first, second = (self._observations(side) for side in sides)
         self._strata = [(first[bucket], second[bucket]) for bucket in first]
+        #: True if a side is one observation, which may be an outlier of its own run.
+        self.has_lone_side = min(sum(map(len, side.values())) for side in (first, second)) == 1
         self.degrees = sum(len(a) + len(b) - 2 for a, b in self._strata)
 
     @classmethod
@@ -98,6 +100,15 @@ class Pairing:
             error = np.sqrt(squares / self.degrees / sum(weights))
             noise = (student_quantile(confidence, self.degrees) * error).tolist()
         return [Change(*figures) for figures in zip(*means.tolist(), noise, strict=True)]
+
+
+def weighted_medians(values: Array, weights: Array) -> Array:
+    """Take the median of each row, with one weight for each column."""
+    order = np.argsort(values, axis=1)
+    middle = (np.cumsum(weights[order], axis=1) < weights.sum() / 2).sum(axis=1)
+    rows = np.arange(len(values))
+    medians: Array = values[rows, order[rows, middle]]
+    return medians
 
 
 @lru_cache(256)

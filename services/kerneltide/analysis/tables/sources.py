@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kerneltide.analysis.files import Progress, _useful_processes
+from kerneltide.analysis.files import Progress, useful_processes
 from kerneltide.analysis.pipeline import Analysis, analyze_windows
 from kerneltide.analysis.result import Options, Result
 from kerneltide.analysis.tables.model import Piece
@@ -105,7 +105,7 @@ def _profiles(
             return _unread(file, error, is_bystander(file, error, given))
 
     sizes = [file.stat().st_size if file.exists() else 0 for file in files]
-    processes = min(options.processes or _useful_processes(sum(sizes)), len(files))
+    processes = min(options.processes or useful_processes(sum(sizes)), len(files))
     if processes > 1:
         from kerneltide.analysis.workers import forked_map
     parts = forked_map(load, files, processes) if processes > 1 else map(load, files)

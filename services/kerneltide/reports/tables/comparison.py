@@ -124,7 +124,7 @@ def _warnings(comparison: Comparison) -> list[str]:
 def _notes(comparison: Comparison, geometric: bool) -> list[str]:
     pairing, unit = comparison.pairing, comparison.unit
     notes = [
-        f"Times are per {unit} and GPU, from {pairing.used[0]} and {pairing.used[1]} {unit}s. "
+        f"Times are per {unit} and GPU, from samples of {pairing.used[0]} and {pairing.used[1]}. "
         "A change above zero is time lost."
     ]
     if pairing.degrees:

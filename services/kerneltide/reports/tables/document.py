@@ -60,6 +60,7 @@ COLORS = {
     "exposed memcpy": "#8e6bbf",
     "idle": "#b4bcc6",
     "GPU time": "#3b7dd8",
+    "step time": "#3b7dd8",
     "slower": "#d1495b",
     "faster": "#2a9d6f",
     "within noise": "#b4bcc6",

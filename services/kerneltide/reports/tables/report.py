@@ -170,7 +170,7 @@ def _run_charts(run: Run, sheets: RunSheets) -> list[Chart]:
 def _sweep_charts(sweep: Sweep, sheets: RunSheets) -> list[Chart]:
     top = sweep.placings[:CHART_BARS]
     names, lengths_ms = [p.run.name for p in top], [p.length_ms for p in top]
-    charts = [Chart("Step time by configuration", names, {"GPU time": lengths_ms})]
+    charts = [Chart("Step time by configuration", names, {"step time": lengths_ms})]
     bars = {placing.run.name: sheets.mean(placing.run)[0] for placing in top}
     return [*charts * (sweep.unit == Unit.STEP), timeline_chart("GPU time by configuration", bars)]
 

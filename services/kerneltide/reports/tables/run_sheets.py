@@ -144,7 +144,7 @@ class RunSheets:
         sheets = [Sheet(SAMPLES, *self._tagged(columns, moments))]
         if self.samples_fit:
             wide = ["unit", *Key._fields, "events", *range(1, widest + 1)]
-            sheets.append(Sheet(SAMPLE_KERNELS, *self._tagged(wide, kernels)))  # type: ignore[arg-type]
+            sheets.append(Sheet(SAMPLE_KERNELS, *self._tagged(wide, kernels)))
         return sheets
 
     def _tagged(

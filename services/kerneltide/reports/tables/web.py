@@ -39,7 +39,7 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: 4px 8px; border-bottom: 1px solid var(--line); text-align: right }
 td { white-space: nowrap } th { font-weight: 600; font-size: 12px; vertical-align: bottom }
 .text, .name { text-align: left }
-td.name { width: 40%; min-width: 200px; max-width: 0; overflow: hidden; text-overflow: ellipsis;
+td.name { width: 50%; min-width: 200px; max-width: 0; overflow: hidden; text-overflow: ellipsis;
   font: 12px ui-monospace, monospace }
 td.name + td.name { width: 25% }
 summary { cursor: pointer; padding: 6px 8px }
@@ -47,7 +47,7 @@ section:has(details:not([open])) .more { display: none }
 .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 5px;
   border-radius: 2px }
 .legend span { margin-right: 16px }
-.bars { display: grid; grid-template-columns: fit-content(38%) 1fr max-content; gap: 4px 12px;
+.bars { display: grid; grid-template-columns: fit-content(45%) 1fr max-content; gap: 4px 12px;
   margin-top: 8px; align-items: center; font-size: 13px; font-variant-numeric: tabular-nums }
 .bars span { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; text-align: right }
 .track { position: relative; height: 18px } .track i { position: absolute; height: 100% }
