@@ -99,12 +99,22 @@ class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._closing.wait(_POLL_MS / 1000)
                 continue
             try:
+                self._resume_rejoin()
                 self._client.poll(timeout_ms=_POLL_MS)
             except Exception as error:
                 if not (is_transient(error) or self._closing.is_set()):
                     self.share.fail(self._explain(error))
                     return
                 self._closing.wait(0.1)
+
+    def _resume_rejoin(self) -> None:
+        """kafka-python forgets a rejoin that new metadata caused, if a poll ends in the middle.
+
+        The member would keep its old share, which at first is empty, and send no heartbeat.
+        """
+        coordinator = self._client._coordinator
+        if coordinator.rejoining:
+            coordinator.request_rejoin()
 
     def _explain(self, error: Exception) -> LogError:
         if isinstance(error, errors.InvalidSessionTimeoutError):
