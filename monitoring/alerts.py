@@ -35,6 +35,10 @@ class Alert:
     lost: str = ""
 
 
+# A spare process is ready too, so readiness alone does not show that anything is being read.
+_WORKING = "(kerneltide_stage_ready * sgn(kerneltide_stage_partitions))"
+
+
 def _label(name: str) -> str:
     return f"{{{{ .Labels.{name} }}}}"
 
@@ -106,7 +110,7 @@ def _silent() -> str:
         f"and {latest('kerneltide_workload_ongoing', WORKLOAD, 'min')} == 1\n"
         f"unless on ({SCOPE}) kerneltide_stage_delay_seconds > {LAG_S}\n"
         f"unless on ({SCOPE}) sum by ({SCOPE}) (\n"
-        f"  max by ({SCOPE}, stage) (kerneltide_stage_ready)\n"
+        f"  max by ({SCOPE}, stage) {_WORKING}\n"
         f") < {len(STAGES)}"
     )
 
@@ -120,7 +124,7 @@ def _down() -> str:
     return "\n".join(
         [
             f"(group by ({SCOPE}, stage) ({seen})",
-            f"  unless on ({SCOPE}, stage) kerneltide_stage_ready == 1)",
+            f"  unless on ({SCOPE}, stage) {_WORKING} == 1)",
             *never,
         ]
     )
@@ -188,7 +192,7 @@ ALERTS = (
         severity="warning",
         expression=_down(),
         pending="10m",
-        summary=f"No process of the {_label('stage')} stage is ready",
+        summary=f"No process of the {_label('stage')} stage is working",
         description="No slowdown can be detected until one is. Captures wait in the log.",
     ),
     Alert(

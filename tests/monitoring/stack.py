@@ -60,11 +60,9 @@ class Stack:
         connection = {"KERNELTIDE_KAFKA": bootstrap, "KERNELTIDE_PREFIX": prefix}
         self.env = checkout_env() | connection | {"KERNELTIDE_PARTITIONS": "2"}
         self.ports = {"linker": free_port(), "simulator": free_port()}
-        services = {}
-        for name, port in self.ports.items():
-            command = [*KERNELTIDE, name, "--port", port]
-            services[port] = Process(command, folder / f"{name}.log", env=self.env, cwd=folder)
-            started.callback(services[port].kill)
+        self.services, self._started = {}, started
+        for name in self.ports:
+            self.start(name)
         self.receiver = started.enter_context(closing(Receiver()))
         manager = Alertmanager(folder / "alertmanager", webhook=f"http://{self.receiver.address}/")
         started.enter_context(manager)
@@ -79,9 +77,16 @@ class Stack:
             for name in COPIES
         ]
         started.enter_context(self.prometheus)
-        for port, service in services.items():
-            service.wait_until(lambda port=port: http_get(f"http://127.0.0.1:{port}/readyz"), 120)
+        for name, port in self.ports.items():
+            url = f"http://127.0.0.1:{port}/readyz"
+            self.services[name].wait_until(lambda url=url: http_get(url), 120)
         self.log = started.enter_context(closing(KafkaLog(KafkaConfig(bootstrap), prefix=prefix)))
+
+    def start(self, name):
+        command, log_path = [*KERNELTIDE, name, "--port", self.ports[name]], f"{name}.log"
+        process = Process(command, self.folder / log_path, env=self.env, cwd=self.folder)
+        self._started.callback(process.kill)
+        self.services[name] = process
 
     def ship(self, *jobs, rounds):
         """Write rounds as Kineto traces, and publish them with the agent."""
@@ -103,15 +108,31 @@ class Stack:
             wanted = [a for a in self.delivered(workload) if a["labels"]["alertname"] == name]
             return next((alert for alert in wanted if alert["status"] == status), None)
 
-        return wait_until(matching, 120, f"{name} to be {status} for {workload}")
+        return self._wait(matching, f"{name} to be {status} for {workload}")
 
     def wait_for_captures(self, job, rounds):
-        """Returns once Prometheus has evaluated its rules on all of them."""
         counter = f"max(kerneltide_captures_total{{workload={json.dumps(job.workload)}}})"
-        wait_until(lambda: self.prometheus.value(counter) == job.ranks * rounds, 120, counter)
+        self.settle(f"{counter} == {job.ranks * rounds}")
+
+    def settle(self, promql):
+        """Wait until a query has a result, and the alerts have been evaluated since."""
+        self._wait(lambda: self.prometheus.query(promql), promql)
         seen = self._evaluated()
         for _ in range(2):
             seen = wait_until(lambda seen=seen: (now := self._evaluated()) != seen and now)
+
+    def _wait(self, condition, what):
+        def unless_crashed():
+            assert not any(each.returncode for each in self.services.values()), "a service died"
+            return condition()
+
+        try:
+            return wait_until(unless_crashed, 120, what)
+        except AssertionError as error:
+            state = self.prometheus.query('{__name__=~"ALERTS|kerneltide_captures_total"}')
+            logs = [each.output[-3000:] for each in self.services.values()]
+            error.add_note("\n".join([f"Prometheus has {state}", *logs]))
+            raise
 
     def _evaluated(self):
         groups = {group["name"]: group for group in self.prometheus.api("rules")["groups"]}

@@ -11,7 +11,7 @@ from kerneltide.demo.faults import KernelDrift, Straggler
 from tests.monitoring.stack import job
 from tests.support.processes import KERNELTIDE, run
 
-CLEAN, SLOW, RECOVERED = range(12), range(12, 17), range(17, 22)
+CLEAN, SLOW, RECOVERED = range(12), range(12, 17), range(17, 27)
 DURING = {"from_round": SLOW.start, "until_round": SLOW.stop}
 AWKWARD = '-it\'s "7b"; $(echo x) `y` a/b\\c?d#e+f & {{ .Value }} ü'
 
@@ -34,6 +34,13 @@ def fired(stack):
     alerts = {name: stack.wait_for(name, alert, "firing") for name, alert in EXPECTED.items()}
     for each in JOBS:
         stack.wait_for_captures(each, SLOW.stop)
+
+    # A restart of the simulator must neither resolve them nor page again.
+    assert stack.services["simulator"].stop() == 0
+    stack.settle("absent(kerneltide_workload_info)")
+    stack.start("simulator")
+    stack.settle(f"count(kerneltide_workload_info) == {len(JOBS)}")
+    assert len(stack.prometheus.query('ALERTS{severity="critical"}')) == len(EXPECTED)
     assert all(alert["status"] == "firing" for name in EXPECTED for alert in stack.delivered(name))
 
     stack.ship(*JOBS, rounds=RECOVERED)
@@ -65,6 +72,14 @@ def test_the_drift_alert_says_what_slowed_where_and_by_how_much(fired):
     assert link(alert) == (AWKWARD, "kernel", labels["name"])
 
 
+def test_its_link_opens_the_finding(stack, fired, browser):
+    address = f"127.0.0.1:{stack.ports['simulator']}"
+    with browser.new_page() as page:
+        page.goto(fired[AWKWARD]["annotations"]["page_url"].replace("localhost:9464", address))
+        assert "flash_bwd" in page.locator("section.alert h2").inner_text(timeout=60_000)
+        assert page.title().startswith(AWKWARD)
+
+
 def test_its_command_replays_slow_captures_only(stack, fired):
     def flash_us(names_and_times):
         return sum(us for name, us in names_and_times if "flash_bwd" in name)
@@ -93,7 +108,7 @@ def test_one_cause_is_one_alert_and_it_resolves(stack, fired, workload):
 
 
 def test_the_healthy_job_raises_nothing_and_no_rule_fails(stack, fired):
-    stack.wait_for_captures(HEALTHY, RECOVERED.stop)
+    stack.wait_for_captures(HEALTHY, len(RECOVERED))  # Counted since the restart.
     assert stack.delivered("healthy") == []
     groups = stack.prometheus.api("rules")["groups"]
     assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}

@@ -25,8 +25,8 @@ groups:
             kerneltide_finding_page{kind=~"kernel|op"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
-              and max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
-                >= on (cluster, namespace, workload) group_left ()
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
@@ -63,8 +63,8 @@ groups:
             kerneltide_finding_page{kind=~"kernel|op"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
-              and max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
-                >= on (cluster, namespace, workload) group_left ()
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
@@ -131,8 +131,8 @@ groups:
             kerneltide_finding_page{kind=~"gpu"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"gpu"}[5m]) == 1
-              and max_over_time(timestamp(kerneltide_finding_page{kind=~"gpu"})[5m:15s])
-                >= on (cluster, namespace, workload) group_left ()
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"gpu"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
@@ -169,8 +169,8 @@ groups:
             kerneltide_finding_page{kind=~"gpu"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"gpu"}[5m]) == 1
-              and max_over_time(timestamp(kerneltide_finding_page{kind=~"gpu"})[5m:15s])
-                >= on (cluster, namespace, workload) group_left ()
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"gpu"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
@@ -237,8 +237,8 @@ groups:
             kerneltide_finding_page{kind=~"straggler"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"straggler"}[5m]) == 1
-              and max_over_time(timestamp(kerneltide_finding_page{kind=~"straggler"})[5m:15s])
-                >= on (cluster, namespace, workload) group_left ()
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"straggler"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
@@ -275,8 +275,8 @@ groups:
             kerneltide_finding_page{kind=~"straggler"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"straggler"}[5m]) == 1
-              and max_over_time(timestamp(kerneltide_finding_page{kind=~"straggler"})[5m:15s])
-                >= on (cluster, namespace, workload) group_left ()
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"straggler"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
@@ -343,8 +343,8 @@ groups:
             kerneltide_finding_page{kind=~".+"} == 0
             or (
               last_over_time(kerneltide_finding_page{kind=~".+"}[5m]) == 0
-              and max_over_time(timestamp(kerneltide_finding_page{kind=~".+"})[5m:15s])
-                >= on (cluster, namespace, workload) group_left ()
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~".+"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
@@ -381,8 +381,8 @@ groups:
             kerneltide_finding_page{kind=~".+"} == 0
             or (
               last_over_time(kerneltide_finding_page{kind=~".+"}[5m]) == 0
-              and max_over_time(timestamp(kerneltide_finding_page{kind=~".+"})[5m:15s])
-                >= on (cluster, namespace, workload) group_left ()
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~".+"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
@@ -451,7 +451,7 @@ groups:
           or min by (cluster, namespace, workload) (last_over_time(kerneltide_workload_ongoing[5m]))) == 1
           unless on (cluster, namespace) kerneltide_stage_delay_seconds > 300
           unless on (cluster, namespace) sum by (cluster, namespace) (
-            max by (cluster, namespace, stage) (kerneltide_stage_ready)
+            max by (cluster, namespace, stage) (kerneltide_stage_ready * sgn(kerneltide_stage_partitions))
           ) < 3
           )
           * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
@@ -664,7 +664,7 @@ groups:
           uid: prometheus
         expr: |-
           (group by (cluster, namespace, stage) (last_over_time(kerneltide_stage_ready[1d]))
-            unless on (cluster, namespace, stage) kerneltide_stage_ready == 1)
+            unless on (cluster, namespace, stage) (kerneltide_stage_ready * sgn(kerneltide_stage_partitions)) == 1)
           or absent_over_time(kerneltide_stage_ready{stage="linker"}[1d])
           or absent_over_time(kerneltide_stage_ready{stage="simulate"}[1d])
           or absent_over_time(kerneltide_stage_ready{stage="fleet"}[1d])
@@ -703,7 +703,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: No process of the {{ .Labels.stage }} stage is ready
+      summary: No process of the {{ .Labels.stage }} stage is working
       description: No slowdown can be detected until one is. Captures wait in the log.
       runbook_url: docs/alerts.md#kerneltidepipelinedown
   - uid: KerneltideFleetAtLimit

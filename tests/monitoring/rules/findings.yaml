@@ -79,6 +79,21 @@ tests:
       - {eval_time: 1m, alertname: KerneltideKernelDrift, exp_alerts: *operator}
       - {eval_time: 4m, alertname: KerneltideKernelDrift, exp_alerts: []}
 
+  - name: a finding that is seconds old outlasts a restart too
+    interval: 5s
+    input_series:
+      - series: 'kerneltide_workload_info{workload="llm",simulated="false"}'
+        values: 1x11 stale
+      - series: 'kerneltide_finding_ratio{workload="llm",kind="op",name="aten::mm",since="T"}'
+        values: _x10 1.5 1.5 stale
+      - series: 'kerneltide_finding_lost_ratio{workload="llm",kind="op",name="aten::mm",since="T"}'
+        values: _x10 0.05 0.05 stale
+      - series: 'kerneltide_finding_page{workload="llm",kind="op",name="aten::mm",since="T"}'
+        values: _x10 1 1 stale
+    alert_rule_test:
+      - {eval_time: 1m, alertname: KerneltideKernelDrift, exp_alerts: *operator}
+      - {eval_time: 7m, alertname: KerneltideKernelDrift, exp_alerts: []}
+
   - name: a slow GPU is named, and simulated data says so
     interval: 1m
     input_series:

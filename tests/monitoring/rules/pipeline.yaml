@@ -46,10 +46,16 @@ tests:
     input_series:
       - series: 'kerneltide_stage_ready{namespace="n",stage="linker",instance="a"}'
         values: 0x20
+      - series: 'kerneltide_stage_partitions{namespace="n",stage="linker",instance="a"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{namespace="n",stage="linker",instance="b"}'
         values: 1x20
+      - series: 'kerneltide_stage_partitions{namespace="n",stage="linker",instance="b"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{namespace="n",stage="fleet"}'
         values: 1 1 stale
+      - series: 'kerneltide_stage_partitions{namespace="n",stage="fleet"}'
+        values: 12 12 stale
     alert_rule_test:
       - {eval_time: 9m, alertname: KerneltidePipelineDown, exp_alerts: []}
       - eval_time: 13m
@@ -57,12 +63,12 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: "n", stage: fleet}
             exp_annotations:
-              summary: "No process of the fleet stage is ready"
+              summary: "No process of the fleet stage is working"
               description: "No slowdown can be detected until one is. Captures wait in the log."
               runbook_url: docs/alerts.md#kerneltidepipelinedown
           - exp_labels: {severity: warning, stage: simulate}
             exp_annotations:
-              summary: "No process of the simulate stage is ready"
+              summary: "No process of the simulate stage is working"
               description: "No slowdown can be detected until one is. Captures wait in the log."
               runbook_url: docs/alerts.md#kerneltidepipelinedown
 
@@ -71,17 +77,49 @@ tests:
     input_series:
       - series: 'kerneltide_stage_ready{stage="linker"}'
         values: 0x12 1x5
+      - series: 'kerneltide_stage_partitions{stage="linker"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{stage="simulate"}'
         values: 1x20
+      - series: 'kerneltide_stage_partitions{stage="simulate"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{stage="fleet"}'
         values: 1x20
+      - series: 'kerneltide_stage_partitions{stage="fleet"}'
+        values: 12x60
     alert_rule_test:
       - eval_time: 11m
         alertname: KerneltidePipelineDown
         exp_alerts:
           - exp_labels: {severity: warning, stage: linker}
             exp_annotations:
-              summary: "No process of the linker stage is ready"
+              summary: "No process of the linker stage is working"
+              description: "No slowdown can be detected until one is. Captures wait in the log."
+              runbook_url: docs/alerts.md#kerneltidepipelinedown
+      - {eval_time: 14m, alertname: KerneltidePipelineDown, exp_alerts: []}
+
+  - name: so is one that is ready but holds no partition
+    interval: 1m
+    input_series:
+      - series: 'kerneltide_stage_ready{stage="linker"}'
+        values: 1x20
+      - series: 'kerneltide_stage_partitions{stage="linker"}'
+        values: 0x12 12x5
+      - series: 'kerneltide_stage_ready{stage="simulate"}'
+        values: 1x20
+      - series: 'kerneltide_stage_partitions{stage="simulate"}'
+        values: 12x60
+      - series: 'kerneltide_stage_ready{stage="fleet"}'
+        values: 1x20
+      - series: 'kerneltide_stage_partitions{stage="fleet"}'
+        values: 12x60
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: KerneltidePipelineDown
+        exp_alerts:
+          - exp_labels: {severity: warning, stage: linker}
+            exp_annotations:
+              summary: "No process of the linker stage is working"
               description: "No slowdown can be detected until one is. Captures wait in the log."
               runbook_url: docs/alerts.md#kerneltidepipelinedown
       - {eval_time: 14m, alertname: KerneltidePipelineDown, exp_alerts: []}

@@ -38,10 +38,16 @@ tests:
         values: 60x60
       - series: 'kerneltide_stage_ready{stage="linker"}'
         values: 1x60
+      - series: 'kerneltide_stage_partitions{stage="linker"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{stage="simulate"}'
         values: 1x60
+      - series: 'kerneltide_stage_partitions{stage="simulate"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{stage="fleet"}'
         values: 1x60
+      - series: 'kerneltide_stage_partitions{stage="fleet"}'
+        values: 12x60
     alert_rule_test:
       - {eval_time: 18m, alertname: KerneltideWorkloadSilent, exp_alerts: []}
       - eval_time: 20m
@@ -67,10 +73,16 @@ tests:
         values: 60x60
       - series: 'kerneltide_stage_ready{stage="linker"}'
         values: 0x60
+      - series: 'kerneltide_stage_partitions{stage="linker"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{stage="simulate"}'
         values: 0x60
+      - series: 'kerneltide_stage_partitions{stage="simulate"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{stage="fleet"}'
         values: 0x60
+      - series: 'kerneltide_stage_partitions{stage="fleet"}'
+        values: 12x60
     alert_rule_test:
       - {eval_time: 30m, alertname: KerneltideWorkloadSilent, exp_alerts: []}
 
@@ -87,6 +99,8 @@ tests:
         values: 60x60
       - series: 'kerneltide_stage_ready{stage="fleet"}'
         values: 1x60
+      - series: 'kerneltide_stage_partitions{stage="fleet"}'
+        values: 12x60
     alert_rule_test:
       - {eval_time: 30m, alertname: KerneltideWorkloadSilent, exp_alerts: []}
 
@@ -103,10 +117,16 @@ tests:
         values: 60x60
       - series: 'kerneltide_stage_ready{stage="linker"}'
         values: 1x60
+      - series: 'kerneltide_stage_partitions{stage="linker"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{stage="simulate"}'
         values: 1x60
+      - series: 'kerneltide_stage_partitions{stage="simulate"}'
+        values: 12x60
       - series: 'kerneltide_stage_ready{stage="fleet"}'
         values: 1x60
+      - series: 'kerneltide_stage_partitions{stage="fleet"}'
+        values: 12x60
       - series: 'kerneltide_stage_delay_seconds{stage="linker"}'
         values: 900x60
     alert_rule_test:
