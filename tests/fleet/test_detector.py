@@ -65,6 +65,15 @@ def test_findings_are_ranked_by_cost_and_small_ones_are_notices(series):
     ]
 
 
+def test_a_tiny_kernel_must_be_much_slower_for_longer(series):
+    table, tiny = demo_base().kernels, slower("flash_bwd", 0.015)
+    assert 0.001 < table.total_ns @ (tiny * (tiny < 1)) / (table.total_ns @ tiny) < 0.003
+    before = [*series.captures(range(20), factors=tiny)]
+    for ratio, windows in ((1.06, []), (1.3, [27])):
+        after = series.captures(range(20, 32), factors=tiny * slower("flash_bwd", ratio))
+        assert [found.first_window for found in alerts([*before, *after])] == windows
+
+
 def test_an_alert_stays_while_it_is_slow_and_resolves_once_it_is_not():
     series = Series(demo_base(), noise=Noise(kernel=0.02, outliers=0.05))
     fleet = feed(Fleet(), series.captures(range(20)))
@@ -241,6 +250,12 @@ def test_an_older_capture_is_counted_but_not_judged(series):
     assert not firing(fleet)
     assert fleet.outcomes["old"] == 10
     assert scrape(fleet)["captures_total"][0][1] == 30
+
+
+def test_one_capture_from_the_future_does_not_stop_the_detector(series):
+    fleet = feed(Fleet(), series.captures(range(20)))
+    fleet.add(series.capture(100_000), fleet.state.now_ms)
+    assert firing(feed(fleet, series.captures(range(20, 23), factors=slower("flash_bwd", 1.2))))
 
 
 @pytest.mark.parametrize("named", [False, True])

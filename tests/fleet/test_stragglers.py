@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.series import Series, trace_summary
+from benchmarks.series import Series, summary_of, trace_summary
 from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
 from kerneltide.demo.job import DemoJob
 from kerneltide.events.simulation import Simulation
@@ -50,6 +50,13 @@ def test_it_fires_in_the_third_round_and_resolves():
     (found,) = alerts(flat(demo_rounds(10, LATE)))
     assert (found.first_window, found.severity, found.resolved_ms > 0) == (3, "page", True)
     assert "--rank" not in found.replay_command()
+
+
+def test_ordinary_jitter_does_not_keep_a_straggler_firing():
+    job = DemoJob(layers=1, faults=(Straggler(ranks=(2,), from_round=12, until_round=17),))
+    fleet = feed(Fleet(), [summary_of(c) for index in range(12, 19) for c in job.round(index)])
+    assert firing(fleet)
+    assert not firing(feed(fleet, map(summary_of, job.round(19))))
 
 
 def test_a_capture_of_many_windows_is_joined_whole():

@@ -96,7 +96,8 @@ class Detector(msgspec.Struct, dict=True):
         start_ns = max(summary.t0_ns, info.start_ns)
         unit.note_labels(info.labels, start_ns)
         unit.windows += 1
-        unit.newest_start_ns, unit.end_ns = info.start_ns, min(summary.t1_ns, info.end_ns)
+        unit.newest_start_ns = alarms.moment.credible_ns(info.start_ns)
+        unit.end_ns = min(summary.t1_ns, info.end_ns)
         _measure(alarms, unit, summary, table, start_ns)
         catalog.age = max(catalog.age, unit.windows)
         if not catalog.on_host:

@@ -24,6 +24,8 @@ _KERNEL_SPREAD, _WHOLE_SPREAD = 0.005, 0.01
 _MAX_ABSENT = 6
 #: With this share of the other kernels' signatures new, it is the load that has changed.
 _CHANGED_LOAD = 0.3
+#: Small kernels are many, erratic and cheap, so they must slow by more and for longer.
+_SMALL_SHARE, _SMALL_FLOORS, _SMALL_RUN = 0.005, 3, 8
 
 
 @dataclass
@@ -84,6 +86,8 @@ class Judge:
 
     def _consider(self, series: int) -> None:
         test = self._test(series)
+        if test.share < _SMALL_SHARE and not _slow_for_long(test):
+            return
         if (shift := self.alarms.shift(test)) is None:
             return
         if not outlasts_chance(self.unit.track.past(series, self._voters()), shift.effect):
@@ -187,3 +191,9 @@ class Judge:
                 if effect >= self._floor() * 2 / 3:
                     explained_ns += -math.expm1(-effect) * time_ns[series]
         return bool(explained_ns >= added_ns / 2)
+
+
+def _slow_for_long(test: Test) -> bool:
+    latest = test.run.values[:_SMALL_RUN]
+    least = max(_SMALL_FLOORS * test.floor, max(latest) / 3)
+    return len(latest) == _SMALL_RUN and min(latest) >= least

@@ -36,6 +36,7 @@ class Charge(msgspec.Struct):
 class Stragglers(msgspec.Struct):
     #: The newest first.
     verdicts: list[Verdict] = []
+    newest_start_ns: int = 0
     charges: dict[int, Charge] = {}
     #: By rank: the share of waiting that was accepted as normal.
     accepted: dict[int, float] = {}
@@ -57,9 +58,10 @@ class Stragglers(msgspec.Struct):
         self.waits += [
             ((s.host, s.rank), s.wait_caused_ns - s.first_wait_ns) for s in found.stragglers
         ]
-        is_late = bool(self.verdicts) and held.start_ns < self.verdicts[0].start_ns
+        is_late = held.start_ns < self.newest_start_ns
         if len(found.stragglers) < 2 or is_late:
             return
+        self.newest_start_ns = moment.credible_ns(held.start_ns)
         shares = self._shares(found)
         rank = found.culprit.rank if found.culprit else -1
         if shares.get(rank, 0) < moment.config.straggler_share:
@@ -133,12 +135,16 @@ class Stragglers(msgspec.Struct):
         charge, key = self.charges[rank], ("straggler", str(rank))
         charge.shares = [share, *charge.shares[: _MAX_RUN - 1]]
         charge.until_ms = attendee.until_ms
-        low = moment.config.straggler_share / 2
-        if max(charge.shares[:MIN_RUN]) < low:
+        named = [v.share for v in self.verdicts[:_MAX_RUN] if v.rank == rank]
+        lost_share = median(named or charge.shares)
+        # Some rank is always last by a little, so the measure is the wait that it used to cause.
+        low = max(moment.config.straggler_share, median(named or [0.0])) / 2
+        is_named = any(verdict.rank == rank for verdict in self.verdicts[:MIN_RUN])
+        is_usual = not named and lost_share < 2 * moment.config.straggler_share
+        if is_usual or (not is_named and median(charge.shares[:MIN_RUN]) < low):
             ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(share))
             self.release(rank, ledger, moment.now_ms)
             return
-        lost_share = median(held for held in charge.shares if held >= low)
         reading = Reading(_ratio(lost_share), lost_share, 0, attendee.until_ms)
         ledger.report(key, (charge.place, _TEST), reading, True, moment)
         ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(share))

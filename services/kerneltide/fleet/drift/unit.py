@@ -37,6 +37,10 @@ class Moment(NamedTuple):
     #: All the sources of the partition, whatever their workload.
     fleet_sources: int
 
+    def credible_ns(self, time_ns: int) -> int:
+        """One capture from a clock that is far ahead must not make all later ones seem old."""
+        return min(time_ns, self.now_ms * 10**6)
+
     def chance(self, share: float, among: int) -> float:
         """The chance of a false alert that one test, on one of so many GPUs, may take."""
         return (
