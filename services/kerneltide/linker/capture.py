@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.raw import Spans
@@ -168,8 +170,9 @@ def check_times(events: Spans, earliest_ns: int, watermark_ns: int) -> None:
     if not len(events):
         return
     start_ns = events.start_ns
-    in_order = not (start_ns[1:] < start_ns[:-1]).any()
+    in_order = not np.count_nonzero(start_ns[1:] < start_ns[:-1])
     if not (in_order and earliest_ns <= start_ns[0] and start_ns[-1] <= watermark_ns):
         raise InvalidBatchError("events are out of time order, or outside the watermarks")
-    if start_ns[-1] >= LATEST_NS or events.dur_ns.min() < 0 or events.dur_ns.max() >= LATEST_NS:
+    # Read as unsigned, a negative duration is a huge one.
+    if start_ns[-1] >= LATEST_NS or events.dur_ns.view(np.uint64).max() >= LATEST_NS:
         raise InvalidBatchError("a start or duration is out of range")

@@ -24,17 +24,17 @@ def join(
     """
     launch = find_launches(host, gpu, config.retention_ns, config.skew_ns)
     outcome = _outcomes(launch, gpu.correlation, first_correlation)
-    work = code_by_name(gpu, gpu.kind == GpuKind.KERNEL, config.names.work)
-    work[gpu.kind == GpuKind.MEMCPY] = Work.MEMCPY
+    work = code_by_name(gpu, gpu.kind == int(GpuKind.KERNEL), config.names.work)
+    work[gpu.kind == int(GpuKind.MEMCPY)] = int(Work.MEMCPY)
 
     op = lookup(host.op, launch, -1)
     # Only the words of operators that launched something move to the GPU table's dictionary.
     op_text = np.concatenate([lookup(host.name, op, 0), lookup(host.shapes, op, 0)])
     used = np.zeros(len(host.strings), np.bool_)
-    used.put(op_text, True)
-    op_text = (np.cumsum(used) + (len(gpu.strings) + len(_OUTCOMES) - 1)).take(op_text)
+    used[op_text.astype(np.intp)] = True
+    op_text = (used.cumsum() + (len(gpu.strings) + len(_OUTCOMES) - 1)).take(op_text)
     return LinkedEvents.of(
-        (*gpu.strings, *_OUTCOMES, *host.text(np.flatnonzero(used))),
+        (*gpu.strings, *_OUTCOMES, *host.text(used.nonzero()[0])),
         **gpu.arrays(),
         work=work,
         outcome=outcome + len(gpu.strings),
@@ -61,14 +61,14 @@ def find_launches(host: HostEvents, gpu: GpuEvents, retention_ns: int, skew_ns: 
 
     The first is the outermost, where a runtime call and its driver call share an id.
     """
-    calls = np.flatnonzero((host.kind == CpuKind.API) & (host.correlation != 0))
+    (calls,) = ((host.kind == int(CpuKind.API)) & (host.correlation != 0)).nonzero()
     if not len(calls):
         return np.full(len(gpu), -1, np.int32)
-    calls = calls.take(np.argsort(host.correlation.take(calls), kind="stable"))
+    calls = calls.take(host.correlation.take(calls).argsort(kind="stable"))
     ids, start_ns = host.correlation.take(calls), host.start_ns.take(calls)
     earliest_ns = gpu.start_ns - retention_ns
-    at = np.searchsorted(ids, gpu.correlation)
-    stale = np.flatnonzero(start_ns.take(at, mode="clip") < earliest_ns)
+    at = ids.searchsorted(gpu.correlation)
+    (stale,) = (start_ns.take(at, mode="clip") < earliest_ns).nonzero()
     if len(stale):
         stop = np.searchsorted(ids, gpu.correlation[stale], side="right")
         at[stale] = _first_not_before(start_ns, at[stale], stop, earliest_ns[stale])
@@ -93,7 +93,7 @@ def _first_not_before(values: Array, low: Array, high: Array, least: Array) -> A
 
 
 def _graph_positions(host: HostEvents, launch: Array, owned: Array) -> Array | int:
-    rows = np.flatnonzero(lookup(host.role, launch, Role.OTHER) == Role.GRAPH_LAUNCH)
+    (rows,) = (lookup(host.role, launch, int(Role.OTHER)) == int(Role.GRAPH_LAUNCH)).nonzero()
     if not len(rows):
         return -1
     rows = rows[np.argsort(launch[rows], kind="stable")]

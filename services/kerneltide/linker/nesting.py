@@ -7,6 +7,8 @@ from kerneltide.events.table import Array, constant
 # Climbing settles real traces in a few rounds. What is left after this many is nested very
 # deeply, and goes to a search whose cost does not depend on depth.
 _CLIMBS = 24
+_ENDLESS_NS = np.array([2**63 - 1])
+_NO_ROW = np.array([-1], np.int32)
 
 
 def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> Array:
@@ -18,20 +20,21 @@ def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> A
     (spans,) = is_span.nonzero()
     if not len(spans):
         return constant(-1, len(end_ns), np.int32)
-    ends = end_ns[spans]
-    reach = np.maximum.accumulate(ends)
-    parent = np.arange(-1, len(spans) - 1, dtype=np.int32)
-    _climb(parent, ends, parent, ends, reach)
+    # Spans count from 1. Span 0 stands for none, and encloses everything.
+    ends = np.concatenate((_ENDLESS_NS, end_ns.take(spans)))
+    parent = np.arange(-1, len(spans))
+    parent[0] = 0
+    parent[2:] *= np.maximum.accumulate(ends[1:-1]) >= ends[2:]
+    _climb(parent, ends, parent, ends)
 
-    previous = is_span.cumsum(dtype=np.int32)
-    previous -= 1
+    previous = _spans_so_far(is_span, spans)
     if until_ns is None:
         until_ns = end_ns
-        previous[spans] = parent
+        previous[spans] = parent[1:]
     else:
         previous[spans] -= 1
-    _climb(previous, until_ns, parent, ends, reach)
-    return _or_none(spans).take(previous)
+    _climb(previous, until_ns, parent, ends)
+    return np.concatenate((_NO_ROW, spans.astype(np.int32))).take(previous)
 
 
 class Threads:
@@ -52,30 +55,32 @@ class Threads:
         is_span, end_ns = is_span.take(order), end_ns.take(order)
         found = innermost(is_span, end_ns, None if until_ns is None else until_ns.take(order))
         rows = np.empty(len(order), np.int32)
-        rows[order] = _or_none(order).take(found)
+        rows[order] = np.concatenate((order.astype(np.int32), _NO_ROW)).take(found)
         rows[self._thread.take(rows) != self._thread] = -1
         return rows
 
 
-def _or_none(rows: Array) -> Array:
-    """Add an entry so that looking up -1 gives -1."""
-    return np.concatenate((rows, (-1,)), dtype=np.int32, casting="unsafe")
+def _spans_so_far(is_span: Array, spans: Array) -> Array:
+    if 8 * len(spans) > len(is_span):
+        return is_span.cumsum()
+    bounds = np.concatenate(((0,), spans, (len(is_span),)))
+    return np.arange(len(spans) + 1).repeat(bounds[1:] - bounds[:-1])
 
 
-def _climb(at: Array, until_ns: Array, parent: Array, ends: Array, reach: Array) -> None:
+def _climb(at: Array, until_ns: Array, parent: Array, ends: Array) -> None:
     """Move each entry of `at` back to the last span at or before it that ends late enough.
 
     `parent` may be `at` itself: entries then jump over what others have already ruled out.
     """
-    at[reach.take(at) < until_ns] = -1
-    (short,) = ((ends.take(at) < until_ns) & (at >= 0)).nonzero()
+    (short,) = (ends.take(at) < until_ns).nonzero()
+    higher, until_ns = at.take(short), until_ns.take(short)
     for _ in range(_CLIMBS):
         if not len(short):
             return
-        higher = parent.take(at.take(short))
-        at[short] = higher
-        short = short[ends.take(higher) < until_ns.take(short)]
-    at[short] = _search_back(ends, at[short], until_ns[short])
+        at[short] = higher = parent.take(higher)
+        (still,) = (ends.take(higher) < until_ns).nonzero()
+        short, higher, until_ns = short.take(still), higher.take(still), until_ns.take(still)
+    at[short] = _search_back(ends, higher, until_ns)
 
 
 def _search_back(ends: Array, at: Array, until_ns: Array) -> Array:

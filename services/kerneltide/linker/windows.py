@@ -195,5 +195,12 @@ def _positions(rows: Array, wanted: Array) -> Array:
     """Where each wanted value is in the sorted `rows`, or -1."""
     if not len(rows):
         return np.full(len(wanted), -1, np.int32)
-    at = np.searchsorted(rows, wanted)
-    return np.where(rows.take(at, mode="clip") == wanted, at, -1).astype(np.int32)
+    # Most of `rows` are consecutive, so counting from the middle one spares most of the search.
+    middle = len(rows) // 2
+    at = (wanted + (middle - int(rows[middle]))).astype(np.int32, copy=False)
+    (missed,) = ((rows.take(at, mode="clip") != wanted) | (at < 0) | (at >= len(rows))).nonzero()
+    at[missed] = -1
+    missed = missed[wanted.take(missed) >= 0]
+    found = rows.searchsorted(wanted.take(missed))
+    at[missed] = np.where(rows.take(found, mode="clip") == wanted.take(missed), found, -1)
+    return at

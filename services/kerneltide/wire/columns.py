@@ -7,6 +7,7 @@ up), and then a width in bytes. Integers are zigzag-coded, and written little-en
 plane at a time, which puts the bytes that rarely change side by side for zstd.
 """
 
+import operator
 import threading
 from typing import Any, TypeVar
 
@@ -35,27 +36,30 @@ MAX_DECOMPRESSED_BYTES = 2**31
 _ANY_RATIO_BYTES = 64 * 2**20
 _MAX_RATIO = 20_000
 _LEVEL = 1
+# A zstd block has entropy tables of its own, which pay for their making from about this size.
+_BLOCK_BYTES = 8192
 
 _SIGNED = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
 _UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+_STORED = {size: np.dtype(f"<u{size}") for size in _UNSIGNED}
 
 _local = threading.local()
 
 
 def pack(table: Table) -> dict[str, Any]:
     table = table.compact()
-    layout, pieces = [], []
-    for name, spec in table.columns().items():
+    rows, layout = len(table), []
+    pieces: list[Any] = []
+    for name, spec in table.columns().items() if rows else ():
         if packed := _pack_column(getattr(table, name), spec):
-            layout.append(f"{name}:{packed[0]}")
-            pieces += packed[1]
-    words = [word.encode() for word in table.strings[1:]]
-    pieces += [np.fromiter(map(len, words), "<u4", len(words)).tobytes(), b"".join(words)]
+            mode, planes = packed
+            layout.append(f"{name}:{mode}{len(planes)}")
+            pieces += list(planes) if rows >= _BLOCK_BYTES else [planes.ravel()]
     return {
-        "rows": len(table),
+        "rows": rows,
         "layout": ",".join(layout),
-        "strings": len(words),
-        "data": _compress(pieces) if layout else b"",
+        "strings": len(table.strings) - 1,
+        "data": _compress([*pieces, *_pack_strings(table.strings[1:])]) if layout else b"",
     }
 
 
@@ -82,12 +86,11 @@ def unpack(kind: type[_Table], record: dict[str, Any]) -> _Table:
     return kind(strings=_unpack_strings(data, words), **columns)
 
 
-def _pack_column(column: Array, spec: Column) -> tuple[str, list[bytes]] | None:
-    if not len(column):
-        return None
+def _pack_column(column: Array, spec: Column) -> tuple[str, Array] | None:
+    """Return the mode and the byte planes, or nothing for a column of its fill value."""
     values = column.view(np.int64) if spec.dtype is np.float64 else column
-    first = int(values[0])
-    if is_constant(values) or (first == values[-1] and not np.count_nonzero(values != first)):
+    first = values.item(0)
+    if is_constant(values) or (first == values.item(-1) and not np.count_nonzero(values != first)):
         if first == spec.fill:
             return None
         mode, coded = "c", _zigzag(np.array([first]))
@@ -95,12 +98,21 @@ def _pack_column(column: Array, spec: Column) -> tuple[str, list[bytes]] | None:
         mode, coded = _differences(values, spec.fill)
     elif spec.dtype is np.uint8:
         mode, coded = "p", np.add(values, values, dtype=np.uint16)
+    elif spec.text:
+        mode, coded = "p", values + values
     else:
         mode, coded = "p", _zigzag(values)
-    width = max((int(coded[coded.argmax()]).bit_length() + 7) // 8, 1)
-    planes = [coded.astype(np.uint8).tobytes()]
-    planes += [(coded >> 8 * plane).astype(np.uint8).tobytes() for plane in range(1, width)]
-    return f"{mode}{width}", planes
+    width = max((coded.item(coded.argmax()).bit_length() + 7) // 8, 1)
+    if width == 1:
+        return mode, coded.astype(np.uint8)[None]
+    little_endian = coded.astype(_STORED[coded.itemsize], copy=False)
+    return mode, little_endian.view(np.uint8).reshape(len(coded), -1).T[:width].copy()
+
+
+def _pack_strings(words: tuple[str, ...]) -> tuple[bytes, bytes]:
+    text = "".join(words)
+    lengths = map(len, words if text.isascii() else map(str.encode, words))
+    return np.fromiter(lengths, "<u4", len(words)).tobytes(), text.encode()
 
 
 def _differences(values: Array, fill: int) -> tuple[str, Array]:
@@ -117,15 +129,16 @@ def _differences(values: Array, fill: int) -> tuple[str, Array]:
 
 
 def _steps(values: Array) -> Array:
-    steps = values.copy()
-    steps[1:] -= values[:-1]
+    steps = np.empty(len(values), values.dtype)
+    steps[:1] = values[:1]
+    np.subtract(values[1:], values[:-1], out=steps[1:])
     return steps
 
 
 def _zigzag(values: Array) -> Array:
     coded = values + values
     coded ^= values >> 8 * values.itemsize - 1
-    return coded.view(_UNSIGNED[values.itemsize])  # type: ignore[no-any-return]
+    return coded.view(_UNSIGNED[values.itemsize])
 
 
 def _unzigzag(coded: Array) -> Array:
@@ -134,15 +147,20 @@ def _unzigzag(coded: Array) -> Array:
     return values.view(_SIGNED[coded.itemsize])
 
 
+def _from_planes(planes: Array) -> Array:
+    width, rows = planes.shape
+    if width == 1:
+        return planes[0]  # type: ignore[no-any-return]
+    coded = planes[0].astype(_STORED[1 << (width - 1).bit_length()])
+    by_row = coded.view(np.uint8).reshape(rows, -1)
+    for plane in range(1, width):
+        by_row[:, plane] = planes[plane]
+    return coded.astype(_UNSIGNED[coded.itemsize], copy=False)  # type: ignore[no-any-return]
+
+
 def _unpack_column(data: memoryview, code: str, rows: int, spec: Column, words: int) -> Array:
     mode, width = code[0], int(code[1])
-    planes = np.frombuffer(data, np.uint8).reshape(width, -1)
-    coded = planes[-1]
-    if width > 1:
-        coded = coded.astype(_UNSIGNED[1 << (width - 1).bit_length()])
-        for plane in range(width - 2, -1, -1):
-            coded <<= 8
-            coded |= planes[plane]
+    coded = _from_planes(np.frombuffer(data, np.uint8).reshape(width, -1))
     if mode == "s":
         (filled,) = (coded != 0).nonzero()
         kept = _unzigzag(coded.take(filled) - 1).cumsum(dtype=np.int64)
@@ -154,7 +172,7 @@ def _unpack_column(data: memoryview, code: str, rows: int, spec: Column, words: 
         values = values.astype(np.int64).view(np.float64)
     elif spec.dtype is not np.int64 and len(kept):
         highest = words if spec.text else 255 if spec.dtype is np.uint8 else MAX_ROWS
-        if int(kept[kept.argmin()]) < spec.fill or int(kept[kept.argmax()]) > highest:
+        if kept.item(kept.argmin()) < spec.fill or kept.item(kept.argmax()) > highest:
             raise WireError("a column holds an index that is out of range")
     if mode == "c":
         return constant(values[0], rows, spec.dtype)
@@ -164,29 +182,43 @@ def _unpack_column(data: memoryview, code: str, rows: int, spec: Column, words: 
 def _unpack_strings(data: memoryview, count: int) -> tuple[str, ...]:
     if len(data) < 4 * count:
         raise WireError("the dictionary is cut short")
-    ends = np.frombuffer(data, "<u4", count).cumsum(dtype=np.int64).tolist()
+    ends = np.frombuffer(data, "<u4", count).cumsum(dtype=np.int64)
     text = bytes(data[4 * count :])
-    if len(text) != (ends[-1] if ends else 0):
+    if len(text) != (ends[-1] if count else 0):
         raise WireError("the dictionary's lengths do not add up")
     try:
-        strings = ["", *(text[a:b].decode() for a, b in zip([0, *ends], ends, strict=False))]
+        strings = _cut(text, ends)
     except UnicodeDecodeError:
         raise WireError("the dictionary is not UTF-8") from None
-    if not all(map(str.__lt__, strings, strings[1:])):
+    if not all(map(operator.lt, strings, strings[1:])):
         raise WireError("the dictionary is not sorted")
     return tuple(strings)
 
 
-def _compress(pieces: list[bytes]) -> bytes:
-    """Give each large piece a zstd block of its own, and so its own entropy tables."""
+def _cut(text: bytes, ends: Array) -> list[str]:
+    """The empty string, then the words that end at `ends`."""
+    # Many short words are split faster at a separator than they are sliced one by one.
+    if len(ends) < 64 or len(text) > 48 * len(ends) or b"\0" in text:
+        stops = ends.tolist()
+        return ["", *[text[a:b].decode() for a, b in zip([0, *stops], stops, strict=False)]]
+    is_text = np.ones(len(text) + len(ends), np.bool_)
+    is_text[0] = is_text[ends[:-1] + np.arange(1, len(ends))] = False
+    separated = np.zeros(len(is_text), np.uint8)
+    separated[is_text] = np.frombuffer(text, np.uint8)
+    return separated.tobytes().decode().split("\0")
+
+
+def _compress(pieces: list[Any]) -> bytes:
     if not hasattr(_local, "compressor"):
         _local.compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
     stream = _local.compressor.compressobj(size=sum(map(len, pieces)))
-    out = []
+    out, in_block = [], 0
     for piece in pieces:
         out.append(stream.compress(piece))
-        if len(piece) >= 1024:
+        in_block += len(piece)
+        if in_block >= _BLOCK_BYTES:
             out.append(stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
+            in_block = 0
     return b"".join([*out, stream.flush()])
 
 
