@@ -1,7 +1,10 @@
 """`kerneltide drift` and `kerneltide baseline`, as users run them."""
 
+import gzip
 import json
+import random
 import shlex
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -39,6 +42,28 @@ def test_a_folder_of_traces_is_backtested_in_time_order(cli, traces):
     assert alert["ratio"] == pytest.approx(1.1, abs=0.02)
     assert (alert["severity"], alert["lost_share"] > 0.01) == ("page", True)
     assert [warning["code"] for warning in result["warnings"]] == ["skipped_file"]
+
+
+def test_real_traces_whose_clocks_all_agree_are_taken_in_the_order_of_their_names(
+    cli, shared, tmp_path
+):
+    """From the 21st file on, the largest kernel is replaced by one that is 20% slower."""
+    trace = json.loads(gzip.decompress((shared / "traces/kineto/h100-bert.json.gz").read_bytes()))
+    kept = ("kernel", "cpu_op", "cuda_runtime", "cuda_driver", "user_annotation")
+    events = [event for event in trace["traceEvents"] if event.get("cat") in kept]
+    times = Counter()
+    for event in events:
+        times[event["name"]] += event["dur"] * (event["cat"] == "kernel")
+    largest, noise = times.most_common(1)[0][0], random.Random(0)
+    for index in range(23):
+        factors = {name: noise.gauss(1, 0.01) for name, time in times.items() if time}
+        changed = [e | {"dur": round(e["dur"] * factors.get(e["name"], 1), 3)} for e in events]
+        for event in changed:
+            if index >= 20 and event["name"] == largest:
+                event |= {"name": "another_gemm", "dur": round(event["dur"] * 1.2, 3)}
+        (tmp_path / f"run{index}.json").write_text(json.dumps(trace | {"traceEvents": changed}))
+    (alert,) = json.loads(cli("drift", ".", "--format", "json").stdout)["alerts"]
+    assert (alert["kind"], alert["name"], alert["first_window"]) == ("op", "aten::addmm", 22)
 
 
 def test_thresholds_come_from_options_and_from_the_file(cli, traces, tmp_path):
