@@ -58,6 +58,16 @@ def test_any_column_survives_packing(seed):
     assert columns.unpack(Every, columns.pack(table)) == table
 
 
+@pytest.mark.parametrize("letters", ["ab", "aé😀", "a\0"])
+@pytest.mark.parametrize("rows", [5, 500, 20_000])
+def test_any_dictionary_survives_packing(letters, rows):
+    rng = random.Random(rows)
+    words = ["".join(rng.choices(letters, k=rng.randrange(12))) for _ in range(rows)]
+    table = columns.unpack(Few, columns.pack(Few.of(plain=np.arange(rows), word=words)))
+    assert table.text(table.word) == words
+    assert table.plain.tolist() == list(range(rows))
+
+
 def test_a_column_that_one_side_lacks_is_no_error():
     every = Every.of(plain=[1, 2], rising=[7, 9], word=["a", "b"])
     few = Few.of(plain=[1, 2], word=["a", "b"])
