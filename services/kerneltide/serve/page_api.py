@@ -80,7 +80,8 @@ class Api:
         return report
 
     def timeline(self, query: Query) -> fleet_views.View:
-        _text(query, "capture")
+        if "," in _text(query, "capture"):
+            raise Refusal(400, "A timeline shows one capture.")
         from_ns, to_ns = _integer(query, "from_ns") or 0, _integer(query, "to_ns")
         result, logged_ms = self._chosen(query)
         (capture,) = result.captures
@@ -194,6 +195,9 @@ def _latest_round(
         rounds.setdefault(capture.round_id, []).append(capture)
     newest = [fleet_views.by_source(own) for own in list(rounds.values())[:2]]
     sources, suspects = max(newest, key=len, default={}), fleet_views.suspected_sources(detail)
+    if len(sources) == 1:
+        # Sources that capture independently, such as inference replicas, share no round.
+        sources = fleet_views.by_source(reversed(captures))
     chosen = sorted(sources, key=lambda source: source not in suspects)[:MAX_ROUND_RANKS]
     return [own[0] for source, own in sources.items() if source in chosen]
 

@@ -30,6 +30,7 @@ class _Copy:
         self.fleet = fleet
         self.offset = max(resume - _WARM_UP_MESSAGES, oldest)
         self.used_s = time.monotonic()
+        self.behind = False
         self._resume = resume
         self._assembler = new_assembler()
 
@@ -78,7 +79,8 @@ class Fleets:
         fleets = [held[number] for number in wanted if number in held]
         if others := [number for number in wanted if number not in held]:
             with self._lock:
-                self._restore([number for number in others if number not in self._copies])
+                copies = self._copies
+                self._restore([n for n in others if n not in copies or copies[n].behind])
                 self._catch_up(others)
                 fleets += [self._copies[number].fleet for number in others]
         return fleets
@@ -90,7 +92,10 @@ class Fleets:
         loaded = loop_checkpoint.load(log, FleetStage.checkpoint_topic, FleetStage.name, numbers)
         partitions = [Partition("summaries", number) for number in numbers]
         for (_, number), oldest in log.beginning_offsets(partitions).items():
-            if checkpoint := loaded[number][1]:
+            checkpoint, held = loaded[number][1], self._copies.get(number)
+            if held and not (checkpoint and checkpoint.resume["summaries"] > held.offset):
+                continue
+            if checkpoint:
                 fleet = Fleet.restore(config, checkpoint.pieces[0])
                 self._copies[number] = _Copy(fleet, checkpoint.resume["summaries"], oldest)
             else:
@@ -106,8 +111,7 @@ class Fleets:
             if isinstance(item, Record):
                 self._copies[item.partition.number].add(item)
             if time.monotonic() > now_s + _CATCH_UP_S:
-                # The owners' snapshots are the quicker way forward for those still behind.
-                for partition, end in ends.items():
-                    if self._copies[partition.number].offset < end:
-                        self._copies[partition.number].used_s = 0.0
-                return
+                break
+        # The owner's next snapshot is the quicker way forward for a copy that is still behind.
+        for partition, end in ends.items():
+            self._copies[partition.number].behind = self._copies[partition.number].offset < end

@@ -71,7 +71,7 @@ def find_windows(
             if record.key == key:
                 yield record
 
-    read = (0, 0)
+    read, log_end = (0, 0), log.end_offsets([partition])[partition]
     for reach_ms in _REACHES_MS:
         start, end = (
             log.offsets_for_time([partition], max(near_ms + shift_ms, 0))[partition]
@@ -83,13 +83,18 @@ def find_windows(
                 if all(map(_is_whole, found.values())):
                     return _in_order(found)
         read = start, end
-        if time.monotonic() > deadline_s:
+        still_arriving = all(map(_has_no_gap, found.values())) and end >= log_end
+        if still_arriving or time.monotonic() > deadline_s:
             break
     return _in_order(found)
 
 
 def _is_whole(windows: dict[int, _Message]) -> bool:
-    return bool(windows) and windows[top := max(windows)].last and len(windows) == top + 1
+    return _has_no_gap(windows) and windows[len(windows) - 1].last
+
+
+def _has_no_gap(windows: dict[int, _Message]) -> bool:
+    return len(windows) == max(windows, default=0) + 1
 
 
 def _in_order(found: dict[str, dict[int, _Message]]) -> dict[str, list[_Message]]:

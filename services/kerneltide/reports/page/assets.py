@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -57,7 +58,14 @@ def chart_library() -> bytes:
 
 def document(head: str, tail: str) -> bytes:
     before, middle, after = (_STATIC / "index.html").read_text("utf-8").split("<!-- slot -->")
-    return "".join((before, head, middle, tail, after)).encode()
+    return "".join((before, head, _style_stoppers(), middle, tail, after)).encode()
+
+
+@cache
+def _style_stoppers() -> str:
+    """plotly.js adds styles for maps, which the policy forbids, unless their ids are taken."""
+    ids = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', chart_library())
+    return "".join(f'<template id="{found.decode()}"></template>' for found in ids)
 
 
 def hash_source(content: bytes) -> str:

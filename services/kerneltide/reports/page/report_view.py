@@ -18,8 +18,8 @@ from kerneltide.reports.page.listing import listed, readable
 
 #: Tables keep their largest rows, and say how many there were.
 MAX_ROWS = 5_000
-_GRAPH_OPERATORS = 24
-_GRAPH_EDGES = 80
+_GRAPH_OPERATORS = 20
+_GRAPH_EDGES = 60
 _WORK = ("computation", "comm", "memcpy")
 
 

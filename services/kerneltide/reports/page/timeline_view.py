@@ -100,6 +100,7 @@ def timeline_view(
         "to_ns": to_ns,
         "total_events": len(nodes),
         "merged_events": len(merged),
+        "path": _path_extent(nodes, start_ns, end_ns),
         "kinds": [kind.name.lower() for kind in NodeKind],
         "edge_kinds": [kind.name.lower() for kind in EdgeKind],
         "lanes": [
@@ -109,6 +110,14 @@ def timeline_view(
         "edges": _edges(layout, rows),
         "blocks": _blocks(layout, merged, max_events // _BLOCK_SHARE),
     }
+
+
+def _path_extent(nodes: Nodes, start_ns: Array, end_ns: Array) -> View | None:
+    """From the first to the last GPU work on the critical path."""
+    on_path = nodes.on_gpu & (nodes.flags & int(Flag.CRITICAL) != 0)
+    if not on_path.any():
+        return None
+    return {"from_ns": int(start_ns[on_path].min()), "to_ns": int(end_ns[on_path].max())}
 
 
 def _events(layout: Layout, rows: Array) -> View:

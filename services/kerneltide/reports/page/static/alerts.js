@@ -16,6 +16,11 @@ function isAskedFor(alert, { kernel, rank }) {
   return alert.ranks.some((own) => inRanks(rank, own));
 }
 
+function firesOn(alert, { rank, host }) {
+  const there = alert.ranks.includes(rank) || alert.places.some((place) => place.rank === rank && place.host === host);
+  return there && !alert.resolved_ms;
+}
+
 function severityBadge(alert) {
   if (alert.resolved_ms) return badge("good", "Resolved");
   return alert.severity === "page" ? badge("bad", "Alert") : badge("warn", "Notice");
@@ -55,7 +60,7 @@ function alertCard(alert) {
           ["Where", h("span.chips", places, sources.length > PLACES_SHOWN && `of ${counted(alert.place_count, "GPU")}`)],
           ["Costs", alertCost(alert)],
           ["Since", moment(alert.onset_ms)],
-          ["Changed then", alert.changed],
+          ["Changed", alert.changed],
           alert.resolved_ms && ["Resolved", moment(alert.resolved_ms)],
           !OFFLINE && ["Replay", h("code.command", alert.replay)],
         ])),

@@ -21,8 +21,7 @@ function capturePage(workload, capture, query) {
   return loaded(load, ([report, overview, source]) => {
     const [shown] = report.captures;
     const siblings = source?.captures || [];
-    const alerts = (overview?.alerts || []).filter((alert) => !alert.resolved_ms && (alert.ranks.includes(shown.rank) ||
-      alert.places.some((place) => place.rank === shown.rank && place.host === shown.host)));
+    const alerts = (overview?.alerts || []).filter((alert) => firesOn(alert, shown));
     let findInTimeline;
     const drawn = (data) => {
       const made = timeline(data, query.kernel, !OFFLINE && ((range) => api("timeline", { ...parameters, ...range })));
@@ -32,9 +31,9 @@ function capturePage(workload, capture, query) {
     const onKernel = report.timed && ((row) => findInTimeline?.(row.short_name));
     showTrail([
       [workload, links.workload(workload, { kernel: query.kernel })],
-      [sourceName(shown), links.rank(workload, shown, query.kernel)],
+      (shown.rank >= 0 || shown.host) && [sourceName(shown), links.rank(workload, shown, query.kernel)],
       [`Capture ${shown.id.slice(0, 7)}`, links.capture(workload, shown, query.kernel)],
-    ]);
+    ].filter(Boolean));
     return [
       captureHeading(shown, siblings, parameters, query.kernel, report.timed),
       alerts.length > 0 && h("section.card.slim", { "aria-label": "Alerts" }, h("div.alert-lines", alerts.map(alertLine))),

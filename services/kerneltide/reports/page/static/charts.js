@@ -62,7 +62,7 @@ function chartLayout(element, own) {
     uirevision: true,
     ...own,
     xaxis: { ...axis, showgrid: false, ...own.xaxis },
-    yaxis: { ...axis, fixedrange: true, showline: false, ...own.yaxis },
+    yaxis: { ...axis, fixedrange: true, showline: false, ticklabelstandoff: 6, ...own.yaxis },
   };
 }
 

@@ -1,6 +1,6 @@
 // The execution graph around one event: what it waited for, and what waited for it.
 
-const NEAR = { hops: 2, perColumn: 5, width: 172, height: 38, gapX: 84, gapY: 12 };
+const NEAR = { hops: 2, perColumn: 5, width: 176, height: 38, gapX: 72, gapY: 12 };
 
 function eventDetails(model, event, select) {
   const { start_ns, dur_ns, flags, lane } = model.events;
@@ -46,7 +46,7 @@ function dependencyGraph(model, event, select) {
     [i, { x: 2 + x * (NEAR.width + NEAR.gapX), y: 2 + y * (NEAR.height + NEAR.gapY) }])));
   const arrows = [...places.keys()].flatMap((i) => model.outgoing.get(i) || []).map((edge) => {
     const [from, to] = [places.get(model.edges.source[edge]), places.get(model.edges.target[edge])];
-    return to && to.x - from.x === NEAR.width + NEAR.gapX && dependencyArrow(model, edge, from, to);
+    return to && to.x - from.x === NEAR.width + NEAR.gapX && dependencyArrow(model, edge, from, to, event);
   });
   const boxes = [...places].map(([i, { x, y }]) => {
     const onkeydown = (key) => key.key === "Enter" && select(i);
@@ -56,7 +56,7 @@ function dependencyGraph(model, event, select) {
       svg("title", clipped(model.name(i), 500)),
       svg("rect.box", { width: NEAR.width, height: NEAR.height, rx: 5 }),
       svg("rect", { x: 5, y: 6, width: 4, height: NEAR.height - 12, rx: 2, style: { fill: `var(--${kind})` } }),
-      svg("text", { x: 15, y: 16 }, clipped(model.shortName(i), 23)),
+      svg("text", { x: 15, y: 16 }, clipped(model.shortName(i), 21)),
       svg("text.note", { x: 15, y: 30 }, clipped(`${duration(model.events.dur_ns[i])} · ${model.lanes[model.events.lane[i]].name}`, 27)));
   });
   const width = columns.length * (NEAR.width + NEAR.gapX) - NEAR.gapX + 4;
@@ -64,7 +64,7 @@ function dependencyGraph(model, event, select) {
   return h("div.scroll", svg("svg.graph", { width, height, role: "group", "aria-label": "Execution graph around the event" }, arrowHeads(), arrows, boxes));
 }
 
-function dependencyArrow(model, edge, from, to) {
+function dependencyArrow(model, edge, from, to, chosen) {
   const [x0, y0, x1, y1] = [from.x + NEAR.width, from.y + NEAR.height / 2, to.x - 2, to.y + NEAR.height / 2];
   const flags = model.edges.flags[edge];
   const kind = model.data.edge_kinds[model.edges.kind[edge]].replace("_", " ");
@@ -72,6 +72,8 @@ function dependencyArrow(model, edge, from, to) {
   return [
     svg(`path.edge${flags & CRITICAL ? ".critical" : ""}${flags & INFERRED ? ".inferred" : ""}`,
       { d, "marker-end": "url(#arrow)" }, svg("title", flags & INFERRED ? `${kind}, inferred` : kind)),
-    svg("text.note.on-edge", { x: (x0 + x1) / 2, y: (y0 + y1) / 2 - 5 }, kind),
+    // Further out, the labels of edges that cross would cover each other.
+    (y0 === y1 || model.edges.source[edge] === chosen || model.edges.target[edge] === chosen) &&
+      svg("text.note.on-edge", { x: (x0 + x1) / 2, y: (y0 + y1) / 2 - 5 }, kind),
   ];
 }

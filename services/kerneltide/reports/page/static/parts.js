@@ -41,7 +41,7 @@ function shareBar(timeNs, kinds, fullNs) {
 
 function legend(kinds, timeNs) {
   const totalNs = sum(Object.values(timeNs || {}));
-  return h("ul.legend", Object.entries(kinds).filter(([kind]) => !timeNs || timeNs[kind] > 0).map(([kind, name]) =>
+  return h("ul.legend", Object.entries(kinds).filter(([kind]) => !timeNs || timeNs[kind] > totalNs / 2000).map(([kind, name]) =>
     h("li", h("i", { style: { background: `var(--${kind})` } }), name,
       timeNs && h("b", percent(timeNs[kind] / totalNs)))));
 }

@@ -16,7 +16,9 @@ function timelineModel(data) {
     height += lane.rows * rowPx + LANE_GAP_PX;
   }
   const top = (columns, i) => lanes[columns.lane[i]].top + columns.depth[i] * lanes[columns.lane[i]].rowPx;
-  const critical = events.flags.flatMap((flags, i) => (flags & CRITICAL ? [i] : []));
+  // Operators and annotations only enclose the path's steps.
+  const isStep = data.kinds.map((kind) => kind !== "op" && kind !== "annotation");
+  const critical = events.flags.flatMap((flags, i) => (flags & CRITICAL && isStep[events.kind[i]] ? [i] : []));
   critical.sort((a, b) => events.start_ns[a] - events.start_ns[b]);
   const incoming = new Map();
   const outgoing = new Map();
@@ -27,6 +29,7 @@ function timelineModel(data) {
   });
   return {
     data, events, blocks, edges, lanes, height, critical, incoming, outgoing,
+    criticalOnGpu: critical.filter((i) => lanes[events.lane[i]].gpu),
     rows: rowsOf(events, lanes, top),
     blockRows: rowsOf(blocks, lanes, top),
     top: (i) => top(events, i),

@@ -6,7 +6,7 @@ const GPU_KINDS = ["computation", "comm", "memcpy"];
 const MAX_ARROWS = 200;
 
 function timelinePalette(model) {
-  const names = ["text", "muted", "grid", "line", "card", "sunken", "critical", "accent", "on-gpu", "found"];
+  const names = ["text", "muted", "grid", "line", "card", "sunken", "critical", "host", "on-gpu", "found"];
   const palette = Object.fromEntries(names.map((name) => [name, colour(name)]));
   palette.fills = model.data.kinds.map((kind) => colour(GPU_KINDS.includes(kind) ? kind : `event-${kind}`));
   palette.inks = model.data.kinds.map((kind) => palette[GPU_KINDS.includes(kind) ? "on-gpu" : "text"]);
@@ -118,7 +118,7 @@ function paintSelection(context, model, view, x) {
     const [x0, x1] = [near(Math.min(start_ns[source] + dur_ns[source], arrivesNs)), near(arrivesNs)];
     context.beginPath();
     context.moveTo(x0, middle(source));
-    context.bezierCurveTo(x0 + 24, middle(source), x1 - 24, middle(target), x1, middle(target));
+    context.bezierCurveTo((x0 + x1) / 2, middle(source), (x0 + x1) / 2, middle(target), x1, middle(target));
     context.stroke();
     context.fillRect(x1 - 2, middle(target) - 2, 4, 4);
   }
@@ -134,24 +134,36 @@ function paintAxis(context, view, x) {
     context.fillStyle = view.palette.line;
     context.fillRect(x(ns), 4, 1, 16);
     context.fillStyle = view.palette.muted;
-    context.fillText(`${(ns / size).toFixed(digits)} ${unit}`, x(ns) + 5, 12);
+    if (x(ns) < view.width - 56) context.fillText(`${(ns / size).toFixed(digits)} ${unit}`, x(ns) + 5, 12);
   }
 }
 
-/** One strip above the lanes, in the colour of whatever holds the critical path at each moment. */
+/** One strip above the lanes: the path's GPU work, and the host's colour in between. */
 function paintCriticalStrip(context, model, view, x) {
-  const { start_ns, dur_ns, kind } = model.events;
+  const path = model.data.path;
   context.fillStyle = view.palette.critical;
-  context.fillText("Critical path", 8, 30, view.gutter - 14);
-  context.fillRect(view.gutter, 35, view.width, 1);
+  context.fillText("Critical path", 8, 29, view.gutter - 14);
+  const fill = (style, fromNs, toNs) => {
+    const left = Math.max(x(fromNs), view.gutter);
+    const right = Math.max(Math.min(x(toNs), view.width), left + 1);
+    context.fillStyle = style;
+    context.fillRect(left, 24, right - left, 10);
+    return right;
+  };
+  if (!path || path.to_ns < view.from || path.from_ns > view.to) return;
+  fill(view.palette.host, path.from_ns, path.to_ns);
+  const { blocks, events } = model;
+  for (let i = 0; i < blocks.lane.length; i++) {
+    const endNs = blocks.start_ns[i] + blocks.dur_ns[i];
+    if (!blocks.critical_ns[i] || !model.lanes[blocks.lane[i]].gpu || endNs < view.from) continue;
+    context.globalAlpha = Math.min(blocks.critical_ns[i] / blocks.dur_ns[i], 1);
+    fill(view.palette.fills[blocks.kind[i]], blocks.start_ns[i], endNs);
+  }
+  context.globalAlpha = 1;
   let painted = view.gutter;
-  for (const i of model.critical) {
-    if (start_ns[i] > view.to) break;
-    const right = x(start_ns[i] + dur_ns[i]);
-    if (right < painted) continue;
-    const left = Math.max(x(start_ns[i]), view.gutter);
-    painted = Math.max(Math.min(right, view.width), left + 1);
-    context.fillStyle = view.palette.fills[kind[i]];
-    context.fillRect(left, 25, painted - left, 10);
+  for (const i of model.criticalOnGpu) {
+    const endNs = events.start_ns[i] + events.dur_ns[i];
+    if (events.start_ns[i] > view.to) break;
+    if (x(endNs) >= painted) painted = fill(view.palette.fills[events.kind[i]], events.start_ns[i], endNs);
   }
 }

@@ -5,7 +5,8 @@ const NARROWEST_NS = 100;
 const DETAIL_DELAY_MS = 400;
 const TIMELINE_LEGEND = {
   computation: "Computation", comm: "Communication", memcpy: "Copy", "event-op": "Operator",
-  "event-annotation": "Annotation", "event-launch": "Launch", "event-wait": "Wait", critical: "Critical path",
+  "event-annotation": "Annotation", "event-launch": "Launch", "event-wait": "Wait", critical: "On the critical path",
+  host: "Path is on the host",
 };
 
 /** Returns {element, find}. `loadRange` gets the events of a range, where some were merged. */
@@ -140,7 +141,7 @@ function timeline(data, kernel, loadRange) {
       h("label", h("input", { type: "checkbox", onchange: onlyCritical }), "Critical path only"), note),
     h("div.timeline", scroller, tip), legend(TIMELINE_LEGEND), details);
   mark();
-  select(longestOf(model, view.found.length ? view.found : model.critical.filter((i) => model.lanes[model.events.lane[i]].gpu)));
+  select(longestOf(model, view.found.length ? view.found : model.criticalOnGpu));
 
   function find(name) {
     search.value = name;

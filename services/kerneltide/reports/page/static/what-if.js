@@ -40,7 +40,7 @@ function whatIfOutcome({ before, after, replay_error }) {
     h("div.title",
       h("strong", `${what} would take ${duration(after[field])} instead of ${duration(before[field])}: ${change(after[field] / before[field])}.`),
       badge("simulated", "Simulated"),
-      h("span.muted", `Without the change, the replay is within ${percent(replay_error, 2)} of what was measured.`)),
+      h("span.muted", `Replay error without the change: ${percent(replay_error)}`)),
     h("div.compared", line("Critical path now", before), line("With the change", after)),
     legend(PATH_KINDS, after.critical_path_ns));
 }

@@ -4,7 +4,7 @@
 const CHARTED_GPUS = PAGE_ROWS;
 
 function workloadPage(workload, query) {
-  // Three parts refresh by themselves, so that using one does not hold up the others.
+  // The parts refresh by themselves, so that using one does not hold up the others.
   const overview = sharedForAMoment(() => api("workload", { workload }));
   const report = sharedForAMoment(() => Promise.all([api("report", { workload }), overview()]));
   const orNothing = (load) => () => load().catch((error) => (error.status === 404 ? null : Promise.reject(error)));
@@ -63,8 +63,7 @@ function rankCard({ name, gpus, alerts }, query) {
   if (!gpus.length) return null;
   const total = (row) => sum(Object.values(row.time_ns || {}));
   const share = (kind) => (row) => (total(row) ? row.time_ns[kind] / total(row) : null);
-  const alerted = (row) => alerts.some((alert) => !alert.resolved_ms && (alert.ranks.includes(row.rank) ||
-    alert.places.some((place) => place.rank === row.rank && place.host === row.host)));
+  const alerted = (row) => alerts.some((alert) => firesOn(alert, row));
   const link = (row) => h("span.named",
     h("a", { href: links.rank(name, row, query.kernel) }, clipped(sourceName(row), 30)),
     alerted(row) && h("span.dot", { role: "img", "aria-label": "has an alert", title: "Has an alert" }));
@@ -84,8 +83,8 @@ function rankCard({ name, gpus, alerts }, query) {
         numberColumn("Comm", share("exposed_comm"), percent, { minor: true, hint: "Exposed communication" }),
         numberColumn("Idle", share("idle"), percent),
         gpus.some((row) => row.step_ns) && numberColumn("Step", (row) => row.step_ns, duration, { minor: true }),
-        ratio("Drift", "drift_ratio", "The whole GPU against its own baseline"),
-        ratio("Peers", "peer_ratio", "The whole GPU against the other ranks"),
+        ratio("GPU drift", "drift_ratio", "Its typical kernel against its own baseline"),
+        ratio("Peers", "peer_ratio", "Its typical kernel against the other ranks"),
       ],
     }));
 }
