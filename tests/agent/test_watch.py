@@ -1,11 +1,13 @@
 import os
+import shutil
 import signal
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from kerneltide.agent.naming import Identity
+from kerneltide.agent import watch
+from kerneltide.agent.naming import Identity, PathTemplate
 from kerneltide.agent.watch import WatchConfig, Watcher
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job, write_kineto
@@ -70,6 +72,63 @@ def test_a_bad_file_is_set_aside_with_its_cause_until_it_is_mended(log, location
     assert [path.name for path in config.folder.iterdir()] == ["train.log"]
     assert {i.source.workload for i in published(location) if i.gpu_events} == {"w", "x"}
     assert dropped(published(location), "bad_file") == 1
+
+
+def test_a_mended_template_brings_back_what_was_set_aside(log, location, config):
+    write_job(JOB.round(0), config.folder / "llama")
+    outcomes = []
+    for text in ("{workload}/traces/*", "{workload}/traces/*", "{workload}/*", "*"):
+        with closing(Watcher(log, replace(config, template=PathTemplate(text)))) as watcher:
+            look(watcher, 0, 3, 61)
+            outcomes.append(watcher.outcomes)
+    assert outcomes == [{"set_aside": 2}, {}, {"shipped": 2}, {}]
+    assert [i.source.workload for i in published(location) if i.gpu_events] == ["llama"] * 2
+
+
+def test_any_failure_sets_one_file_aside_and_a_chmod_brings_it_back(log, config, monkeypatch):
+    path = write_kineto(JOB.round(0)[0], config.folder / "a.json")
+    with closing(Watcher(log, config)) as watcher:
+        with monkeypatch.context() as patch:
+            patch.setattr(watch, "read_named", lambda *_: bytes(2**62))
+            look(watcher, 0, 3, 61)
+        look(watcher, 62, 65)
+        assert watcher.outcomes == {"set_aside": 1}
+        before_ns = path.stat().st_ctime_ns
+        while path.stat().st_ctime_ns == before_ns:
+            path.chmod(0o644)
+        look(watcher, 66, 69)
+        assert watcher.outcomes == {"set_aside": 1, "shipped": 1}
+
+
+KERNELS = "Agent_Id,Kernel_Name,Correlation_Id,Start_Timestamp,End_Timestamp\n1,gemm,2,150,190\n"
+CALLS = "Function,Thread_Id,Correlation_Id,Start_Timestamp,End_Timestamp\n"
+
+
+def test_a_rocprof_run_waits_for_all_its_tables(log, location, config):
+    (config.folder / "7_kernel_trace.csv").write_text(KERNELS)
+    calls = config.folder / "7_hip_api_trace.csv"
+    calls.write_text(CALLS)
+    with closing(Watcher(log, replace(config, delete=True))) as watcher:
+        look(watcher, 0)
+        calls.write_text(CALLS + "hipLaunchKernel,7,2,110,120\n")
+        os.utime(calls, (2**31, 2**31))
+        look(watcher, 3)
+        assert list(config.folder.glob("*kernel*"))
+        look(watcher, 6)
+    assert [(info.cpu_events, info.gpu_events) for info in published(location)] == [(1, 1)]
+    assert list(config.folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("csv_is_early", [False, True])
+def test_a_rocprof_run_in_both_forms_is_shipped_once(log, config, shared, csv_is_early):
+    (config.folder / "908_kernel_trace.csv").write_text(KERNELS)
+    with closing(Watcher(log, config)) as watcher:
+        look(watcher, 0, 3 * csv_is_early)
+        shutil.copy(
+            shared / "traces/rocprof/908-results.json.gz", config.folder / "908_results.json.gz"
+        )
+        look(watcher, 4, 7)
+        assert watcher.outcomes == {"shipped": 1, "skipped": 1}
 
 
 def test_files_wait_while_the_spool_is_full(log, location, config):

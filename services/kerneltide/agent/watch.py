@@ -21,9 +21,11 @@ from kerneltide.agent.watched_files import (
     Outcome,
     Stamp,
     State,
+    key_of,
     list_files,
     modified_ns,
     path_of,
+    same_run,
 )
 from kerneltide.events.errors import InputError, KerneltideError
 from kerneltide.events.vendors import VendorTable
@@ -33,6 +35,12 @@ from kerneltide.readers.bystanders import is_bystander
 #: A file that looks cut short gets this many times `settle_s` to grow.
 _PATIENCE = 30
 _ROUND_OF_WORK_S = 5.0
+_KERNEL_TABLE = "kernel_trace.csv"
+#: What is read along with the kernel table.
+_OTHER_TABLES = (
+    "agent_info.csv",
+    *(f"{table}_trace.csv" for table in ("memory_copy", "hip_api", "hsa_api", "marker_api")),
+)
 _logger = logging.getLogger(__name__)
 
 
@@ -76,6 +84,7 @@ class Watcher:
         self.outcomes: Counter[str] = Counter()
         self._state_path = self.spool.folder.path / "files.json"
         self._state = State.read(self._state_path)
+        self._adopt_template(config.template.text if config.template else "")
         #: When each file that is not yet handled was first seen as it is now.
         self._waiting: dict[str, tuple[Stamp, float]] = {}
         self._doubtful: set[str] = set()
@@ -116,6 +125,12 @@ class Watcher:
             self._state.write(self._state_path)
         return more
 
+    def _adopt_template(self, text: str) -> None:
+        """Files that were set aside may have been right, and the template wrong."""
+        if text != self._state.template:
+            kept = {n: seen for n, seen in self._state.files.items() if seen.outcome != "set_aside"}
+            self._state = State(files=kept, template=text)
+
     def _forget_missing(self, stamps: dict[str, Stamp]) -> bool:
         for name in self._waiting.keys() - stamps.keys():
             del self._waiting[name]
@@ -145,13 +160,19 @@ class Watcher:
 
     def _take(self, name: str, stamp: Stamp, now_s: float) -> bool:
         config, path = self._config, self._config.folder / path_of(name)
+        if twin := self._twin(path):
+            _logger.info("skipped %s: its run comes in with %s", path, twin.name)
+            return self._done(name, stamp, "skipped")
         patient = now_s - self._waiting[name][1] < config.settle_s * _PATIENCE
         try:
             reading = read_named(path, config.identity, config.template, config.vendors)
             if patient and any(notice.code == "truncated" for notice in reading.notices):
                 raise InputError("it may still be growing")
             packed = [pack(with_watched_round(path_of(name), c)) for c in reading.captures]
-        except InputError as error:
+        except Exception as failure:
+            # Whatever one file does to a reader, a restart would only meet it again.
+            unknown = InputError(f"{path}: could not be read: {failure!r}")
+            error = failure if isinstance(failure, InputError) else unknown
             if is_bystander(path, error, ()):
                 _logger.info("skipped %s", error)
                 return self._done(name, stamp, "skipped")
@@ -168,6 +189,16 @@ class Watcher:
         if config.delete and not reading.notices and modified_ns(path) == stamp.modified_ns:
             _delete(path)
         return self._done(name, stamp, "shipped")
+
+    def _twin(self, path: Path) -> Path | None:
+        """rocprofv3 can write one run as both CSV and JSON, and one after the other."""
+        if path.name.removesuffix(".gz").endswith(".csv"):
+            return next(iter(same_run(path, "results.json")), None)
+        for table in same_run(path, _KERNEL_TABLE):
+            known = self._state.files.get(key_of(table.relative_to(self._config.folder)))
+            if known and (known.outcome, known.stamp[1]) == ("shipped", modified_ns(table)):
+                return table
+        return None
 
     def _spooled(self, packed: list[bytes]) -> bool:
         if self.spool.pending and not self.spool.fits(*packed):
@@ -209,6 +240,9 @@ class Watcher:
 def _delete(path: Path) -> None:
     try:
         path.unlink()
+        if _KERNEL_TABLE in path.name:
+            for table in same_run(path, *_OTHER_TABLES):
+                table.unlink()
         path.with_name(f"{path.name}.{SIDECAR}").unlink(missing_ok=True)
     except OSError as error:
         _logger.warning("%s: not deleted: %s", path, error.strerror)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,17 +13,20 @@ import msgspec
 from kerneltide.agent.naming import SIDECAR, is_sidecar
 from kerneltide.events.atomic import atomic_output
 from kerneltide.events.errors import KerneltideError
+from kerneltide.readers.paths import ROCPROF_TABLE
 
 Outcome = Literal["shipped", "skipped", "set_aside"]
 _UNFINISHED = (".tmp", ".part", ".crdownload")
+_ROCPROF_JSON = re.compile(r"(.*?)results\.json(?:\.gz)?")
 _logger = logging.getLogger(__name__)
 
 
 class Stamp(NamedTuple):
     size_bytes: int
     modified_ns: int
-    #: That of its sidecars, so that mending one brings back a file that was set aside.
-    sidecars_ns: int
+    #: The last change to its permissions, its sidecars or the other files of its rocprofv3 run.
+    #: Such a change makes a new file wait, and brings back one that was set aside.
+    context_ns: int
 
 
 class Handled(msgspec.Struct, array_like=True):
@@ -33,6 +37,8 @@ class Handled(msgspec.Struct, array_like=True):
 class State(msgspec.Struct):
     version: Literal[1] = 1
     files: dict[str, Handled] = {}
+    #: The path template under which files were set aside.
+    template: str = ""
 
     @classmethod
     def read(cls, path: Path) -> "State":
@@ -58,6 +64,10 @@ def list_files(root: Path, skip: Path) -> Iterator[tuple[str, Stamp]]:
     for parent, folders, names in os.walk(root):
         folders[:] = sorted(f for f in folders if f[0] != "." and Path(parent, f).resolve() != skip)
         sidecars = {n: modified_ns(Path(parent, n)) for n in names if n.endswith(SIDECAR)}
+        runs: dict[str | None, int] = {}
+        for name in names:
+            if (run := rocprof_run(name)) is not None:
+                runs[run] = max(runs.get(run, 0), modified_ns(Path(parent, name)))
         for name in sorted(names):
             path = Path(parent, name)
             if name[0] == "." or name.endswith(_UNFINISHED) or is_sidecar(path):
@@ -68,8 +78,28 @@ def list_files(root: Path, skip: Path) -> Iterator[tuple[str, Stamp]]:
                 continue
             if stat.S_ISREG(status.st_mode):
                 sidecars_ns = max(sidecars.get(SIDECAR, 0), sidecars.get(f"{name}.{SIDECAR}", 0))
-                key = os.fsencode(path.relative_to(root)).decode("latin-1")
-                yield key, Stamp(status.st_size, status.st_mtime_ns, sidecars_ns)
+                # A sum, since a sidecar that is copied in may keep an old time.
+                context_ns = status.st_ctime_ns + sidecars_ns + runs.get(rocprof_run(name), 0)
+                stamp = Stamp(status.st_size, status.st_mtime_ns, context_ns % 2**63)
+                yield key_of(path.relative_to(root)), stamp
+
+
+def rocprof_run(name: str) -> str | None:
+    """The prefix that the files of one rocprofv3 run share."""
+    match = ROCPROF_TABLE.fullmatch(name) or _ROCPROF_JSON.fullmatch(name)
+    return match[1] if match else None
+
+
+def same_run(path: Path, *endings: str) -> list[Path]:
+    """Find the files of `path`'s rocprofv3 run that end so, gzipped or not."""
+    if (run := rocprof_run(path.name)) is None:
+        return []
+    others = (path.with_name(run + ending + packed) for ending in endings for packed in ("", ".gz"))
+    return [other for other in others if other != path and os.path.isfile(other)]
+
+
+def key_of(relative_path: Path) -> str:
+    return os.fsencode(relative_path).decode("latin-1")
 
 
 def path_of(key: str) -> Path:
