@@ -1,33 +1,79 @@
 """The agent inside real PyTorch programs, publishing to the embedded log."""
 
 import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import NamedTuple
 
 import pytest
 
+from kerneltide.log.location import LogLocation
+from kerneltide.log.topics import TopicsConfig
 from tests.agent.helpers import JOBS, dropped, published, step_numbers, traces
+from tests.support.processes import KERNELTIDE, run
+from tests.support.waiting import wait_until
 
 SINGLE = JOBS / "single.py"
 
 
+class Job(NamedTuple):
+    done: object
+    location: LogLocation
+
+
+def run_job(python, folder, name, *launcher_options, device="cpu"):
+    location = LogLocation(data=str(folder / "log"), topics=TopicsConfig(partitions=2))
+    with closing(location.open()) as log:
+        log.ensure_topics()
+    spool = folder / "spool"
+    env = {"KERNELTIDE_DATA": location.data, "KERNELTIDE_SPOOL": spool, "JOB_DEVICE": device}
+    launcher = [*KERNELTIDE, "agent", "--workload", "w", "--budget", "100%", "--min-interval", "0"]
+    launcher = [*launcher, *launcher_options, "--"] if launcher_options else []
+    try:
+        done = run([*launcher, python, SINGLE, name], env=python.env | env, cwd=folder, timeout=400)
+        wait_until(
+            lambda: not [*spool.glob("*/inbox/*.entry"), *spool.glob("*/queue/*.spool")], 120
+        )
+    finally:
+        shutil.rmtree(spool, ignore_errors=True)
+    return Job(done, location)
+
+
+def runs(*arguments):
+    return pytest.mark.parametrize("job", [arguments], indirect=True, ids=arguments[:1])
+
+
+@pytest.fixture(scope="module")
+def started(request, torch_python, tmp_path_factory):
+    """The jobs mostly sleep, so those of the chosen tests run side by side."""
+    specs = [getattr(i, "callspec", None) for i in request.session.items if i.path == request.path]
+    with ThreadPoolExecutor(4) as pool:
+        yield {
+            words: pool.submit(run_job, torch_python, tmp_path_factory.mktemp("job"), *words)
+            for words in (spec.params["job"] for spec in specs if spec)
+        }
+
+
 @pytest.fixture
-def job(torch_python, cli, location, spool, wait_until):
-    def run(name, *launcher_options, env=None):
-        env = {"KERNELTIDE_DATA": location.data, "KERNELTIDE_SPOOL": spool, **(env or {})}
-        if launcher_options:
-            options = ["--workload", "w", "--budget", "100%", "--min-interval", "0"]
-            command = [*options, *launcher_options, "--", torch_python, SINGLE, name]
-            done = cli("agent", *command, env=env, check=True, timeout=240)
-        else:
-            done = torch_python.run(SINGLE, name, env=env)
-        assert "could not" not in done.stderr and "Traceback" not in done.stderr
-        wait_until(lambda: any(not info.ongoing for info in published(location)))
-        return done.stdout
-
-    return run
+def job(request, started):
+    return started[request.param].result()
 
 
-def test_an_unchanged_job_is_captured_and_its_losses_are_the_same(job, torch_python, location):
-    digest, profiled_steps = job("two_optimizers", "--steps", "2").split()
+def ended_well(job):
+    """Return the job's output and its log."""
+    done, location = job
+    assert done.returncode == 0, done.stderr
+    assert "could not" not in done.stderr and "Traceback" not in done.stderr
+    assert any(not info.ongoing for info in published(location))
+    return done.stdout, location
+
+
+@runs("two_optimizers", "--steps", "2")
+def test_an_unchanged_job_is_captured_and_its_losses_are_the_same(job, torch_python):
+    output, location = ended_well(job)
+    digest, profiled_steps = output.split()
+    assert "kerneltide:" not in job.done.stderr
     assert torch_python.run(SINGLE, "two_optimizers").stdout.split() == [digest, "0"]
     infos, (info, cpu) = published(location), traces(location)[0]
     first, second = step_numbers(cpu)
@@ -40,28 +86,33 @@ def test_an_unchanged_job_is_captured_and_its_losses_are_the_same(job, torch_pyt
     assert int(profiled_steps) - sum(flags) in (0, 1)
 
 
-def test_it_gives_way_to_the_jobs_own_profiler(job, location):
-    assert job("own_profiler") == "their addmm calls: 4\ntheir sin calls: 1\n"
+@runs("own_profiler")
+def test_it_gives_way_to_the_jobs_own_profiler(job):
+    output, location = ended_well(job)
+    assert output == "their addmm calls: 4\ntheir sin calls: 1\n"
     info, cpu = traces(location)[-1]
     assert len(step_numbers(cpu)) == 3 and step_numbers(cpu)[0] > 402
     assert info.labels["release"] == "7"
 
 
-def test_a_fork_or_a_long_evaluation_ends_a_capture_and_no_more(job, location):
-    job("fork_and_evaluate")
+@runs("fork_and_evaluate")
+def test_a_fork_or_a_long_evaluation_ends_a_capture_and_no_more(job):
+    _, location = ended_well(job)
     ((_, cpu),) = traces(location)
     assert cpu.text(cpu.name).count("aten::addmm") == 6
     infos = published(location)
     assert len({info.source for info in infos}) == sum(not info.ongoing for info in infos) == 1
 
 
-def test_with_no_room_for_traces_captures_are_skipped_and_counted(job, location):
-    job("full_inbox")
+@runs("full_inbox")
+def test_with_no_room_for_traces_captures_are_skipped_and_counted(job):
+    _, location = ended_well(job)
     assert traces(location) == [] and dropped(published(location), "spool_full") >= 1
 
 
-def test_a_server_is_captured_by_time_on_its_own_threads(job, location):
-    job("serve", "--duration", "300ms")
+@runs("serve", "--duration", "300ms")
+def test_a_server_is_captured_by_time_on_its_own_threads(job):
+    _, location = ended_well(job)
     (_, short), (info, whole) = traces(location)
     assert short.text(short.name).count("aten::addmm") <= 2
     assert whole.text(whole.name).count("aten::addmm") > 2
@@ -69,15 +120,52 @@ def test_a_server_is_captured_by_time_on_its_own_threads(job, location):
     assert info.round_id
 
 
-def test_the_handler_publishes_the_users_own_traces(job, location):
-    job("handler")
+@runs("handler")
+def test_the_handler_publishes_the_users_own_traces(job):
+    _, location = ended_well(job)
     assert [step_numbers(cpu) for _, cpu in traces(location)] == [[2, 3], [6, 7]]
     assert len({info.round_id for info, _ in traces(location)}) == 2
 
 
-def test_ranks_agree_through_a_real_store(torch_python):
-    done = torch_python.run(SINGLE, "vote", check=False)
-    assert done.returncode == 0, done.stderr
+@runs("disturbed_request")
+def test_a_request_outlasts_the_jobs_own_profiler_and_a_fork(job):
+    _, location = ended_well(job)
+    assert [len(step_numbers(cpu)) for _, cpu in traces(location)] == [3, 5]
+
+
+@runs("short_epochs", "--label", "team=a", "--label", "release=1")
+def test_a_job_that_always_forks_in_a_capture_is_told(job):
+    _, location = ended_well(job)
+    assert traces(location) == [] and job.done.stderr.count("persistent_workers=True") == 1
+    # The program's own agent takes over from the launcher's, and keeps its labels.
+    assert published(location)[0].labels.items() >= {"team": "a", "release": "7"}.items()
+    assert "no optimizer" not in job.done.stderr
+
+
+@runs("crash", "--steps", "2")
+def test_a_crash_is_delivered_but_is_no_clean_end(job):
+    done, location = job
+    assert done.returncode == 1 and done.stderr.endswith("ValueError: the job's own\n")
+    assert "kerneltide" not in done.stderr.replace(str(SINGLE), "")
+    assert [len(step_numbers(cpu)) for _, cpu in traces(location)] == [2, 2]
+    infos = published(location)
+    assert all(info.ongoing for info in infos) and any(info.step_times for info in infos)
+
+
+@runs("exit_with_3")
+def test_nor_is_an_exit_with_an_error(job):
+    assert job.done.returncode == 3 and len(traces(job.location)) == 1
+    assert all(info.ongoing for info in published(job.location))
+
+
+@runs("backward", "--steps", "3")
+def test_a_job_without_steps_is_told_what_to_add(job):
+    assert job.done.returncode == 0 and job.done.stderr.count("add --duration") == 1
+
+
+@runs("vote")
+def test_ranks_agree_through_a_real_store(job):
+    assert job.done.returncode == 0, job.done.stderr
 
 
 @pytest.fixture(scope="module")
@@ -91,15 +179,16 @@ def gpu(torch_python):
 
 
 @pytest.mark.gpu
-def test_a_gpu_capture_has_kernels_and_names_the_gpu(gpu, job, location):
-    job("plain", env={"JOB_DEVICE": gpu})
+def test_a_gpu_capture_has_kernels_and_names_the_gpu(gpu, torch_python, tmp_path):
+    _, location = ended_well(run_job(torch_python, tmp_path, "plain", device=gpu))
     ((info, cpu),) = traces(location)
     assert info.gpu_events > 0 and cpu.correlation.any()
     assert info.devices[0].model and info.devices[0].uuid.startswith("GPU-")
 
 
 @pytest.mark.gpu
-def test_gpu_tracing_starts_again_after_each_capture(gpu, job, location):
-    job("two_optimizers", "--steps", "2", env={"JOB_DEVICE": gpu})
+def test_gpu_tracing_starts_again_after_each_capture(gpu, torch_python, tmp_path):
+    job = run_job(torch_python, tmp_path, "two_optimizers", "--steps", "2", device=gpu)
+    _, location = ended_well(job)
     counts = [info.gpu_events for info, _ in traces(location)]
     assert len(counts) >= 2 and min(counts) > 0

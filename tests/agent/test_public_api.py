@@ -2,14 +2,17 @@ import json
 import logging
 import sys
 
+import numpy as np
 import pytest
 
 import kerneltide
+from kerneltide.agent.columns import capture_of
 from kerneltide.agent.job.budget import HEADROOM, Budget
 from kerneltide.agent.job.identity import identity
 from kerneltide.agent.job.settings import Settings
 from kerneltide.agent.launch import device_types
 from kerneltide.events.vendors import Vendor
+from tests.agent.helpers import published
 from tests.support.processes import checkout_env, run
 
 MS = 10**6
@@ -47,7 +50,8 @@ def test_a_launched_command_keeps_its_status_path_and_sitecustomize(cli, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "options", [{"budget": 5}, {"device": "tpu"}, {"labels": {"a b": 1}}, {"steps": "3"}]
+    "options",
+    [{"budget": 5}, {"device": "tpu"}, {"labels": {"a b": 1}}, {"steps": "3"}, {"steps": 2.5}],
 )
 def test_a_bad_argument_leaves_the_agent_off(options, caplog):
     caplog.set_level(logging.DEBUG, "kerneltide")
@@ -119,8 +123,31 @@ def test_published_columns_are_linked_and_analysed(cli, location):
         ({"name": ["one"]}, "name has 1 values"),
         ({"kind": "copy"}, "kind 'copy' is not one of"),
         ({"duration": 1}, "no column 'duration'"),
+        ({"name": ["gemm", None]}, "name cannot hold None"),
+        ({"grid": ["1x1x1", 1.5]}, "grid cannot hold 1.5"),
+        ({"stream": [[1], [2]]}, "stream must have one number for each row"),
     ],
 )
 def test_bad_columns_are_refused(location, changed, cause):
     with pytest.raises(kerneltide.InputError, match=cause):
         kerneltide.publish_columns("w", gpu=GPU | changed, data=location.data)
+
+
+@pytest.mark.parametrize(
+    "options", [{"rank": "3"}, {"round_id": 4}, {"gpu_model": None}, {"host": 1}, {"cpu": [GPU]}]
+)
+def test_an_argument_of_the_wrong_type_is_an_input_error(location, options):
+    with pytest.raises(kerneltide.InputError, match=r"must be|not rows"):
+        kerneltide.publish_columns("w", gpu=GPU, data=location.data, **options)
+
+
+def test_columns_are_taken_as_programs_hold_them(location):
+    cpu = GPU | {"name": (name for name in "ab"), "shapes": [[(2, 3), ()], None]}
+    gpu = GPU | {"name": np.array([b"k1", b"k2"]), "grid": np.array([[4, 2, 1], [1, 1, 1]])}
+    capture = capture_of(cpu, gpu)
+    cpu, gpu = capture.cpu, capture.gpu
+    assert (cpu.text(cpu.name), cpu.text(cpu.shapes)) == (["a", "b"], ["[[2,3],[]]", ""])
+    assert (gpu.text(gpu.name), gpu.text(gpu.grid)) == (["k1", "k2"], ["4x2x1", "1x1x1"])
+    options = {"rank": np.int64(3), "labels": {"release": 7}, "data": location.data}
+    kerneltide.publish_columns("w", gpu=GPU, cpu=GPU, **options)
+    assert [(i.source.rank, i.labels) for i in published(location)] == [(3, {"release": "7"})]

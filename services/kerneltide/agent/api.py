@@ -79,8 +79,9 @@ class Agent:
     def step(self) -> None:
         """Call at the end of each step. Outside a `with` block, the first call starts the agent."""
         if self._recorder:
+            entered_ns = time.perf_counter_ns()
             with harmless("count a step"):
-                self._recorder.step()
+                self._recorder.step(entered_ns)
         elif self._settings:
             self.__enter__()
 
@@ -137,12 +138,14 @@ def _settings(
     spool: _Path | None,
     **options: Any,
 ) -> Settings:
+    texts = {name: str(value) for name, value in (labels or {}).items()}
     given = [word for name, value in log.items() if value for word in (f"--{name}", str(value))]
     if VARIABLE in os.environ and not given:
         # Under `kerneltide agent -- COMMAND`, publish where that command was told to.
         launched = json.loads(os.environ[VARIABLE])
         inherited = ("shipper", "directory", "destination", "device_types", "host", "spool")
         options |= {name: launched[name] for name in inherited}
+        texts = launched["labels"] | texts
     else:
         from kerneltide.agent.launch import device_types, shipper_command
 
@@ -157,5 +160,4 @@ def _settings(
         }
     root = spool or options["spool"]
     options["spool"] = os.path.abspath(os.path.expanduser(root)) if root else ""
-    texts = {name: str(value) for name, value in (labels or {}).items()}
     return Settings(workload=workload, labels=texts, **options)

@@ -1,7 +1,10 @@
 """Lets any other profiler publish what it recorded, as columns."""
 
+import json
+import numbers
+import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -38,7 +41,7 @@ def publish_columns(
     rank: int = -1,
     gpu_model: str = "",
     round_id: str = "",
-    labels: Mapping[str, str] | None = None,
+    labels: Mapping[str, object] | None = None,
     kafka: str | None = None,
     prefix: str | None = None,
     data: str | os.PathLike[str] | None = None,
@@ -53,8 +56,13 @@ def publish_columns(
     """
     if not workload:
         raise InputError("the workload needs a name")
+    if not isinstance(rank, numbers.Integral):
+        raise InputError(f"the rank must be an integer, not {rank!r:.40}")
+    if not isinstance(gpu_model, str):
+        raise InputError(f"gpu_model must be text, not {gpu_model!r:.40}")
+    texts = {name: str(value) for name, value in (labels or {}).items()}
     identity = Identity(
-        workload=workload, host=host, rank=rank, round_id=round_id, labels=dict(labels or {})
+        workload=workload, host=host, rank=int(rank), round_id=round_id, labels=texts
     )
     capture = identity.apply(capture_of(cpu, gpu, gpu_model))
     with closing(_location(kafka, prefix, data).open()) as log:
@@ -88,6 +96,8 @@ def _table(
 ) -> _Events:
     if given is None:
         return table.of()
+    if not hasattr(given, "keys"):
+        raise InputError(f"{side}: give a mapping from names to columns, not rows")
     if unknown := [name for name in given if name not in allowed]:
         raise InputError(f"{side}: no column {unknown[0]!r}; there are {', '.join(allowed)}")
     if missing := [name for name in _REQUIRED if name not in given]:
@@ -99,11 +109,11 @@ def _table(
             if name not in given:
                 continue
             is_text = name == "kind" or table.columns()[name].text
-            values = np.asarray(given[name], object if is_text else None)
-            if values.ndim and values.shape != (rows,):
+            values = _texts(name, given[name]) if is_text else _integers(name, given[name])
+            if values.ndim and len(values) != rows:
                 raise ValueError(f"{name} has {len(values)} values, and start_ns {rows}")
             values = np.broadcast_to(values, rows)
-            columns[name] = _texts(name, values) if is_text else _integers(name, values)
+            columns[name] = values.tolist() if is_text else values
         if "kind" in columns:
             columns["kind"] = _kinds(kinds, columns["kind"])
         return table.of(**columns)
@@ -111,15 +121,38 @@ def _table(
         raise InputError(f"{side}: {error}") from None
 
 
-def _texts(name: str, values: Array) -> list[str]:
-    texts = [str(value) for value in values.tolist()]
+def _texts(name: str, given: Any) -> Array:
+    single = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+    texts = [_text(name, value) for value in ([given] if single else given)]
     if any(len(text.encode()) > limits.MAX_NAME_BYTES for text in set(texts)):
         raise ValueError(f"{name} has a value of over {limits.MAX_NAME_BYTES} bytes")
-    return texts
+    return np.array(texts[0] if single else texts, object)
 
 
-def _integers(name: str, values: Array) -> Array:
-    if not len(values):
+def _text(name: str, value: Any) -> str:
+    """Shapes are spelled as the readers spell them, so that both give one signature."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, str):
+        return str(value)
+    if value is None and name in ("shapes", "grid"):
+        return ""
+    try:
+        if name == "shapes":
+            sizes = [[operator.index(size) for size in shape] for shape in value]
+            return json.dumps(sizes, separators=(",", ":"))
+        if name == "grid":
+            return "x".join(str(operator.index(size)) for size in np.ravel(value))
+    except TypeError:
+        pass
+    raise ValueError(f"{name} cannot hold {value!r:.40}")
+
+
+def _integers(name: str, given: Any) -> Array:
+    values = np.asarray(given)
+    if values.ndim > 1:
+        raise ValueError(f"{name} must have one number for each row")
+    if not values.size:
         return values.astype(np.int64)
     if values.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold 64-bit integers, not {values.dtype}")

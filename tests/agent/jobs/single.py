@@ -4,6 +4,7 @@ import hashlib
 import multiprocessing
 import os
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -39,10 +40,11 @@ def one_capture(work):
     until(lambda: not recording(), work)
 
 
-def agent_and_step():
+def agent_and_step(min_interval_s=0):
     import kerneltide
 
-    agent = kerneltide.Agent("w", budget=1, min_interval_s=0, labels={"release": 7}, device=DEVICE)
+    options = {"budget": 1, "min_interval_s": min_interval_s, "labels": {"release": 7}}
+    agent = kerneltide.Agent("w", device=DEVICE, **options)
     return agent, lambda: (backward(), agent.step())
 
 
@@ -99,6 +101,49 @@ def fork_and_evaluate():
         until(recording, step)
         until(lambda: not recording(), backward)
         one_capture(step)
+
+
+def start_an_epoch():
+    next(iter(torch.utils.data.DataLoader(range(4), num_workers=1, multiprocessing_context="fork")))
+
+
+def disturbed_request():
+    agent, step = agent_and_step(min_interval_s=10**6)
+    ask = [sys.executable, "-m", "kerneltide", "capture", "--workload", "w", "--steps", "5"]
+    with agent:
+        one_capture(step)
+        with profile(activities=[ProfilerActivity.CPU]):
+            subprocess.run(ask, check=True)
+            spool = Path(os.environ["KERNELTIDE_SPOOL"])
+            until(lambda: list(spool.glob("*/requests/*.json")), step)
+            for _ in range(150):
+                step()
+        until(recording, step)
+        start_an_epoch()
+        one_capture(step)
+
+
+def short_epochs():
+    agent, step = agent_and_step()
+    with agent:
+        for _ in range(3):
+            until(recording, step)
+            start_an_epoch()
+
+
+def crash():
+    """Its optimizer is compiled for the second capture."""
+    optimizer = torch.optim.SGD(model.parameters())
+    for update in (optimizer.step, torch.compile(optimizer.step, backend="eager")):
+        one_capture(lambda update=update: (backward(), update()))
+    raise ValueError("the job's own")
+
+
+def exit_with_3():
+    agent, step = agent_and_step()
+    with agent:
+        one_capture(step)
+        sys.exit(3)
 
 
 def plain():

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
+import time
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -23,6 +25,8 @@ from kerneltide.agent.job.settings import VARIABLE, Settings
 
 #: Another optimizer takes over after stepping this often while the leading one has not.
 _TAKE_OVER_STEPS = 20
+#: How long a process may hold a model without training it before it is taken for a server.
+STEPLESS_S = 600.0
 #: Set when the program makes an agent of its own, which then has the process to itself.
 superseded = False
 
@@ -72,6 +76,7 @@ class _Starter:
         self._leader: weakref.ref[Any] | None = None
         self._followers: Counter[int] = Counter()
         self._first_module = ModuleHook(self._on_module)
+        self._stepless: _SteplessWarning | None = None
 
     def attach(self, torch: Any) -> None:
         watch_for_other_profilers()
@@ -80,12 +85,20 @@ class _Starter:
             return
         from torch.optim.optimizer import register_optimizer_step_post_hook
 
+        self._stepless = _SteplessWarning(torch)
         # A compiled optimizer step must call this, not trace it.
         stepped = torch._disable_dynamo(lambda optimizer: self._on_optimizer_step(optimizer))
+        is_compiling = torch.compiler.is_compiling
+        frames = torch._C._dynamo.eval_frame
+        tracer = getattr(frames, "get_eval_frame_callback", lambda: True)
 
         def hook(optimizer: object, *_: object) -> None:
             try:
-                stepped(optimizer)
+                # That wrapper costs more than all the rest of a step, so eager code goes around it.
+                if is_compiling() or tracer() is not None:
+                    stepped(optimizer)
+                else:
+                    self._on_optimizer_step(optimizer)
             except Exception as error:
                 warn_once("hook", f"could not count a step, and the job goes on: {error}")
 
@@ -98,6 +111,7 @@ class _Starter:
                 self._start()
 
     def _on_optimizer_step(self, optimizer: object) -> None:
+        entered_ns = time.perf_counter_ns()
         if not self._leads(optimizer):
             return
         if self._started_in != os.getpid():
@@ -105,7 +119,7 @@ class _Starter:
         elif self._recorder and superseded:
             self._recorder.close()
         elif self._recorder:
-            self._recorder.step()
+            self._recorder.step(entered_ns)
 
     def _leads(self, optimizer: object) -> bool:
         """A job with several optimizers has taken a step when the first of them has."""
@@ -120,6 +134,43 @@ class _Starter:
 
     def _start(self) -> None:
         self._started_in, self._recorder = os.getpid(), None
+        if self._stepless:
+            self._stepless.cancel()
         if not superseded:
             self._recorder = Recorder(self._settings)
             at_exit(self._recorder.close)
+
+
+class _SteplessWarning:
+    """Tells the user of a process that makes a model, which launchers do not, but no steps."""
+
+    def __init__(self, torch: Any) -> None:
+        self._pid = 0
+        self._timer: threading.Timer | None = None
+        self._data = torch.utils.data
+        modules = torch.nn.modules.module
+        self._hook = modules.register_module_parameter_registration_hook(self._on_parameter)
+
+    def cancel(self) -> None:
+        self._pid = -1
+        self._hook.remove()
+        if self._timer:
+            self._timer.cancel()
+
+    def _on_parameter(self, *_: object) -> None:
+        if self._pid:
+            return
+        self._pid = os.getpid()
+        with harmless("watch for steps"):
+            at_exit(self._warn)
+            self._timer = threading.Timer(STEPLESS_S, self._warn)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _warn(self) -> None:
+        if self._pid == os.getpid() and not (superseded or self._data.get_worker_info()):
+            warn_once(
+                "stepless",
+                "this process has stepped no optimizer, so nothing of it has been captured; "
+                "for inference, add --duration 500ms",
+            )

@@ -15,6 +15,7 @@ from typing import Any
 
 from kerneltide.agent.job import identity
 from kerneltide.agent.job.agreement import Agreement, Decision, Vote, alone
+from kerneltide.agent.job.exits import failing
 from kerneltide.agent.job.folder import TRACE, Folder, new_name
 from kerneltide.agent.job.harmless import harmless, warn_once
 from kerneltide.agent.job.settings import Settings
@@ -44,6 +45,7 @@ class Courier:
         self._seen_requests: set[str] = set()
         self._reported_ns = time.time_ns()
         self._last_name = ""
+        self._failed = False
         #: Step number, wall time, and whether it was profiled.
         self.steps: deque[tuple[int, int, bool]] = deque(maxlen=10 * _STEPS_PER_REPORT)
         self.has_room = True
@@ -69,6 +71,7 @@ class Courier:
 
     def close(self) -> None:
         """This one waits, for a few seconds at most."""
+        self._failed = failing()
         self._tasks.put(None)
         self._thread.join(CLOSE_WAIT_S + 2)
 
@@ -172,8 +175,10 @@ class Courier:
         self._report(last=True)
         while self.steps:
             self._report(last=True)
-        now_ns = time.time_ns()
-        self._put(new_name(), {"ongoing": False, "start_ns": now_ns, "end_ns": now_ns})
+        # Like a job that is killed, one that crashes must be missed unless it comes back.
+        if not self._failed:
+            now_ns = time.time_ns()
+            self._put(new_name(), {"ongoing": False, "start_ns": now_ns, "end_ns": now_ns})
         self._supervisor.check()
         while self.folder.holds(self._last_name):
             if self.folder.trouble.exists() or time.monotonic() > deadline_s:

@@ -49,7 +49,7 @@ def identity(settings: Settings, environ: Mapping[str, str] = os.environ) -> dic
 def device_type(settings: Settings) -> str:
     """The type that the user named, or else one whose runtime the job has started."""
     if settings.device:
-        return settings.device.partition(":")[0].strip().lower()
+        return settings.device_type
     return next((kind for kind in settings.device_types if _started_runtime(kind)), "cpu")
 
 

@@ -14,13 +14,18 @@ from kerneltide.agent.job import identity, profiler
 from kerneltide.agent.job.agreement import Decision, Vote, alone
 from kerneltide.agent.job.budget import LEAD_NS, Budget
 from kerneltide.agent.job.courier import Courier
-from kerneltide.agent.job.harmless import harmless
+from kerneltide.agent.job.harmless import harmless, warn_once
 from kerneltide.agent.job.settings import MAX_STEPS, Settings
 
 #: The first steps compile and warm caches. The later ones show what a step usually takes.
 WARM_UP_STEPS = 10
 _MAX_PATIENCE_S = 10.0
 _MAX_PLANS = 8
+_MAX_TRIES = 3
+_MISSED = (
+    f"the last {_MAX_TRIES} captures were cut short by a fork, a pause in the steps or another "
+    "profiler; where epochs are short, give the DataLoader persistent_workers=True"
+)
 _MIN_OVERRUN_NS = 5_000_000_000
 
 
@@ -30,6 +35,7 @@ class Plan(NamedTuple):
     steps: int
     #: When a request expires; 0 for a round of the schedule.
     expires_ms: int = 0
+    tries: int = 0
 
 
 @dataclass
@@ -57,7 +63,7 @@ class Recorder:
         self._thread_life = threading.local()
         self._plans: list[Plan] = []
         self._capture: _Capture | None = None
-        self._rounds = self._step = self._charged_cpu_ns = 0
+        self._rounds = self._step = self._charged_cpu_ns = self._missed = 0
         self._step_ns = self._budget.step_ns
         self._step_began_ns = time.perf_counter_ns()
         self._step_was_profiled = False
@@ -69,11 +75,12 @@ class Recorder:
         if self._timed:
             self._vote_on_round(LEAD_NS)
 
-    def step(self) -> None:
+    def step(self, entered_ns: int) -> None:
+        """`entered_ns` is when the job called the agent, by `time.perf_counter_ns`."""
         if not self._enter():
             return
         try:
-            self._end_step()
+            self._end_step(entered_ns)
         finally:
             self._busy.release()
 
@@ -93,19 +100,18 @@ class Recorder:
         live = os.getpid() == self._pid and (not self._closed or self._capture is not None)
         return live and self._busy.acquire(blocking=False)
 
-    def _end_step(self) -> None:
-        entered_ns = time.perf_counter_ns()
+    def _end_step(self, entered_ns: int) -> None:
         self._step += 1
         profiled, self._step_was_profiled = self._step_was_profiled, False
-        with harmless("finish a capture"):
-            self._advance_capture()
+        if self._capture:
+            with harmless("finish a capture"):
+                self._advance_capture()
         # The pause for exporting belongs to the last profiled step, that for starting to the first.
         now_ns = time.perf_counter_ns()
         wall_ns, self._step_began_ns = now_ns - self._step_began_ns, now_ns
         self._courier.steps.append((self._step - 1, wall_ns, profiled))
         if not profiled:
             self._budget.saw_plain_step(wall_ns)
-            self._budget.charge(now_ns - entered_ns)
         if self._vote_after is not None and self._step >= self._vote_after:
             self._vote_after = None
             self._vote_on_round(self._gap_ns() if self._rounds else LEAD_NS)
@@ -114,6 +120,8 @@ class Recorder:
         if self._plans and not self._capture and not profiled:
             self._begin_if_due()
         self._step_was_profiled = self._capture is not None
+        if not (profiled or self._capture):
+            self._budget.charge(time.perf_counter_ns() - entered_ns)
 
     def _on_module(self) -> None:
         if not self._enter():
@@ -156,8 +164,10 @@ class Recorder:
         with harmless("start the profiler"):
             if not self._courier.has_room:
                 self._courier.count_drop("spool_full")
-            elif not profiler.is_taken():
-                self._begin(plan)
+            elif profiler.is_taken():
+                self._try_again(plan)
+            else:
+                self._begin(plan._replace(tries=plan.tries + 1))
         if not self._capture:
             self._after(plan, plan.steps)
 
@@ -211,6 +221,16 @@ class Recorder:
                 self._budget.charge_steps(max(steps, 1), recorded_ns + paused_ns, paused_ns)
             self._hook.turn(False)
             self._after(plan, plan.steps - steps)
+            self._missed = 0 if keep or self._closed else self._missed + 1
+            if self._missed >= _MAX_TRIES:
+                warn_once("missed", _MISSED)
+            if not keep:
+                self._try_again(plan)
+
+    def _try_again(self, plan: Plan) -> None:
+        """Somebody waits for a request, whereas the schedule has a next round."""
+        if plan.expires_ms and plan.tries < _MAX_TRIES:
+            self._plans.append(plan._replace(start=self._position() + (1000 if self._timed else 1)))
 
     def _export(self, capture: _Capture) -> None:
         path = self._courier.trace_path()

@@ -41,14 +41,20 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_names(self.workload, self.host, self.labels)
-        if not 1 <= self.steps <= MAX_STEPS:
-            raise InputError(f"steps must be from 1 to {MAX_STEPS}, not {self.steps}")
+        if self.steps not in range(1, MAX_STEPS + 1):
+            raise InputError(f"steps must be from 1 to {MAX_STEPS}, not {self.steps!r}")
+        if self.device and self.device_type not in self.device_types:
+            raise InputError(f"unknown device {self.device!r}; use {', '.join(self.device_types)}")
         if not 0 <= self.seconds <= MAX_SECONDS:
             raise InputError(f"a timed capture may last {MAX_SECONDS:.0f} s, not {self.seconds} s")
         if not 0 < self.budget <= 1:
             raise InputError(f"the budget must be above 0 and at most 100%, not {self.budget:%}")
         if not (self.min_interval_s >= 0 and self.report_interval_s > 0 and self.spool_bytes > 0):
             raise InputError("intervals and the spool's limit must be positive")
+
+    @property
+    def device_type(self) -> str:
+        return self.device.partition(":")[0].strip().lower()
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -59,6 +65,9 @@ class Settings:
 
 
 def check_names(workload: str, host: str, labels: dict[str, str]) -> None:
+    for text in (workload, host, *labels, *labels.values()):
+        if not isinstance(text, str):
+            raise InputError(f"names and labels must be text, not {text!r:.40}")
     if not workload.strip():
         raise InputError("the workload needs a name")
     if len(labels) > MAX_LABELS:
