@@ -22,18 +22,18 @@ def backward() -> torch.Tensor:
     return loss
 
 
-def take_steps(count: int) -> list[tuple[int, bool, str]]:
-    """Return each step's time, whether the profiler touched it, and its exact loss."""
+def take_steps(count: int) -> list[tuple[int, int, bool, str]]:
+    """Return each step's wall and CPU time, whether the profiler touched it, and its exact loss."""
     steps = []
     profiling = False
     # A turn never ends inside a capture, or the agent would take the wait for its own cost.
     while len(steps) < count or profiling:
-        began_ns = time.perf_counter_ns()
+        began_ns, cpu_began_ns = time.perf_counter_ns(), time.process_time_ns()
         loss = backward()
         optimizer.step()
-        wall_ns = time.perf_counter_ns() - began_ns
+        wall_ns, cpu_ns = time.perf_counter_ns() - began_ns, time.process_time_ns() - cpu_began_ns
         was_profiling, profiling = profiling, torch.autograd._profiler_enabled()
-        steps.append((wall_ns, was_profiling or profiling, loss.item().hex()))
+        steps.append((wall_ns, cpu_ns, was_profiling or profiling, loss.item().hex()))
     return steps
 
 
