@@ -83,3 +83,25 @@ def test_awkward_names_come_back_from_a_workbook(kt, sheets, trace):
     kt("report", "a.json", "-o", "a.xlsx")
     changes = sheets("compare", "--baseline", "a.xlsx", "--test", "a.json")["Kernel_Changes"]
     assert [row["change ms"] for row in changes] == [pytest.approx(0)] * len(PLAIN + AWKWARD)
+
+
+def test_the_workbooks_chart_stacks_each_ranks_time_from_the_top(kt, tracelens, tmp_path):
+    for rank in range(2):
+        tracelens(f"job/perf_rank{rank}.xlsx", computation=5 + rank)
+    kt("report", "job", "-o", "out.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "out.xlsx")
+    (chart,) = book.active._charts
+
+    def values(reference):
+        return [cell.value for (cell,) in book["Chart_Data"][reference.partition("!")[2]]]
+
+    assert (chart.barDir, chart.grouping) == ("bar", "stacked")
+    assert chart.x_axis.tagname == "catAx"
+    assert chart.x_axis.scaling.orientation == "maxMin"
+    assert values(chart.series[0].cat.strRef.f) == ["rank 0", "rank 1"]
+    assert [values(one.val.numRef.f) for one in chart.series] == [
+        [5, 6],
+        [2, 2],
+        [0, 0],
+        [1.5, 1.5],
+    ]

@@ -26,6 +26,7 @@ RESAVED = {
     "moved": lambda rows: [[None, at, *reversed(row)] for at, row in enumerate(rows)],
     "sorted": lambda rows: [rows[0], *sorted(rows[1:])],
     "numbers as text": each_cell(str, float),
+    "units in cells": each_cell(lambda number: f"{number} ms", float),
     "decimal commas": each_cell(lambda number: str(number).replace(".", ","), float),
     "percent as a fraction": lambda rows: [rows[0], *([t, ms, p / 100] for t, ms, p in rows[1:])],
 }

@@ -66,7 +66,8 @@ class Row:
         return InputError(f"{self.where}: {column!r} {cause}")
 
     def _typed_number(self, column: str, typed: str) -> float | None:
-        text = "".join(typed.split()).lstrip("'")
+        text = "".join(unicodedata.normalize("NFKC", typed).split()).lstrip("'")
+        text = text.removesuffix("ms") if column.endswith("ms") else text
         if _THOUSANDS_OR_DECIMALS.fullmatch(text):
             cause = f"is the text {text!r}, whose comma could mark thousands or decimals"
             raise self.error(column, f"{cause}; store it as a number")

@@ -56,7 +56,7 @@ def _grouped(pieces: Sequence[Piece], axes: Sequence[_Axis]) -> list[Configurati
     for at, piece in enumerate(pieces):
         values = {axis.key: axis.values[at] for axis in axes}
         if (identity := tuple(values.values())) not in groups:
-            name = "/".join(axis.spelled[at] or "-" for axis in axes)
+            name = "/".join(axis.spelled[at] or "-" for axis in axes).removesuffix("/-")
             groups[identity] = Configuration(name, values)
         groups[identity].pieces.append(piece)
     return list(groups.values())

@@ -126,7 +126,9 @@ def _labels(config: str) -> dict[str, str]:
 def _runs(book: Workbook) -> dict[str, Piece]:
     """What only our own workbooks have, as a piece without a timeline for each configuration."""
     runs = {}
-    described = book.table(RUNS, ["format_version", "world_size", "gpus"], optional=True)
+    described = book.table(
+        RUNS, ["format_version", "world_size", "gpus"], optional=SAMPLES not in book
+    )
     samples = _samples(book) if described and SAMPLES in book else {}
     for row in described:
         if not row.text("format_version"):

@@ -106,7 +106,7 @@ def _warnings(comparison: Comparison) -> list[str]:
             "Most kernels have other names, as between vendors: "
             "the sides line up by operator and shape."
         )
-    said += [text for run in runs for text in run_warnings(run)]
+    said += run_warnings(runs)
     if runs[0].world_size != runs[1].world_size:
         said.append(f"The jobs have {runs[0].world_size} and {runs[1].world_size} ranks.")
     for run, used in zip(runs, comparison.pairing.used, strict=True):

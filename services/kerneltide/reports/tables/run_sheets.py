@@ -165,10 +165,20 @@ def timeline_chart(title: str, bars: dict[str, Times]) -> Chart:
     return Chart(title, list(bars), dict(series))
 
 
-def run_warnings(run: Run) -> list[str]:
+def run_warnings(runs: Sequence[Run]) -> list[str]:
+    """Say once what holds for every run, and the rest under each run's name."""
+    own = [_warnings(run) for run in runs]
+    common = set(own[0]).intersection(*own)
+    named = zip(runs, own, strict=True)
+    return [text for text in own[0] if text in common] + [
+        f"{run.name}: {text}" for run, texts in named for text in texts if text not in common
+    ]
+
+
+def _warnings(run: Run) -> list[str]:
     said = ["This is simulated data, not a measurement."] if run.simulated else []
     if run.missing_ranks:
         said.append(f"Missing ranks: {run.missing_ranks} (of {run.world_size}).")
     if len(run.models) > 1:
         said.append(f"The ranks have different GPU models: {', '.join(run.models)}.")
-    return [f"{run.name}: {text}" if run.name else text for text in (*said, *run.notes)]
+    return said + run.notes
