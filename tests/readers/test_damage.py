@@ -22,6 +22,8 @@ NAMES = {
     b'print("a", "b")': 'print("a", "b")',
     b'f({"a": "b", "c": "d"})': 'f({"a": "b", "c": "d"})',
     b'f({"name": "b", "id": 4})': 'f({"name": "b", "id": 4})',
+    b'{"name": "b", "ts": 17.5}': '{"name": "b", "ts": 17.5}',
+    b'log [{"cat": "io"}, {"ts": 2}]': 'log [{"cat": "io"}, {"ts": 2}]',
     b'd["k"], e["l"]': 'd["k"], e["l"]',
     b'open({"x': 'open({"x',
     rb"jit\cache\new\table.py": r"jit\cache\new\table.py",

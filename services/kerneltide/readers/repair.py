@@ -43,6 +43,10 @@ _RAW_QUOTE = re.compile(r'(\\.)|"', re.DOTALL)
 _RUNAWAY = re.compile(
     rb'"(?:ph|cat)"\s*+:\s*+"|\}\s*+\]\s*+,\s*+"\w++"\s*+:|"ts"\s*+:\s*+"?\d|\0{8}'
 )
+#: JSON that a user printed into a name. It may have any key but the one that marks an event.
+_PRINTED = re.compile(
+    rb'\{(?:"(?!ph")\w{1,200}+": ?+(?:"[^"\n]{0,999}+"|[-+.\w]{1,99}+)(?:, ?+|(?=\})))++\}'
+)
 
 
 class Repair(NamedTuple):
@@ -118,7 +122,7 @@ class _Mender:
         end = end or self._likely_end(start, ending)
         if end is None and ending is _ENDS_NAME:
             return self._string(_ENDS_MEMBER)
-        if end is None or _RUNAWAY.search(self.text, start, end):
+        if end is None or _RUNAWAY.search(_PRINTED.sub(b"", self.text[start:end])):
             raise _Beyond
         self.at = end + 1
         return _quoted(self.text[start:end])
@@ -140,11 +144,14 @@ class _Mender:
         while (quote := text.find(b'"', at)) >= 0:
             open_objects = max(0, open_objects - text.count(b"}", at, quote))
             self.reached = max(self.reached, quote)
+            if quote > start and (printed := _PRINTED.match(text, quote - 1)):
+                at = printed.end()
+                continue
             if ending.match(text, quote):
                 if not open_objects:
                     return quote
                 first = first or quote
-            # One of these keys is never inside a name, so the search stays within the event.
+            # These keys are nowhere else in a name, so the search stays within the event.
             if text.startswith((b'"ph"', b'"ts"'), quote) and _KEY.match(text, quote):
                 break
             open_objects += text[quote - 1] == ord("{")
