@@ -25,6 +25,7 @@ PROGRAMS = [
     "full_queue",
     "graphs",
     "two_gpus",
+    "side_streams",
 ]
 CHANGES = {
     "nothing": Change(),
@@ -78,6 +79,10 @@ def too_large(found):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_prediction_matches_the_changed_run(program, records):
     assert not too_large(errors(program, run(program, records=records).hosts[0].capture()))
+
+
+def test_a_recorded_wait_is_passed_on_by_a_stream_that_runs_nothing():
+    assert not too_large(errors("relayed_wait", run("relayed_wait").hosts[0].capture()))
 
 
 @pytest.mark.parametrize("skew_us", [-700, -15, 15, 700])

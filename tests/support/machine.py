@@ -181,7 +181,8 @@ class Thread:
         with self.call("cudaEventRecord") as call:
             yield from self.think(1)
         record = {"wait_stream": _lane(stream)[1], "wait_correlation": call["correlation"]}
-        return self.host.streams[_lane(stream)][-1:], record
+        lane = _lane(stream)
+        return self.host.streams[lane][-1:] + self.host.pending_waits[lane], record
 
     def wait_event(self, event, stream):
         device, number = _lane(stream)

@@ -152,3 +152,36 @@ def uneven_ranks(t):
         yield from t.sync_stream()
 
     yield from steps(t, step, 5)
+
+
+def side_streams(t):
+    """Forks to two streams and joins both. Only the longer one shows in the recorded times."""
+
+    def step():
+        yield from t.op("aten::add", "add", 50)
+        forked, joins = (yield from t.record(7)), []
+        for stream, op, kernel, time in ((8, "norm", "norm", 600), (9, "linear", "gemm", 1000)):
+            yield from t.wait_event(forked, stream)
+            yield from t.op(f"aten::{op}", kernel, time, stream)
+            joins.append((yield from t.record(stream)))
+        for event in joins:
+            yield from t.wait_event(event, 7)
+        yield from t.op("aten::add", "add", 50)
+
+    yield from steps(t, step)
+
+
+def relayed_wait(t):
+    """Stream 9 waits for stream 8 through stream 7, which runs nothing in between."""
+
+    def step():
+        yield from t.wait_event((yield from t.record(7)), 8)
+        yield from t.op("aten::linear", "gemm", 300, 8)
+        yield from t.op("aten::layer_norm", "norm", 800)
+        yield from t.wait_event((yield from t.record(8)), 7)
+        yield from t.wait_event((yield from t.record(7)), 9)
+        yield from t.op("aten::add", "add", 500, 9)
+        yield from t.wait_event((yield from t.record(9)), 7)
+        yield from t.op("aten::add", "add", 20)
+
+    yield from steps(t, step)

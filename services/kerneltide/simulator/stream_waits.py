@@ -16,6 +16,8 @@ _ROUNDING_NS = 1_000
 #: Inference looks at the busiest streams: this many, or more if there are few questions.
 _MIN_STREAMS = 16
 _MAX_CELLS = 1 << 20
+#: How many waits in a row on one stream are passed on to those who wait for that stream.
+_MAX_RELAYED = 8
 
 
 def stream_wait_edges(launches: Launches, gap_ns: int) -> tuple[Found, Array]:
@@ -99,9 +101,37 @@ def _recorded(launches: Launches, calls: Array) -> tuple[Array, Array]:
     sources = recorded_sources(launches, calls)
     lanes = streams.lane_of(host.device[calls], host.stream[calls])
     targets = launches.last_issued(lanes, launches.threads.start_rank(calls)) + 1
+    sources, waits = _with_relayed(launches, calls, sources, lanes, targets)
+    lanes, targets = lanes[waits], targets[waits]
     found = (sources >= 0) & (lanes >= 0) & (targets <= streams.lane_lasts[lanes])
     found &= streams.lane[sources] != lanes
     return sources[found], targets[found]
+
+
+def _with_relayed(
+    launches: Launches, calls: Array, sources: Array, lanes: Array, targets: Array
+) -> tuple[Array, Array]:
+    """An event recorded on a stream straight after a wait also stands for what was waited for.
+
+    Return all sources, and the position in `calls` of the wait that each belongs to.
+    """
+    host = launches.threads.events
+    waits, ids = np.arange(len(calls)), host.correlation[calls]
+    # A wait is pending from its call until its stream's next event.
+    slots = np.where(lanes >= 0, targets + lanes, -1)
+    order = np.lexsort((ids, slots))
+    found, relays = [(sources, waits)], where(sources >= 0)
+    wanted = sources[relays] + 1 + launches.streams.lane[sources[relays]]
+    place = slots[order].searchsorted(wanted)
+    for _ in range(_MAX_RELAYED):
+        earlier = lookup(order, np.where(place < len(order), place, -1), -1)
+        pending = (earlier >= 0) & (slots[earlier] == wanted)
+        pending &= ids[earlier] < host.wait_correlation[calls[relays]]
+        if not pending.any():
+            break
+        relays, wanted, place = relays[pending], wanted[pending], place[pending] + 1
+        found.append((sources[earlier[pending]], relays))
+    return np.concatenate([s for s, _ in found]), np.concatenate([w for _, w in found])
 
 
 def _from_calls(launches: Launches, calls: Array, *, with_comm: bool) -> tuple[Array, Array]:
@@ -127,7 +157,18 @@ def _from_calls(launches: Launches, calls: Array, *, with_comm: bool) -> tuple[A
     likely = was_last | (streams.work[events] == int(Work.COMM))
     events[~likely | (streams.lane[events] == streams.lane[targets][:, None])] = -1
     events[streams.gpu[events] != streams.gpu[targets][:, None]] = -1
-    return latest(streams, events), targets
+    # Several waits before one launch are for several streams, so each takes the next latest.
+    order = targets.argsort(kind="stable")
+    events, was_last, targets = events[order], was_last[order], targets[order]
+    sources = latest(streams, events)
+    nth = np.arange(len(targets)) - targets.searchsorted(targets)
+    more = where((nth > 0) & (nth < events.shape[1]))
+    if len(more):
+        others = np.where(was_last[more], events[more], -1)
+        by_end = np.where(others >= 0, streams.end_ns[others], NEVER).argsort(axis=1, kind="stable")
+        rows = np.arange(len(more))
+        sources = np.concatenate([sources, others[rows, by_end[rows, -1 - nth[more]]]])
+    return sources, np.concatenate([targets, targets[more]])
 
 
 def _from_timing(launches: Launches, ready_ns: Array, gap_ns: int) -> tuple[Array, Array]:
