@@ -86,6 +86,8 @@ class Node(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     #: GPU events of other streams that this one waited for.
     stream_deps: list[Count] | None = None
     transfer: Transfer | None = None
+    #: A GPU event that started late for a cause which the trace does not hold.
+    anchored: bool | None = None
 
     @property
     def on_gpu(self) -> bool:

@@ -180,7 +180,7 @@ def _attributes(source: Node) -> dict[str, Value]:
     attributes["is_cpu_op"] = not source.on_gpu
     if source.on_gpu:
         attributes["stream"] = source.stream or 0
-    for name in ("device", "link", "inclusive_dur", "exclusive_dur"):
+    for name in ("device", "link", "anchored", "inclusive_dur", "exclusive_dur"):
         if (known := getattr(source, name)) is not None:
             attributes[name] = known
     return attributes

@@ -6,7 +6,7 @@ from itertools import count
 import msgspec
 import numpy as np
 
-from kerneltide.events.graph import Graph
+from kerneltide.events.graph import Flag, Graph
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.events.summary import Collectives
 from kerneltide.events.table import Array
@@ -44,6 +44,9 @@ def join(
     joiner.add_gpu_events()
     joiner.add_transfers(collectives)
     waits = add_dependencies(window, graph, joiner.operators, joiner.enclosing, joiner.gpu_nodes)
+    held = graph.nodes.on_gpu & (graph.nodes.flags & int(Flag.ANCHORED) != 0)
+    for row in graph.nodes.row[held].tolist():
+        joiner.gpu_nodes[row].anchored = True
     links = Counter(node.link for node in joiner.nodes if node.link)
     info = window.capture
     header = Linking(

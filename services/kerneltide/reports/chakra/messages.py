@@ -59,4 +59,9 @@ def describe_replay(replay: Replay) -> list[str]:
         name = shortened(lane.name, _LANE_WIDTH)
         lines.append(f"{name:<{_LANE_WIDTH}}" + "".join(f"{n:>18,}" for n in numbers))
     total = f"Simulated {replay.simulated_us:,} us, measured {replay.measured_us:,} us"
+    if replay.anchored:
+        lines.append(
+            f"Anchored at their recorded starts, for lack of a cause: {replay.anchored:,} nodes,"
+            f" {replay.anchored_us:,} us. Other simulators leave these waits out."
+        )
     return [*lines, f"{total} ({replay.error:+.2%})."]
