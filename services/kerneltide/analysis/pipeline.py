@@ -7,27 +7,26 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
+from kerneltide.analysis.joint import JointReplay
 from kerneltide.analysis.result import CaptureResult, Options, Result
 from kerneltide.events.capture import Capture, CaptureInfo
-from kerneltide.events.graph import Graph
 from kerneltide.events.losses import LINKED, REASONS, Notice, notice
-from kerneltide.events.summary import Summary
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
 from kerneltide.simulator.rounds import group_rounds
 from kerneltide.simulator.stragglers import find_stragglers
-from kerneltide.simulator.summary import measure, simulate, summarize
+from kerneltide.simulator.summary import simulate, summarize
 
 _RANK_FOLDER = re.compile(r"(?i)(?<![a-z])rank[-_=]?\d")
 
 
 class Analysis:
-    """Memory follows the summaries, except that a what-if holds a job's windows to the end."""
+    """Memory follows the summaries, but for the windows that `JointReplay` holds."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._captures: dict[str, CaptureResult] = {}
-        self._held: dict[str, list[Window]] = {}
+        self._joint = JointReplay(options)
         self.notices: list[Notice] = []
         #: Files in which the job captured graphs, noted by whoever reads them.
         self.graph_captures: list[str] = []
@@ -60,10 +59,14 @@ class Analysis:
     def _add_attributed(self, window: Window, path: str) -> None:
         info = window.capture
         result = self._captures.setdefault(info.id, CaptureResult(info, path))
-        if self._options.what_if and info.source.rank >= 0:
-            self._held.setdefault(info.id, []).append(window)
+        if self._joint.defers(window):
+            return
+        if self._options.keep_graphs:
+            graph, summary = simulate(window, self._options.what_if)
+            result.graphs.append(graph)
         else:
-            self._simulate_alone(result, window)
+            summary = summarize(window, self._options.what_if)
+        result.summaries.append(summary)
 
     def absorb(self, other: "Analysis") -> None:
         """Take over what another process has worked out."""
@@ -72,16 +75,16 @@ class Analysis:
         for capture_id, result in other._captures.items():
             if not self._is_repeat(result.info, result.path):
                 self._captures[capture_id] = result
-                if capture_id in other._held:
-                    self._held[capture_id] = other._held[capture_id]
+                self._joint.absorb(other._joint, result.info)
 
     def finish(self) -> Result:
         everything = sorted(self._captures.values(), key=_rank_then_time)
         captures = [result for result in everything if not _is_agents_report(result.info)]
         infos, jobs = [c.info for c in captures], [job_folder(c.path) for c in captures]
         rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
-        if self._held:
-            self._simulate_held(rounds)
+        in_rounds = {result.info.id for ranks in rounds for result in ranks}
+        for ranks in [*rounds, *([c] for c in captures if c.info.id not in in_rounds)]:
+            self._joint.run(ranks)
         summaries = [summary for capture in captures for summary in capture.summaries]
         if summaries:
             matched = (label for summary in summaries for label in summary.simulation.matched)
@@ -97,31 +100,6 @@ class Analysis:
         if first := self._captures.get(info.id):
             self.notices.append(notice(path, "duplicate_capture", detail=f"It is {first.path}."))
         return first is not None
-
-    def _simulate_alone(self, result: CaptureResult, window: Window) -> None:
-        if self._options.keep_graphs:
-            self._keep(result, *simulate(window, self._options.what_if))
-        else:
-            result.summaries.append(summarize(window, self._options.what_if))
-
-    def _keep(self, result: CaptureResult, graph: Graph, summary: Summary) -> None:
-        result.summaries.append(summary)
-        if self._options.keep_graphs:
-            result.graphs.append(graph)
-
-    def _simulate_held(self, rounds: list[list[CaptureResult]]) -> None:
-        from kerneltide.simulator.job import run_job
-
-        what_if = self._options.what_if
-        for ranks in rounds:
-            windows = [self._held.pop(result.info.id) for result in ranks]
-            for result, own, runs in zip(ranks, windows, run_job(windows, what_if), strict=True):
-                for window, (graph, simulation) in zip(own, runs, strict=True):
-                    self._keep(result, graph, measure(window, simulation))
-        while self._held:
-            capture_id, alone = self._held.popitem()
-            for window in alone:
-                self._simulate_alone(self._captures[capture_id], window)
 
 
 def analyze_captures(captures: Iterable[Capture], options: Options, path: str = "") -> Result:

@@ -30,6 +30,8 @@ class CaptureResult:
     path: str
     summaries: list[Summary] = field(default_factory=list)
     graphs: list[Graph] = field(default_factory=list)
+    #: Time in the communication kernels that were replayed together with other ranks'.
+    joined_comm_ns: int = 0
 
     @property
     def devices(self) -> list[int]:

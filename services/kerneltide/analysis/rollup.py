@@ -14,6 +14,7 @@ from kerneltide.events.losses import LINKED
 from kerneltide.events.simulation import PATH_KINDS, Replay
 from kerneltide.events.summary import Summary, Timeline
 from kerneltide.events.table import Table
+from kerneltide.events.vendors import Work
 
 _Table = TypeVar("_Table", bound=Table)
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
@@ -89,6 +90,17 @@ class Rollup:
     @cached_property
     def kernels(self) -> list[Line]:
         return totals(self.signatures, ["name"], ["total_ns", "count"])
+
+    @cached_property
+    def comm_kernels(self) -> dict[str, int]:
+        lines = totals(self.signatures, ["work", "name"], ["total_ns"])
+        return {line["name"]: line["total_ns"] for line in lines if line["work"] == Work.COMM}
+
+    @property
+    def unjoined_comm_ns(self) -> int:
+        """Time in communication kernels that the replay took for work, waiting included."""
+        joined_ns = {capture.info.id: capture.joined_comm_ns for capture, _ in self.gpus}
+        return max(sum(self.comm_kernels.values()) - sum(joined_ns.values()), 0)
 
     @cached_property
     def ops(self) -> list[Line]:

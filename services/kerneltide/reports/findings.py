@@ -33,7 +33,7 @@ def findings(result: Result) -> list[Finding]:
         _idle(gpus),
         *_comm(gpus),
         *_saving(gpus),
-        *_doubt(gpus),
+        *_doubts(result, gpus),
     ]
 
 
@@ -46,6 +46,17 @@ def idle_cause(line: Line) -> str:
     return IDLE_CAUSES[line["cause"]] + where
 
 
+def lone_comm_warning(gpus: Rollup) -> str:
+    """Say so if much of the simulated time is in collectives whose waiting is unknown."""
+    lone_ns = gpus.unjoined_comm_ns
+    if not lone_ns or lone_ns < _WORTH_SAYING * gpus.timeline.total_ns:
+        return ""
+    return (
+        f"{format_duration(lone_ns)} of communication was replayed without the other ranks, so its"
+        " waiting counts as work and simulated changes can be far off."
+    )
+
+
 def _what_if(result: Result, gpus: Rollup) -> list[Finding]:
     replay, count = gpus.replay, len(gpus.gpus)
     if not (result.what_if and replay.baseline_ns):
@@ -54,7 +65,7 @@ def _what_if(result: Result, gpus: Rollup) -> list[Finding]:
     before, after = (format_duration(n / count) for n in (replay.baseline_ns, replay.simulated_ns))
     change = replay.simulated_ns / replay.baseline_ns - 1
     mean = " (mean of the GPUs)" if count > 1 else ""
-    text = f"Simulated with {rules}: {before} becomes {after}, {change:+.1%}{mean}."
+    text = f"Simulated with {rules}: {before} becomes {after}, {change:+z.1%}{mean}."
     return [Finding("what_if", text)]
 
 
@@ -126,9 +137,11 @@ def _comm(gpus: Rollup) -> list[Finding]:
 
 
 def _saving(gpus: Rollup) -> list[Finding]:
-    if not gpus.savings or gpus.savings[0]["saved_ns"] < _WORTH_HALVING * gpus.replay.simulated_ns:
+    # Halving a collective on one rank alone halves its waiting, which no faster link would do.
+    unsure = gpus.comm_kernels if lone_comm_warning(gpus) else {}
+    top = next((line for line in gpus.savings if line["name"] not in unsure), None)
+    if not top or top["saved_ns"] < _WORTH_HALVING * max(gpus.replay.simulated_ns, 1):
         return []
-    top = gpus.savings[0]
     text = (
         f"Halving {shortened(top['name'], _NAME_WIDTH)} would save"
         f" {top['saved_ns'] / max(gpus.replay.simulated_ns, 1):.1%} of the time (simulated)."
@@ -136,11 +149,17 @@ def _saving(gpus: Rollup) -> list[Finding]:
     return [Finding("saving", text)]
 
 
-def _doubt(gpus: Rollup) -> list[Finding]:
-    if gpus.replay_error <= _DOUBTFUL_REPLAY:
-        return []
-    text = f"The replay is off by {gpus.replay_error:.0%}, so take simulated figures with care."
-    return [Finding("replay", text)]
+def _doubts(result: Result, gpus: Rollup) -> list[Finding]:
+    texts = [lone_comm_warning(gpus)] if result.what_if else []
+    if (error := gpus.replay_error) > _DOUBTFUL_REPLAY:
+        texts.append(f"The replay is off by {error:.0%}, so take simulated figures with care.")
+    unexplained = gpus.replay.critical_path_ns["unexplained"] / max(gpus.replay.simulated_ns, 1)
+    if unexplained > _DOUBTFUL_REPLAY:
+        texts.append(
+            f"{unexplained:.0%} of the critical path is waiting with no recorded cause. The replay"
+            " copies when those waits end, so it understates both its error and any saving."
+        )
+    return [Finding("replay", text) for text in texts if text]
 
 
 def _without_timeline(result: Result, gpus: Rollup) -> list[Finding]:

@@ -130,6 +130,7 @@ def _capture_entry(capture: CaptureResult) -> dict[str, Any]:
         "gpu_events": info.gpu_events,
         "lost_cpu_events": capture.lost_cpu,
         "lost_gpu_events": capture.lost_gpu,
+        "joined_comm_us": capture.joined_comm_ns / 1000,
         "steps": [_step_entry(line) for line in host_steps(capture)],
         "host_ops": [
             {**_in_us(line), "kind": CpuKind(line["kind"]).name.lower()}

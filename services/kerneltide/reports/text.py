@@ -7,7 +7,7 @@ from kerneltide.analysis.rollup import Line, Rollup, host_ops, host_steps
 from kerneltide.events.durations import format_duration as duration
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind
-from kerneltide.reports.findings import findings, idle_cause
+from kerneltide.reports.findings import findings, idle_cause, lone_comm_warning
 from kerneltide.reports.json_report import merged_stragglers
 from kerneltide.reports.plain import printable
 from kerneltide.reports.terminal import ranges, section, share, table
@@ -109,13 +109,15 @@ def _largest(gpus: Rollup, width: int, top: int) -> list[str]:
         ]
         for line in gpus.savings[:top]
     ]
+    saved = table(["saved", "share", "kernel"], savings, width)
+    if saved:
+        saved += textwrap.wrap(
+            lone_comm_warning(gpus), width, initial_indent="  ", subsequent_indent="  "
+        )
     return [
         *section("Operators", ranked(ops, "operator")),
         *section("Kernels", ranked(gpus.kernels, "kernel")),
-        *section(
-            "What halving a kernel would save (simulated)",
-            table(["saved", "share", "kernel"], savings, width),
-        ),
+        *section("What halving a kernel would save (simulated)", saved),
     ]
 
 

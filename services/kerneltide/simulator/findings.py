@@ -11,6 +11,7 @@ from kerneltide.events.simulation import (
     ANCHOR_CAUSES,
     PATH_KINDS,
     Replay,
+    Savings,
     Simulation,
     StepReplays,
 )
@@ -41,10 +42,14 @@ def findings(outcome: Outcome, paths: list[Path], saved: list[SavingRow]) -> Sim
         path=_ranked(NO_REPLAY.path, by_operator),
         idle=_ranked(NO_REPLAY.idle, idle_causes(model)),
         steps=_steps(outcome),
-        savings=_ranked(NO_REPLAY.savings, saved),
+        savings=savings_table(saved),
         edges=_ranked(NO_REPLAY.edges, _operator_edges(model)),
         matched=outcome.factors.matched if outcome.factors else (),
     )
+
+
+def savings_table(saved: list[SavingRow]) -> Savings:
+    return _ranked(NO_REPLAY.savings, saved)
 
 
 def _ranked(empty: _T, rows: Iterable[tuple[Any, ...]]) -> _T:

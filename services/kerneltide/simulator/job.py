@@ -1,27 +1,29 @@
 """Replays the ranks of a job together, so that a change on one is felt by the others."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kerneltide.events.graph import Graph
-from kerneltide.events.simulation import Simulation
+from kerneltide.events.simulation import Savings, Simulation
 from kerneltide.events.summary import Collectives
 from kerneltide.events.table import Array
 from kerneltide.events.window import Window
 from kerneltide.simulator.collectives import collectives_of
 from kerneltide.simulator.drawing import graph_of
-from kerneltide.simulator.findings import findings
+from kerneltide.simulator.findings import findings, savings_table
 from kerneltide.simulator.matching import match_collectives
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.network import Network, Shape, Solution, Timing
 from kerneltide.simulator.outcome import Outcome
-from kerneltide.simulator.run import has_replay, paths_of, run_window
-from kerneltide.simulator.savings import savings
+from kerneltide.simulator.run import has_replay, paths_of, run_window, simulate_window
+from kerneltide.simulator.savings import SavingRow, savings
 from kerneltide.simulator.scaling import factors_of, scaled_timing
 from kerneltide.simulator.scans import NEVER, groups, where
 from kerneltide.simulator.what_if import WhatIf
+
+_T = TypeVar("_T")
 
 
 class _Members(NamedTuple):
@@ -42,11 +44,44 @@ def run_job(
     A collective's transfer takes as long as its shortest member, and begins when its last member
     arrives. Its members end together, which relates their clocks; no host's clock is trusted.
     """
+
+    def drawn(outcome: Outcome, saved: list[SavingRow]) -> tuple[Graph, Simulation]:
+        paths = paths_of(outcome)
+        return graph_of(outcome, paths), findings(outcome, paths, saved)
+
+    return _each_window(ranks, what_if, drawn, lambda window: run_window(window, what_if))
+
+
+def simulate_job(
+    ranks: Sequence[Sequence[Window]], what_if: WhatIf | None = None
+) -> list[list[Simulation]]:
+    """`run_job` for callers that have no use for the graphs."""
+    return _each_window(
+        ranks,
+        what_if,
+        lambda outcome, saved: findings(outcome, paths_of(outcome), saved),
+        lambda window: simulate_window(window, what_if),
+    )
+
+
+def job_savings(ranks: Sequence[Sequence[Window]]) -> list[list[Savings | None]]:
+    """Only the savings of `run_job`; None where the other ranks make no difference."""
+    return _each_window(ranks, None, lambda _, saved: savings_table(saved), lambda _: None)
+
+
+def _each_window(
+    ranks: Sequence[Sequence[Window]],
+    what_if: WhatIf | None,
+    joint: Callable[[Outcome, list[SavingRow]], _T],
+    alone: Callable[[Window], _T],
+) -> list[list[_T]]:
     windows = [window for own in ranks for window in own]
-    models = {i: Model(window) for i, window in enumerate(windows) if has_replay(window)}
-    job = _Job(models, _matched([own for own in ranks if own]))
-    joint = dict(zip(models, job.run(what_if), strict=True)) if job.joins else {}
-    results = (joint.get(i) or run_window(window, what_if) for i, window in enumerate(windows))
+    matched = _matched([own for own in ranks if own])
+    meeting = np.unique(matched[1]).tolist()
+    models = {i: Model(windows[i]) for i in meeting if has_replay(windows[i])}
+    job = _Job(models, matched)
+    runs = dict(zip(models, job.run(what_if), strict=True)) if job.joins else {}
+    results = (joint(*runs[i]) if i in runs else alone(w) for i, w in enumerate(windows))
     return [[next(results) for _ in own] for own in ranks]
 
 
@@ -79,7 +114,7 @@ class _Job:
         self.members = _members(models, dict(zip(models, self.offsets, strict=False)), matched)
         self.joins = int(self.members.group.max(initial=-1)) + 1
 
-    def run(self, what_if: WhatIf | None) -> list[tuple[Graph, Simulation]]:
+    def run(self, what_if: WhatIf | None) -> list[tuple[Outcome, list[SavingRow]]]:
         network = Network(self._shape(), None)
         steps = self._joined([model.timing for model in self.models]).step_ns
         steps[self.members.point + 1] = self.members.transfer_ns
@@ -98,12 +133,7 @@ class _Job:
             Outcome(model, baseline[i], simulated[i], factors[i] if factors else None)
             for i, model in enumerate(self.models)
         ]
-        results = []
-        saved = savings(outcomes, network, self._joined(timings))
-        for outcome, rows in zip(outcomes, saved, strict=True):
-            paths = paths_of(outcome)
-            results.append((graph_of(outcome, paths), findings(outcome, paths, rows)))
-        return results
+        return list(zip(outcomes, savings(outcomes, network, self._joined(timings)), strict=True))
 
     def _shape(self) -> Shape:
         """Add a point for each collective, between its members' starts and their ends."""

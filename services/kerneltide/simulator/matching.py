@@ -68,6 +68,16 @@ def match_collectives(ranks: Sequence[RankCollectives]) -> list[Matched]:
     return [matched for matched in found if matched]
 
 
+def matched_gpu_ns(ranks: Sequence[RankCollectives]) -> list[int]:
+    """Each rank's time in the collectives on a GPU that have a counterpart on another rank."""
+    times_ns = [0] * len(ranks)
+    for matched in match_collectives(ranks):
+        for rank, rows in zip(matched.ranks, matched.rows.T, strict=True):
+            table, held = ranks[rank][1], rows[rows >= 0]
+            times_ns[rank] += int(table.dur_ns[held][table.device[held] >= 0].sum())
+    return times_ns
+
+
 def _channels(info: CaptureInfo, table: Collectives) -> Iterator[tuple[_Channel, Array]]:
     groups = Groups(table.group, table.members, table.stream, table.name, table.peer)
     parts = np.split(groups.order, groups.starts[1:]) if len(groups) else []

@@ -40,7 +40,7 @@ def savings(outcomes: Sequence[Outcome], network: Network, timing: Timing) -> li
         offset += model.shape.points
     ends_ns = network.times_if_halved(timing, label, len(top), np.concatenate(lasts))
     parts = np.split(ends_ns, np.cumsum([len(own) for own in lasts[:-1]], dtype=np.int64), axis=1)
-    return [_rows(*each) for each in zip(outcomes, parts, times_ns, codes, strict=True)]
+    return [_rows(top, *each) for each in zip(outcomes, parts, times_ns, codes, strict=True)]
 
 
 def _kernel_times(outcome: Outcome) -> Array:
@@ -52,7 +52,7 @@ def _kernel_times(outcome: Outcome) -> Array:
 
 
 def _rows(
-    outcome: Outcome, ends_ns: Array, times_ns: Array, codes: dict[int, int]
+    top: list[str], outcome: Outcome, ends_ns: Array, times_ns: Array, codes: dict[int, int]
 ) -> list[SavingRow]:
     streams = outcome.model.streams
     from_ns, to_ns = streams.spans_at(outcome.simulated.time_ns)
@@ -61,9 +61,9 @@ def _rows(
     for gpu, span in enumerate(streams.spans):
         end_ns = np.where(lane_gpu == gpu, ends_ns, NEVER).max(axis=1)
         saved_ns = (to_ns[gpu] - np.maximum(end_ns, from_ns[gpu])).tolist()
-        rows += [
-            (span.device, streams.events.strings[code], int(times_ns[gpu, code]), saved_ns[label])
-            for label, code in codes.items()
-            if times_ns[gpu, code]
-        ]
+        for label, name in enumerate(top):
+            gpu_ns = int(times_ns[gpu, codes[label]]) if label in codes else 0
+            # A GPU also gains from a kernel that only the GPUs which it waits for run.
+            if gpu_ns or saved_ns[label]:
+                rows.append((span.device, name, gpu_ns, saved_ns[label]))
     return rows
