@@ -60,18 +60,26 @@ class FleetCollector(Collector):
         if not fleets:
             return []
         now_ms = int(self._clock() * 1000)
-        workloads = [_blocks(fleet, name, now_ms) for name, fleet in _owners(fleets).items()]
+        owners = _owners(fleets)
+        blocks = {name: _blocks(fleet, name, now_ms) for name, fleet in owners.items()}
         # Under the limit, all workloads get their alerts before any gets its GPUs, and details
         # go to the largest first.
-        workloads.sort(key=lambda blocks: -len(blocks[2]))
+        names = sorted(blocks, key=lambda name: -len(blocks[name][2]))
         room, omitted = fleets[0].config.metrics.max_series - _OWN_SERIES, 0
         kept: list[Sample] = []
-        for tier in zip(*workloads, strict=True):
-            for block in tier:
-                if len(kept) + len(block) <= room:
-                    kept += block
-                else:
-                    omitted += len(block)
+        for block in (blocks[name][tier] for tier in range(3) for name in names):
+            if len(kept) + len(block) <= room:
+                kept += block
+            else:
+                omitted += len(block)
+        counted = [name for name in names if blocks[name][1]]
+        for at, name in enumerate(counted):
+            block = _details(owners[name], name, now_ms)
+            if len(kept) + len(block) > room:
+                # Details are too slow to work out only to be counted.
+                omitted += len(block) * (len(counted) - at)
+                break
+            kept += block
         return [*kept, *_own_samples(fleets), ("fleet_omitted_series", (), omitted)]
 
 
@@ -87,7 +95,7 @@ def _owners(fleets: list[Fleet]) -> dict[str, Fleet]:
 
 def _blocks(fleet: Fleet, name: str, clock_ms: int) -> list[list[Sample]]:
     """One workload's samples, the most needed first. Others' summaries wait only for this."""
-    blocks: list[list[Sample]] = [[], [], [], []]
+    blocks: list[list[Sample]] = [[], [], []]
     config = fleet.config.metrics
     with fleet.lock:
         now_ms = max(clock_ms, fleet.state.now_ms)
@@ -101,8 +109,16 @@ def _blocks(fleet: Fleet, name: str, clock_ms: int) -> list[list[Sample]]:
         if live and counters:
             blocks[1] += samples.total_samples(name, counters)
             blocks[2] += samples.source_samples(name, workload, counters, now_ms, fleet.linger_ms)
-            blocks[3] += samples.detail_samples(name, workload, counters, config, now_ms)
     return blocks
+
+
+def _details(fleet: Fleet, name: str, clock_ms: int) -> list[Sample]:
+    with fleet.lock:
+        now_ms = max(clock_ms, fleet.state.now_ms)
+        workload, counters = fleet.state.workloads.get(name), fleet.counters.get(name)
+        if workload is None or counters is None:
+            return []
+        return list(samples.detail_samples(name, workload, counters, fleet.config.metrics, now_ms))
 
 
 def _own_samples(fleets: list[Fleet]) -> Iterator[Sample]:

@@ -16,7 +16,7 @@ from kerneltide.fleet.drift.unit import Group, Unit
 from kerneltide.fleet.names import short_kernel, short_operator
 
 #: A workload's ratios are the median over this many of its GPUs, evenly spread.
-_SAMPLED_GPUS = 32
+_SAMPLED_GPUS = 8
 _LATEST = 3
 
 
