@@ -56,7 +56,7 @@ class Agents:
         self._large = DemoJob(ranks=1, steps=6, layers=8, seed=seed, workload="simulated-large")
         self._requests = queue.SimpleQueue()
         self._streams, self._published, self._held = [], [], []
-        self._delayed_topic, self._delayed_until_s = None, 0.0
+        self._delays, self._delayed_topic, self._delayed_until_s = [], None, 0.0
         self._stop = threading.Event()
         self._error = None
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -78,8 +78,7 @@ class Agents:
         self._log = None
 
     def delay(self, capture, topic, seconds):
-        if not self._delayed_topic:
-            self._delayed_topic, self._delayed_until_s = topic, time.monotonic() + seconds
+        self._delays.append((topic, seconds))
         return self._whole(capture)
 
     def die_for_good(self, capture):
@@ -141,7 +140,7 @@ class Agents:
         captures = self._captures()
         while self._log:
             making = len(self.made) <= WORKLOADS * RANKS or not self._requests.empty()
-            if making or not self._stop.is_set():
+            if making or self._delays or not self._stop.is_set():
                 self._begin(next(captures))
             elif not self._streams and not self._held:
                 return
@@ -168,7 +167,10 @@ class Agents:
         if time.monotonic() < self._delayed_until_s:
             self._held += [message for message in due if message[0] == self._delayed_topic]
             return [message for message in due if message[0] != self._delayed_topic]
-        due, self._held, self._delayed_topic = self._held + due, [], None
+        due, self._held = self._held + due, []
+        if self._delays:
+            self._delayed_topic, seconds = self._delays.pop(0)
+            self._delayed_until_s = time.monotonic() + seconds
         return due
 
     def _store(self, producer, messages):

@@ -12,8 +12,6 @@ from tests.support.waiting import free_port, http_get, wait_until
 PARTITIONS = 6
 WINDOW_S = 20
 STAGES = {"linker": ("linker",), "simulator": ("simulate", "fleet")}
-#: The broker must allow the short session that makes evictions quick.
-BROKER_PROPERTIES = {"group.min.session.timeout.ms": "1000"}
 _PATIENCE_S = 120
 
 

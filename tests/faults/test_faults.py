@@ -22,7 +22,7 @@ from kerneltide.log.topics import TopicsConfig
 from kerneltide.wire.codec import encode
 from tests.faults import verdict
 from tests.faults.agents import Agents
-from tests.faults.cluster import BROKER_PROPERTIES, PARTITIONS, STAGES, Cluster
+from tests.faults.cluster import PARTITIONS, STAGES, Cluster
 from tests.support.pipeline import Scrape
 from tests.support.processes import KERNELTIDE, Process, checkout_env
 from tests.support.waiting import wait_until
@@ -64,7 +64,7 @@ class Trial:
         self.log.ensure_topics()
         self.cluster = Cluster(broker, prefix, directory, self.rng, env=env)
         self.stack.callback(self.cluster.close)
-        self.agents = Agents(self.log, SEED, captures_per_s=3)
+        self.agents = Agents(self.log, SEED, captures_per_s=2)
         self.stack.callback(self.agents.abort)
 
     def close(self):
@@ -104,17 +104,20 @@ class Trial:
         with Process(command, folder.with_suffix(".log"), env=checkout_env()) as agent:
             assert agent.wait(120) == 0, agent.output
 
-    def has_read_all(self, stage):
+    def unread(self, stage):
+        """Messages past the stage's checkpoints."""
         checkpoint_topic, topics = _READERS[stage]
         loaded = load(self.log, checkpoint_topic, stage, range(PARTITIONS))
-        return all(
-            (found := loaded[partition.number][1]) and found.read_through[partition.topic] == end
-            for partition, end in self.log.end_offsets(all_partitions(self.log, *topics)).items()
-        )
+        read = sum(sum(found.read_through.values()) for _, found in loaded.values() if found)
+        return sum(self.log.end_offsets(all_partitions(self.log, *topics)).values()) - read
 
     def wait_for(self, *stages):
+        """A busy machine may take long over a backlog; only standing still is a failure."""
         for stage in stages:
-            wait_until(lambda s=stage: self.has_read_all(s), 180, f"{stage} to catch up", 0.5)
+            while before := self.unread(stage):
+                what = f"{stage} to move on from {before} unread messages"
+                wait_until(lambda s=stage, n=before: self.unread(s) != n, 180, what, 1.0)
+                time.sleep(1.0)
 
     def end_silent_captures(self):
         """Once no agent will return, shorten the wait for them, and crash while markers fly."""
@@ -134,7 +137,7 @@ class Trial:
 
 @pytest.mark.timeout(3000 if LONG else 900)
 def test_faults_change_no_byte_and_lose_no_event(kafka_broker, prefix, tmp_path):
-    with closing(Trial(kafka_broker(properties=BROKER_PROPERTIES), prefix, tmp_path)) as trial:
+    with closing(Trial(kafka_broker(), prefix, tmp_path)) as trial:
         log, cluster, agents = trial.log, trial.cluster, trial.agents
         for kind in STAGES:
             cluster.scale(kind, 2)
@@ -154,6 +157,7 @@ def test_faults_change_no_byte_and_lose_no_event(kafka_broker, prefix, tmp_path)
 
         windows = verdict.replay(log)
         verdict.assert_same_as_replay(log, agents.garbage, windows)
+        verdict.assert_same_fleets(log, agents.garbage)
         verdict.assert_totals(log, agents, trial.filed)
         verdict.assert_dead_letters(log, agents.garbage)
         sources = len({window.capture.source for window in windows})
@@ -170,7 +174,7 @@ def test_faults_change_no_byte_and_lose_no_event(kafka_broker, prefix, tmp_path)
 def test_the_check_fails_when_the_checkpoint_is_written_before_the_output(
     kafka_broker, prefix, tmp_path
 ):
-    broker = kafka_broker(properties=BROKER_PROPERTIES)
+    broker = kafka_broker()
     with closing(Trial(broker, prefix, tmp_path, env={"KT_WRONG_ORDER": "1"})) as trial:
         trial.cluster.scale("linker", 1)
         trial.cluster.settle("linker")

@@ -5,11 +5,14 @@ from collections import Counter, defaultdict
 from kerneltide.events.delivery import DeadLetter, Loss
 from kerneltide.events.summary import Summary
 from kerneltide.events.window import Window
+from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.service import latest_fleet_state
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.partition import PartitionLinker
 from kerneltide.log.loop_stage import origin_of
 from kerneltide.simulator.summary import simulate
 from kerneltide.wire import codec
+from kerneltide.wire.parts import Assembler
 from tests.faults.cluster import WINDOW_S
 from tests.support.pipeline import by_id, records_of, stored, stored_values
 
@@ -48,6 +51,19 @@ def assert_same_as_replay(log, garbage, windows):
     graphs, summaries = zip(*map(simulate, windows), strict=True)
     assert_same_values("graphs", stored_values(log, "graphs"), graphs)
     assert_same_values("summaries", without_garbage(log, "summaries", garbage), summaries)
+
+
+def assert_same_fleets(log, garbage):
+    """The last snapshots hold what one undisturbed reader of `summaries` would."""
+    fleets, assemblers = defaultdict(Fleet), defaultdict(Assembler)
+    bad = {value for _, value in garbage}
+    for record in records_of(log, "summaries"):
+        value = assemblers[record.partition].add(record.value, record.offset)
+        if value and value not in bad and isinstance(message := codec.decode(value), Summary):
+            fleets[record.partition].add(message, record.time_ms)
+    for snapshot, partition, _ in latest_fleet_state(log):
+        same = snapshot == fleets[partition].snapshot()
+        assert same, f"the fleet of {partition} differs"
 
 
 def assert_totals(log, agents, filed):

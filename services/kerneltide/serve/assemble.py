@@ -8,6 +8,7 @@ from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.service import LinkerLimits, LinkerStage
 from kerneltide.log.location import LogLocation
 from kerneltide.log.loop import LoopConfig
+from kerneltide.serve.allocator import keep_freed_memory
 from kerneltide.serve.metrics import LinkerCollector
 from kerneltide.serve.service import Service
 
@@ -21,6 +22,7 @@ def open_service(
     location: LogLocation, host: str, port: int, config: LoopConfig
 ) -> Iterator[Service]:
     """Connect, create missing topics and listen. The caller adds stages and calls `run`."""
+    keep_freed_memory()
     with closing(location.open()) as log:
         service = Service(log, host, port, config)
         with closing(service.server):
