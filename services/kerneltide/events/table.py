@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import compress
 from typing import Annotated, Any, NamedTuple, Self, get_type_hints
 
 import numpy as np
@@ -57,6 +58,11 @@ def _columns_of(table: type) -> Mapping[str, Column]:
 
 
 @cache
+def _first_column(table: type) -> str:
+    return next(iter(_columns_of(table)))
+
+
+@cache
 def _empty(table: Any) -> Any:
     return table(**{name: constant(0, 0, spec.dtype) for name, spec in table.columns().items()})
 
@@ -96,9 +102,10 @@ class Table:
             for name, value in given.items()
             if specs[name].text and not (isinstance(value, np.ndarray) and value.dtype.kind in "iu")
         }
-        words = {"", *strings}
+        # Given strings are mostly in order already, which a dict keeps and a set would not.
+        words = dict.fromkeys(("", *strings))
         for value in spelled.values():
-            words.update([value] if isinstance(value, str) else map(str, value))
+            words |= dict.fromkeys([value] if isinstance(value, str) else map(str, value))
         index = dict(zip(sorted(words), range(len(words)), strict=True))
         renumber = np.fromiter(map(index.__getitem__, strings), np.int32, len(strings))
         built: dict[str, Any] = {}
@@ -137,7 +144,7 @@ class Table:
         return cls._made(strings, joined)
 
     def __len__(self) -> int:
-        return len(self.__dict__[next(iter(_columns_of(type(self))))])  # type: ignore[arg-type]
+        return len(self.__dict__[_first_column(type(self))])  # type: ignore[arg-type]
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Table) or type(other) is not type(self):
@@ -188,15 +195,16 @@ class Table:
         for name, spec in self.columns().items():
             if spec.text:
                 column = getattr(self, name)
-                used.put(column[0] if is_constant(column) else column, True)
-        if used.all():
+                # Indices of another type than intp take NumPy several times as long.
+                used[column[0] if is_constant(column) else column.astype(np.intp)] = True
+        if np.count_nonzero(used) == len(used):
             return self
-        strings = tuple([self.strings[i] for i in np.flatnonzero(used).tolist()])
-        return self._respelled(strings, np.cumsum(used, dtype=np.int32) - 1)
+        strings = tuple(compress(self.strings, used.tolist()))
+        return self._respelled(strings, used.cumsum(dtype=np.int32) - 1)
 
     def text(self, column: Array) -> list[str]:
         """Spell out a text column, or a selection of one. For aggregates, not for events."""
-        return [self.strings[i] for i in column.tolist()]
+        return list(map(self.strings.__getitem__, column.tolist()))
 
     def _respelled(self, strings: tuple[str, ...], renumber: Any) -> Self:
         lookup = np.asarray(renumber, np.int32)

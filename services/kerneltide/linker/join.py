@@ -1,5 +1,7 @@
 """Joins GPU events to their launches by correlation id, within event-time bounds."""
 
+from itertools import compress
+
 import numpy as np
 
 from kerneltide.events.groups import lookup
@@ -27,17 +29,22 @@ def join(
     work = code_by_name(gpu, gpu.kind == int(GpuKind.KERNEL), config.names.work)
     work[gpu.kind == int(GpuKind.MEMCPY)] = int(Work.MEMCPY)
 
+    # Leaving out the outcomes that did not occur spares packing a renumbering of all text.
+    occurred = np.bincount(outcome, minlength=len(_OUTCOMES)) > 0
+    words = (*gpu.strings, *compress(_OUTCOMES, occurred))
+    outcome = (occurred.cumsum() + (len(gpu.strings) - 1)).take(outcome)
+
     op = lookup(host.op, launch, -1)
     # Only the words of operators that launched something move to the GPU table's dictionary.
     op_text = np.concatenate([lookup(host.name, op, 0), lookup(host.shapes, op, 0)])
     used = np.zeros(len(host.strings), np.bool_)
     used[op_text.astype(np.intp)] = True
-    op_text = (used.cumsum() + (len(gpu.strings) + len(_OUTCOMES) - 1)).take(op_text)
+    op_text = (used.cumsum() + (len(words) - 1)).take(op_text)
     return LinkedEvents.of(
-        (*gpu.strings, *_OUTCOMES, *host.text(used.nonzero()[0])),
+        (*words, *host.text(used.nonzero()[0])),
         **gpu.arrays(),
         work=work,
-        outcome=outcome + len(gpu.strings),
+        outcome=outcome,
         launch=launch,
         op_name=op_text[: len(gpu)],
         op_shapes=op_text[len(gpu) :],
@@ -47,7 +54,7 @@ def join(
 
 def _outcomes(launch: Array, correlation: Array, first_correlation: int) -> Array:
     """Index `_OUTCOMES`."""
-    outcome = np.zeros(len(launch), np.int32)
+    outcome = np.zeros(len(launch), np.intp)
     (unlinked,) = (launch < 0).nonzero()
     if len(unlinked):
         ids = correlation[unlinked]

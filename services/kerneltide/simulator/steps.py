@@ -74,7 +74,13 @@ def _partial(window: Window, step_rows: Array) -> Array:
         partial |= host.end_ns > window.t1_ns
     if window.capture.gpu_events:
         launches = np.flatnonzero((host.role == Role.LAUNCH) | (host.role == Role.GRAPH_LAUNCH))
-        unanswered = launches[~np.isin(host.correlation[launches], window.gpu.correlation)]
+        answered = np.zeros(len(host) + 1, np.bool_)
+        answered[window.gpu.launch] = True
+        unanswered = launches[~answered[launches]]
+        if len(unanswered):
+            # A driver call shares its id with the runtime call that has the link.
+            ids = host.correlation[unanswered]
+            unanswered = unanswered[~np.isin(ids, window.gpu.correlation)]
         steps = host.step[unanswered]
         partial[steps[steps >= 0]] = True
     final = step_rows[-1]
