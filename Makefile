@@ -1,4 +1,6 @@
 BIN := .venv/bin
+# Many tests wait on a broker or a scrape, so one worker more than two cores pays.
+WORKERS ?= 3
 
 .PHONY: help run test lint format stack stack-stop bench faults install install-dev tools
 .NOTPARALLEL:
@@ -10,7 +12,7 @@ run: install ## Run all services on the simulated demo job, or on TRACES=path
 	@scripts/run.sh $(ARGS)
 
 test: lint tools ## Install what is needed, then run every check; ARGS go to pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 lint: install-dev ## Check style, types and layers
 	$(BIN)/ruff check .
