@@ -1,0 +1,19 @@
+"""Tunes the C allocator for a process that makes and frees the same arrays again and again."""
+
+import ctypes
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 64 << 20
+#: The most that glibc allows. Larger arrays go back to the system as soon as they are freed.
+_LARGEST_KEPT_ARRAY_BYTES = 32 << 20
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from giving a window's working memory back, only to fault it in for the next."""
+    is_tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_ARRAY_BYTES)
