@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 from kafka import TopicPartition, errors
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
+from kafka.net.transport import KafkaTCPTransport
 
 from kerneltide.log.kafka_config import KafkaConfig, Secret
 from kerneltide.log.protocol import LogError, LogUnavailable, Partition
@@ -20,6 +22,7 @@ _LOGIN_ERRORS = (
     errors.IllegalSaslStateError,
 )
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
+_RECEIVE_BYTES = 1 << 20
 
 
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]
@@ -42,11 +45,25 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
             self.call_soon(self._limit_handshake, connection)
         return connection
 
+    async def _build_transport(self, *args: Any, **kwargs: Any) -> Any:
+        transport = await super()._build_transport(*args, **kwargs)
+        if type(transport) is KafkaTCPTransport:
+            transport._sock_recv = partial(_receive_at_once, transport)
+        return transport
+
     async def _limit_handshake(self, connection: Any) -> None:
         with suppress(Exception):
             await self.wait_for(connection.init_future, self.connect_timeout_s * 1000)
         if connection.initializing:
             connection.close(errors.KafkaConnectionError("no answer"))
+
+
+def _receive_at_once(transport: Any) -> Any:
+    """kafka-python reads 4 KiB at a time, and waits for a busy stage's GIL after each read."""
+    with suppress(OSError):
+        if data := transport._sock.recv(_RECEIVE_BYTES):
+            return data, None
+    return KafkaTCPTransport._sock_recv(transport)
 
 
 class Cluster:

@@ -16,6 +16,8 @@ _RECORD_OVERHEAD_BYTES = 512
 # The client must never give up on one record and go on with the next, which would leave a hole.
 # When we give up, we discard the client with all that it holds.
 _NEVER_MS = 2**31 - 1
+# Lets a burst of small records share a request. A flush does not wait for it.
+_LINGER_MS = 100
 
 
 class KafkaProducer:
@@ -54,6 +56,8 @@ class KafkaProducer:
 
     def flush(self) -> None:
         try:
+            if self._unconfirmed:
+                self._client.flush(self._timeout_s)
             for sent in self._unconfirmed:
                 sent.get(self._timeout_s)
         except errors.KafkaError as error:
@@ -88,6 +92,7 @@ class KafkaProducer:
             delivery_timeout_ms=_NEVER_MS,
             max_block_ms=round(timeout_s * 1000),
             batch_size=256 << 10,
+            linger_ms=_LINGER_MS,
             allow_auto_create_topics=False,
             metrics_enabled=False,
         )
