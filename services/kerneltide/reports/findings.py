@@ -81,7 +81,7 @@ def _stragglers(result: Result) -> list[Finding]:
         text = (
             f"Rank {rank}{host} keeps the others waiting{rounds}: it is last to"
             f" {sum(c.collectives_last for _, c in own)} of {sum(c.collectives for _, c in own)}"
-            f" collectives, and each waits {format_duration(delay_ns)} for it,"
+            f" collectives. Each other rank loses {format_duration(delay_ns)} to it in all,"
             f" {delay_ns / max(elapsed_ns, 1):.0%} of the time."
         )
         found.append(Finding("straggler", text))

@@ -1,0 +1,50 @@
+"""One message of each type as its first version was written. The files never change."""
+
+from kerneltide.events.batch import Batch, EndMarker
+from kerneltide.linker.capture import CaptureLinker
+from kerneltide.linker.config import LinkerConfig
+from kerneltide.wire.codec import decode
+from kerneltide.wire.messages import message_types
+from tests.support.random_captures import rows_of
+from tests.support.tools import ROOT
+
+FOLDER = ROOT / "tests/frozen/messages-v1"
+CAPTURE_ID = "24d0daafc1068d8e65dcaeab"
+
+
+def frozen(name):
+    return decode((FOLDER / f"{name}.bin").read_bytes())
+
+
+def test_every_type_has_a_sample():
+    assert {type(frozen(path.stem)) for path in FOLDER.iterdir()} == set(message_types())
+
+
+def test_raw_batches_keep_their_id_and_link_to_the_stored_window():
+    cpu, gpu, window = frozen("batch-cpu"), frozen("batch-gpu"), frozen("window")
+    assert isinstance(cpu, Batch) and (cpu.side, gpu.side) == ("cpu", "gpu")
+    assert cpu.capture.id == window.capture.id == CAPTURE_ID
+    linker = CaptureLinker(cpu.capture, LinkerConfig())
+    assert [*linker.add(cpu), *linker.add(gpu)] == [window]
+    assert [(r["name"], r["dur_ns"], r["op_name"], r["outcome"]) for r in rows_of(window.gpu)] == [
+        ("earlier", 500, "", "before_capture"),
+        ("gemm_é", 7001, "aten::mm", "linked"),
+    ]
+    assert frozen("end-marker") == EndMarker(cpu.capture, "gpu", 1)
+
+
+def test_graph_and_summary():
+    nodes, summary = frozen("graph").nodes, frozen("summary")
+    assert nodes.text(nodes.name[nodes.on_gpu]) == ["earlier", "gemm_é"]
+    assert (summary.gpus[0].timeline.busy_ns, summary.gpus[0].timeline.idle_ns) == (7501, 4500)
+    assert summary.kernels.total_ns.tolist() == [500, 7001]
+    assert summary.steps.number.tolist() == [4]
+    assert summary.simulation.replays[0].measured_ns == 12001
+
+
+def test_the_small_messages():
+    assert (frozen("loss").reason, frozen("loss").count) == ("late", 3)
+    assert frozen("dead-letter").value == b"garbage"
+    assert (frozen("capture-request").workload, frozen("capture-request").steps) == ("sample", 5)
+    assert frozen("accept-baseline").reason == "new driver"
+    assert (frozen("part").index, frozen("part").count, frozen("part").data) == (1, 2, b"tail")
