@@ -193,6 +193,13 @@ def test_windows_add_up_and_repeats_do_not(log, own_port):
     assert view(own_port, "report")["time_ns"]["computation"] == expected
 
 
+def test_processes_without_a_rank_on_one_host_all_show(log, own_port):
+    captures = pages.rounds(JOB, 2)
+    simulate(log, [c.with_source(rank=-1, host="one") for c in captures])
+    assert [gpu["device"] for gpu in view(own_port, "workload")["gpus"]] == [0, 1]
+    assert view(own_port, "report")["gpu_count"] == 2
+
+
 def test_the_cache_drops_the_least_used_and_then_the_idle():
     cache, made = Cache(limit=5, size_of=len, idle_s=-1), []
     for key in ("aa", "bb", "aa", "cc", "aa", "bb", "too large", "too large", "aa"):

@@ -193,13 +193,15 @@ def _latest_round(
     rounds: dict[str, list[ListedCapture]] = {}
     for capture in reversed(captures):
         rounds.setdefault(capture.round_id, []).append(capture)
-    newest = [fleet_views.by_source(own) for own in list(rounds.values())[:2]]
+    newest = [fleet_views.by_source(reversed(own)) for own in list(rounds.values())[:2]]
     sources, suspects = max(newest, key=len, default={}), fleet_views.suspected_sources(detail)
     if len(sources) == 1:
         # Sources that capture independently, such as inference replicas, share no round.
-        sources = fleet_views.by_source(reversed(captures))
-    chosen = sorted(sources, key=lambda source: source not in suspects)[:MAX_ROUND_RANKS]
-    return [own[0] for source, own in sources.items() if source in chosen]
+        sources = fleet_views.by_source(captures)
+    chosen = sorted(sources, key=lambda source: source not in suspects)
+    return [c for source in chosen for c in fleet_views.latest_of(sources[source])][
+        :MAX_ROUND_RANKS
+    ]
 
 
 def _result_of(summaries: list[list[Summary]]) -> Result:

@@ -116,7 +116,7 @@ def workload_view(
         "gpus": [
             line
             for source, own in sources.items()
-            for line in _gpu_lines(own[-1:] if latest_only else own, known.get(source))
+            for line in _gpu_lines(latest_of(own) if latest_only else own, known.get(source))
         ],
         "trend": [_trend(own) for source, own in sources.items() if source in plotted],
     }
@@ -132,6 +132,13 @@ def by_source(captures: Iterable[ListedCapture]) -> dict[tuple[str, int], list[L
     for capture in captures:
         sources[capture.host, capture.rank].append(capture)
     return {source: sources[source] for source in sorted(sources, key=lambda key: key[::-1])}
+
+
+def latest_of(captures: Sequence[ListedCapture]) -> list[ListedCapture]:
+    """A source's latest capture; or each GPU's, where processes without a rank share a host."""
+    if captures[-1].rank >= 0:
+        return [captures[-1]]
+    return list({tuple(gpu.device for gpu in c.gpus): c for c in captures}.values())
 
 
 def suspected_sources(detail: view.WorkloadDetail | None) -> set[tuple[str, int]]:

@@ -116,7 +116,7 @@ def _judged(captures: list[CaptureResult], config: FleetConfig) -> Fleet:
 def _chosen(captures: list[CaptureResult]) -> list[CaptureResult]:
     """Every source's latest capture comes before any source's second latest."""
     seen: dict[object, int] = defaultdict(int)
-    ranked = []
+    ranked: list[tuple[int, int, int, CaptureResult]] = []
     for capture in sorted(captures, key=lambda capture: -capture.info.start_ns):
         source = capture.info.source
         seen[key := (source.workload, source.host, source.rank)] += 1

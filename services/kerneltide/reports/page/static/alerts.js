@@ -64,7 +64,7 @@ function alertCard(alert) {
           alert.resolved_ms && ["Resolved", moment(alert.resolved_ms)],
           !OFFLINE && ["Replay", h("code.command", alert.replay)],
         ])),
-      alert.history.length > 1 && h("figure", h("figcaption", "Time against the baseline, by capture"), driftChart(alert))));
+      alert.history.length > 1 && h("figure", h("figcaption", "How much slower, by capture"), driftChart(alert))));
 }
 
 /** The alert that the address asks for in full, else the costliest; the others as lines. */

@@ -104,7 +104,7 @@ function driftChart(alert) {
     ],
     layout: {
       xaxis: axis,
-      yaxis: { tickformat: "+.0%", hoverformat: "+.1%", zeroline: true, zerolinecolor: colour("line") },
+      yaxis: { tickformat: "+.0%", hoverformat: "+.1%", rangemode: "tozero", zeroline: true, zerolinecolor: colour("line") },
       ...onsetMarks(at, [alert.onset_ms], `onset ${moment(alert.onset_ms)}`),
     },
   }));
@@ -132,8 +132,11 @@ function stepTrendChart(lines, onsetsMs) {
   }));
 }
 
-/** Each bar is {name, time_ns}. */
-function breakdownChart(label, bars) {
+/** Each bar is {name, tick, time_ns}; the tick is a shorter name, for the axis. */
+function breakdownChart(label, bars, showlegend = true) {
+  const ticked = bars.filter((_, i) => i % Math.ceil(bars.length / 12) === 0);
+  const tickvals = ticked.map((bar) => chartText(bar.name));
+  const ticktext = ticked.map((bar) => chartText(bar.tick ?? bar.name));
   return chart(label, () => ({
     traces: Object.entries(TIME_KINDS).map(([kind, name]) => ({
       type: "bar",
@@ -145,9 +148,9 @@ function breakdownChart(label, bars) {
     layout: {
       barmode: "stack",
       bargap: bars.length < 6 ? 0.6 : 0.2,
-      showlegend: true,
+      showlegend,
       hovermode: "x unified",
-      xaxis: { type: "category", nticks: 16 },
+      xaxis: { type: "category", tickvals, ticktext },
       yaxis: { ticksuffix: " ms", hoverformat: ".2f" },
     },
   }));

@@ -51,7 +51,7 @@ function kernelTable(report, { kernel, ratios = {}, onKernel }) {
       numberColumn("GPU time", (row) => row.total_ns, duration),
       { title: "Share", value: (row) => row.total_ns, cell: (row) => shareCell(row.total_ns / allNs, row.work), number: true, minor: true },
       report.kernels.some(ratio) && numberColumn("Drift", ratio, changeCell, { hint: "Against the baseline" }),
-      report.timed && numberColumn("Halving saves", (row) => row.saved_ns, duration, { minor: true, hint: "Simulated, for the largest kernels" }),
+      report.timed && numberColumn("Halving saves", (row) => row.saved_ns, duration, { minor: true, hint: "Simulated, for the largest kernels. A what-if also counts waits between ranks" }),
     ],
   });
 }

@@ -68,10 +68,11 @@ function rankCard({ name, gpus, alerts }, query) {
     h("a", { href: links.rank(name, row, query.kernel) }, clipped(sourceName(row), 30)),
     alerted(row) && h("span.dot", { role: "img", "aria-label": "has an alert", title: "Has an alert" }));
   const gpu = (row) => [row.host, row.device !== null && `GPU ${row.device}`].filter(Boolean).join(" · ");
+  const bar = (row) => ({ name: `${sourceName(row)} · ${gpu(row)}`, tick: clipped(sourceName(row), 12), time_ns: row.time_ns });
   const timed = gpus.filter(total);
   const ratio = (title, field, hint) => gpus.some((row) => row[field]) && numberColumn(title, (row) => row[field], changeCell, { hint, minor: true });
   return card(timed.length ? "GPU time by rank" : "Ranks", timed.length > 0 && legend(TIME_KINDS),
-    timed.length > CHARTED_GPUS && breakdownChart("GPU time of every rank", timed.map((row) => ({ name: `${sourceName(row)} · ${gpu(row)}`, time_ns: row.time_ns }))),
+    timed.length > CHARTED_GPUS && breakdownChart("GPU time of every rank", timed.map(bar), false),
     table({
       id: "ranks", label: "Ranks", rows: gpus,
       search: gpus.length > PAGE_ROWS && ((row) => `${sourceName(row)} ${row.host} ${row.model}`),
@@ -82,7 +83,7 @@ function rankCard({ name, gpus, alerts }, query) {
         { title: OFFLINE ? "All captures" : "Latest capture", value: share("computation"), cell: (row) => shareBar(row.time_ns, TIME_KINDS), wide: true },
         numberColumn("Comm", share("exposed_comm"), percent, { minor: true, hint: "Exposed communication" }),
         numberColumn("Idle", share("idle"), percent),
-        gpus.some((row) => row.step_ns) && numberColumn("Step", (row) => row.step_ns, duration, { minor: true }),
+        gpus.some((row) => row.step_ns) && numberColumn("Step", (row) => row.step_ns, duration, { minor: true, hint: "From its first GPU work to its last" }),
         ratio("GPU drift", "drift_ratio", "Its typical kernel against its own baseline"),
         ratio("Peers", "peer_ratio", "Its typical kernel against the other ranks"),
       ],
