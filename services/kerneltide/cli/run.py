@@ -3,22 +3,27 @@
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
 
-from kerneltide.cli import options, serving
+from kerneltide.cli import serving
 from kerneltide.cli.connection import with_connection
 from kerneltide.events.errors import InputError
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
+
+if TYPE_CHECKING:
+    from kerneltide.log.loop import LoopConfig
 
 app = typer.Typer()
 
 
 @app.command()
 @with_connection
+@serving.with_loop
+@serving.with_linking
 def run(
     *,
     paths: Annotated[
@@ -31,16 +36,8 @@ def run(
     workload: Annotated[str, typer.Option(metavar="NAME", help="The traces' workload.")] = "",
     listen: serving.Listen = serving.LOOPBACK,
     port: serving.Port = serving.METRICS_PORT,
-    window: options.WindowOption = "60s",
-    silence: serving.Silence = serving.SILENCE,
-    state_limit: serving.StateLimit = serving.STATE_LIMIT,
-    source_state_limit: serving.SourceStateLimit = serving.SOURCE_STATE_LIMIT,
-    source_captures: serving.SourceCaptures = serving.SOURCE_CAPTURES,
-    remember_captures: serving.RememberCaptures = serving.REMEMBER_CAPTURES,
-    checkpoint_interval: serving.CheckpointInterval = serving.CHECKPOINT_INTERVAL,
-    session_timeout: serving.SessionTimeout = serving.SESSION_TIMEOUT,
-    log_format: serving.LogFormatOption = serving.LogFormat.AUTO,
-    log_level: serving.LogLevelOption = serving.LogLevel.INFO,
+    linking: "serving.Linking",
+    loop: "LoopConfig",
     location: LogLocation,
 ) -> None:
     """Run all services in one process until stopped.
@@ -51,16 +48,11 @@ def run(
     from kerneltide.agent.naming import Identity
     from kerneltide.agent.watch import WatchConfig
     from kerneltide.cli.drift import fleet_config
-    from kerneltide.serve import assemble, feeds, logs
+    from kerneltide.serve import assemble, feeds
 
     _check_inputs(paths or [], watch)
-    linker, fleet = options.linker_config(window), fleet_config()
+    (linker, limits), fleet = linking, fleet_config()
     identity, vendors = Identity(workload=workload), VendorTable(linker.vendors)
-    limits = serving.linker_limits(
-        silence, state_limit, source_state_limit, source_captures, remember_captures
-    )
-    loop = serving.loop_config(checkpoint_interval, session_timeout)
-    logs.configure(log_format, log_level)
     with ExitStack() as stack:
         if paths and not (watch or location.data or location.kafka):
             # In a log that is kept, a second look at the same files would drop them as repeats.

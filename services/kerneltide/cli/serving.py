@@ -6,23 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kerneltide.cli.connection import parse_size_bytes
+from kerneltide.cli.option_groups import option_group
+from kerneltide.cli.options import WindowOption, linker_config
 from kerneltide.events.durations import parse_duration_ns
 from kerneltide.events.errors import InputError
 
 if TYPE_CHECKING:
+    from kerneltide.linker.config import LinkerConfig
     from kerneltide.linker.service import LinkerLimits
     from kerneltide.log.loop import LoopConfig
+
+    Linking = tuple[LinkerConfig, LinkerLimits]
 
 LOOPBACK = "127.0.0.1"
 METRICS_PORT = 9464
 LINKER_PORT = 9465
-CHECKPOINT_INTERVAL = "5s"
-SESSION_TIMEOUT = "10s"
-SILENCE = "10m"
-STATE_LIMIT = "1GiB"
-SOURCE_STATE_LIMIT = "512MiB"
-SOURCE_CAPTURES = 1000
-REMEMBER_CAPTURES = 100_000
 
 
 class LogFormat(StrEnum):
@@ -65,27 +63,44 @@ RememberCaptures = Annotated[
 ]
 
 
-def loop_config(checkpoint_interval: str, session_timeout: str) -> "LoopConfig":
+def _loop(
+    checkpoint_interval: CheckpointInterval = "5s",
+    session_timeout: SessionTimeout = "10s",
+    log_format: LogFormatOption = LogFormat.AUTO,
+    log_level: LogLevelOption = LogLevel.INFO,
+) -> "LoopConfig":
     from kerneltide.log.loop import LoopConfig
+    from kerneltide.serve import logs
 
+    logs.configure(log_format, log_level)
     return LoopConfig(
         checkpoint_interval_s=_seconds(checkpoint_interval, "--checkpoint-interval", least_s=0.0),
         session_timeout_s=_seconds(session_timeout, "--session-timeout", least_s=1.0),
     )
 
 
-def linker_limits(
-    silence: str, state: str, source_state: str, source_captures: int, remember_captures: int
-) -> "LinkerLimits":
+def _linking(
+    window: WindowOption = "60s",
+    silence: Silence = "10m",
+    state_limit: StateLimit = "1GiB",
+    source_state_limit: SourceStateLimit = "512MiB",
+    source_captures: SourceCaptures = 1000,
+    remember_captures: RememberCaptures = 100_000,
+) -> "Linking":
     from kerneltide.linker.service import LinkerLimits
 
-    return LinkerLimits(
+    return linker_config(window), LinkerLimits(
         silence_s=_seconds(silence, "--silence", least_s=1.0),
-        state_bytes=parse_size_bytes(state, "--state-limit"),
-        source_state_bytes=parse_size_bytes(source_state, "--source-state-limit"),
+        state_bytes=parse_size_bytes(state_limit, "--state-limit"),
+        source_state_bytes=parse_size_bytes(source_state_limit, "--source-state-limit"),
         source_captures=source_captures,
         remember_captures=remember_captures,
     )
+
+
+#: Each gives a command its options, which it receives as the keyword parameter named here.
+with_loop = option_group("loop", _loop)
+with_linking = option_group("linking", _linking)
 
 
 def _seconds(text: str, option: str, least_s: float) -> float:

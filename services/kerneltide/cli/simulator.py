@@ -1,33 +1,34 @@
 """`kerneltide simulator`."""
 
+from typing import TYPE_CHECKING
+
 import typer
 
 from kerneltide.cli import serving
 from kerneltide.cli.connection import with_connection
 from kerneltide.log.location import LogLocation
 
+if TYPE_CHECKING:
+    from kerneltide.log.loop import LoopConfig
+
 app = typer.Typer()
 
 
 @app.command()
 @with_connection
+@serving.with_loop
 def simulator(
     *,
     listen: serving.Listen = serving.LOOPBACK,
     port: serving.Port = serving.METRICS_PORT,
-    checkpoint_interval: serving.CheckpointInterval = serving.CHECKPOINT_INTERVAL,
-    session_timeout: serving.SessionTimeout = serving.SESSION_TIMEOUT,
-    log_format: serving.LogFormatOption = serving.LogFormat.AUTO,
-    log_level: serving.LogLevelOption = serving.LogLevel.INFO,
+    loop: "LoopConfig",
     location: LogLocation,
 ) -> None:
     """Simulate windows, detect drift and serve /metrics. Start more to share the work."""
     from kerneltide.cli.drift import fleet_config
-    from kerneltide.serve import assemble, logs
+    from kerneltide.serve import assemble
 
     config = fleet_config()
-    loop = serving.loop_config(checkpoint_interval, session_timeout)
-    logs.configure(log_format, log_level)
     with assemble.open_service(location, listen, port, loop) as service:
         assemble.add_simulator(service, config)
         service.run()

@@ -52,7 +52,7 @@ class Row:
             raise self.error(column, "is empty, or a formula that was saved without its value")
         if isinstance(value, str):
             value = self._typed_number(column, value)
-        if type(value) not in (int, float) or not 0 <= value < 1e30:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e30:
             raise self.error(column, f"is {self.text(column)[:40]!r}, not a number from 0 up")
         return float(value)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from isal import igzip
 
@@ -23,5 +23,6 @@ def output_file(path: Path) -> Iterator[IO[bytes]]:
             yield file
             return
         # Without a name and a time in the header, equal content gives equal files.
-        with igzip.IGzipFile("", "wb", fileobj=file, mtime=0) as packed:
+        gzip_file: Any = igzip.IGzipFile
+        with gzip_file("", "wb", fileobj=file, mtime=0) as packed:
             yield packed

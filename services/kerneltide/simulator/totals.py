@@ -18,7 +18,7 @@ def kernel_totals(window: Window) -> KernelTotals:
         return KernelTotals.of()
     bucket = lookup(host.bucket, lookup(host.step, gpu.launch, -1), 0)
     graph_launch = lookup(host.name, np.where(gpu.graph_position >= 0, gpu.launch, -1), 0)
-    keys = {
+    keys: dict[str, Array] = {
         "device": gpu.device,
         "name": gpu.name,
         "work": gpu.work,
@@ -31,7 +31,7 @@ def kernel_totals(window: Window) -> KernelTotals:
     }
     groups = Groups(*keys.values())
     columns = {name: key[groups.first] for name, key in keys.items()}
-    host_words = []
+    host_words: list[str] = []
     for name in ("bucket", "graph_launch"):
         used, renumbered = np.unique(columns[name], return_inverse=True)
         columns[name] = renumbered + (len(gpu.strings) + len(host_words))

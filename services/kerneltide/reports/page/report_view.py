@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _WORK = ("computation", "comm", "memcpy")
 
 def report_view(result: Result) -> View:
     gpus = Rollup.of_all(result)
-    tables = {
+    tables: dict[str, list[Any]] = {
         "kernels": _kernels(gpus),
         "operators": _operators(gpus, result.captures),
         "idle": [line | {"text": idle_cause(line)} for line in gpus.idle],
