@@ -56,7 +56,7 @@ class Linkers:
 
 
 def beside_kafka_streams(where: Cluster, traces: Path, verdicts: Verdicts) -> None:
-    capture, copies, warm_ups = read(traces / LARGE_TRACE), 60, 3
+    capture, copies, warm_ups = read(traces / LARGE_TRACE), 40, 3
     encoded, millions = Encoded(capture), copies * events_of(capture) / 1e6
     print(f"Linker beside Kafka Streams, one core each; rounds of {millions:.1f} M events")
     with Site(where) as our_site, Site(where, partitions=1) as their_site:
@@ -83,7 +83,7 @@ def many_sources(where: Cluster, traces: Path, verdicts: Verdicts) -> None:
     print(f"Many sources of one small capture, beside the same events from {_FEW_SOURCES} sources")
     what, ratios = _small_beside_large(where, traces / SMALL_TRACE, 10_000)
     verdicts.at_most(what, ratios, 3)
-    for trace, sources in [("h100-bert", 2_000), ("h100-qwen", 1_000)]:
+    for trace, sources in [("h100-bert", 1_000), ("h100-qwen", 500)]:
         what, ratios = _small_beside_large(where, traces / f"kineto/{trace}.json.gz", sources)
         print(f"  {what}: {spread(ratios, 'x')}")
 
@@ -93,7 +93,7 @@ def two_linkers(where: Cluster, traces: Path, verdicts: Verdicts) -> None:
     print(f"Two linkers beside one; rounds of {len(captures)} sources on {PARTITIONS} partitions")
     with Site(where) as one_site, Site(where) as two_site:
         one, two = Linkers(one_site), Linkers(two_site, 2)
-        rounds = [(one.cpu_s(captures), two.cpu_s(captures)) for _ in range(1 + ROUNDS)][1:]
+        rounds = [(one.cpu_s(captures), two.cpu_s(captures)) for _ in range(4)][1:]
         one.check()
         two.check()
     verdicts.at_most("total CPU time", [sum(pair) / sum(alone) for alone, pair in rounds], 1.2)

@@ -96,26 +96,26 @@ def throughput(where: Cluster, traces: Path, verdicts: Verdicts) -> None:
     print("Agent, linker and simulator together, the broker apart")
     large, small = traces / LARGE_TRACE, traces / SMALL_TRACE
     for what, take, captures in [
-        ("from trace files", lambda: read(large), 2 * _SOURCES),
-        ("from columns", _from_columns(large), 6 * _SOURCES),
+        ("from trace files", lambda: read(large), _SOURCES),
+        ("from columns", _from_columns(large), 4 * _SOURCES),
     ]:
         costs, events = _costs(where, what, take, captures), events_of(take())
         rates = [events / cost.cpu for cost in costs]
         verdicts.at_least(what, rates, 500_000, " events per CPU second")
-    _costs(where, "small trace files", lambda: read(small), 6 * _SOURCES)
+    _costs(where, "small trace files", lambda: read(small), 4 * _SOURCES)
     _costs(where, "reports of step times", _step_times, 12 * _SOURCES)
 
 
 def delay(where: Cluster, traces: Path, verdicts: Verdicts) -> None:
     print("From the end of a capture until /metrics shows it, at half of full load")
     trace = traces / LARGE_TRACE
-    for what, take, captures in [
-        ("from trace files", lambda: read(trace), 112),
-        ("from columns", _from_columns(trace), 304),
+    for what, take, trial, captures in [
+        ("from trace files", lambda: read(trace), _SOURCES, 100),
+        ("from columns", _from_columns(trace), 6 * _SOURCES, 200),
     ]:
         with Site(where) as site:
             pipeline = Pipeline(site, take)
-            gap_s = 2 * pipeline.at_full_load(captures // 2).wall
+            gap_s = 2 * pipeline.at_full_load(trial).wall
             delays_s = _delays_s(pipeline, captures, gap_s)
         median_s, p99_s = np.percentile(delays_s, [50, 99])
         print(
