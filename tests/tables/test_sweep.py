@@ -112,3 +112,26 @@ def test_aortas_tree_of_workbooks_and_our_workbook_of_it(kt, sheets, tracelens):
     ]
     refused = kt("compare", "--baseline", "out.xlsx", "--test", "sweep", status=2)
     assert "more than one config (28ch, 56ch)" in refused.err
+
+
+@pytest.mark.parametrize(
+    "layout", ["{ch}ch/node{node}", "node{node}/{ch}ch", "{ch}ch/rack{node}/host-{ch}{node}x"]
+)
+def test_a_sweep_on_several_nodes_has_one_row_for_each_setting(kt, trace, layout):
+    for ch in (28, 42):
+        for rank in range(4):
+            folder = layout.format(ch=ch, node=rank // 2)
+            trace(f"sweep/{folder}/rank{rank}.json", [{"gemm": 100 * ch}], rank, world_size=4)
+    report = kt("report", "sweep", "--format", "json").json
+    ranking = [(row["full_config"], row["num_ranks"]) for row in report["sheets"]["Ranking"]]
+    assert ranking == [("28ch", 4), ("42ch", 4)]
+    assert report["warnings"] == []
+
+
+def test_folders_that_may_be_two_jobs_are_not_merged_in_silence(kt, trace):
+    trace("sweep/28ch/rank1.json", [{"gemm": 100}], 1, world_size=3)
+    trace("sweep/42ch/rank2.json", [{"gemm": 200}], 2, world_size=3)
+    said = kt("report", "sweep").said
+    assert "taken as one job: 28ch, 42ch." in said
+    assert "Rank 0 is missing (of 3)." in said
+    assert "Sweep of 2" in kt("report", "sweep", "--group-by", "ch").said

@@ -117,3 +117,39 @@ def test_a_workbook_past_a_limit_is_refused(kt, tracelens, row, times, cause):
 def test_each_limit_is_enforced(kt, tracelens, monkeypatch, limit):
     monkeypatch.setattr(workbook_limits, limit, 5)
     assert "the limit of" in kt("report", tracelens("a.xlsx"), status=2).err
+
+
+@pytest.mark.parametrize("suffix", [" (1)", " - Copy", " - Copy (2)", " copy 2"])
+def test_a_second_copy_of_a_workbook_changes_nothing(kt, sheets, tracelens, suffix):
+    tracelens("job/perf_rank0.xlsx")
+    tracelens("job/perf_rank1.xlsx", computation=9)
+    clean = sheets("report", "job")
+    tracelens(f"job/perf_rank0{suffix}.xlsx")
+    assert sheets("report", "job") == clean
+    assert "is a copy of" in kt("report", "job").said
+
+
+def test_a_part_longer_than_the_whole_is_refused(kt, tracelens):
+    error = kt("report", tracelens("perf_rank0.xlsx", edit=with_cell(6500)), status=2).err
+    assert "computation_time of 6500 ms, more than its total_time of 10 ms" in error
+
+
+def test_operators_shares_are_of_all_gpu_time_as_in_tracelens(kt, shared):
+    path = shared / "traces/tracelens/vllm-decode.xlsx"
+    head, *rows = openpyxl.load_workbook(path)["ops_summary"].values
+    theirs = {row[0]: row[head.index("Percentage (%)")] for row in rows}
+    report = kt("report", path, "--format", "json").json
+    ours = {row["operator"]: row["percent"] for row in report["sheets"]["Operators"]}
+    assert "aten::mm" in ours
+    assert ours == pytest.approx({name: theirs[name] for name in ours}, rel=1e-3)
+    assert "Operators account for only 3% of the GPU time" in report["warnings"][0]
+
+
+def test_a_workbook_against_its_own_trace_shows_no_change(kt, sheets, shared):
+    workbook = shared / "traces/tracelens/mi210-gpu-only.xlsx"
+    sides = "--baseline", workbook, "--test", shared / "traces/kineto/mi210-gpu-only.json.gz"
+    times_ms = [row["test ms"] for row in sheets("compare", *sides)["Kernel_Changes"]]
+    assert times_ms == pytest.approx(sorted(times_ms, reverse=True))
+    said = kt("compare", *sides).said
+    assert "-0.0" not in said
+    assert "Largest" not in said

@@ -29,6 +29,8 @@ from kerneltide.events.vendors import VendorTable, Work
 
 #: With less of their time in kernels that both have, two runs are compared by operator.
 _ALIKE_SHARE = 0.5
+#: Less than this shows as 0.000.
+VISIBLE_MS = 0.0005
 _VENDOR_LIBRARY = re.compile(r"^aten::(?:cudnn|miopen)_")
 
 
@@ -142,8 +144,14 @@ def _differences(
     found = map(Difference, places, changes, before_events.tolist(), after_events.tolist())
     return sorted(
         (one for one in found if one.change.baseline_ms or one.change.test_ms),
-        key=lambda one: (-round(abs(one.change.delta_ms), 9), one.key),
+        key=_largest_first,
     )
+
+
+def _largest_first(one: Difference) -> tuple[float, float, Key]:
+    """What a workbook's rounding changed is no change; among equals, the costliest leads."""
+    change_ms = abs(one.change.delta_ms)
+    return -round(change_ms, 9) * (change_ms >= VISIBLE_MS), -round(one.change.test_ms, 9), one.key
 
 
 def _widened(samples: Samples, places: dict[Key, int]) -> tuple[Array, Array]:

@@ -14,6 +14,8 @@ from kerneltide.readers.workbook import folded, is_workbook
 _RANK = re.compile(r"(?i)(?<![a-z])rank[-_=]?\d+")
 _NUMBERED = re.compile(r"(\D*?)(\d+(?:\.\d+)?(?:e-\d+)?)(\D*)")
 _ASSIGNED = re.compile(r"([^=,]+)=([^=,]+)")
+# What browsers and file managers add to the name of a second copy.
+_COPY = re.compile(r"(?i)(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+$")
 _UNNAMED = "folder"
 
 
@@ -22,6 +24,8 @@ class Configuration:
     name: str
     values: dict[str, str]
     pieces: list[Piece] = field(default_factory=list)
+    #: The folders that share out its ranks, if there are several.
+    parts: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -45,28 +49,45 @@ def configurations(
     if group_by:
         return _grouped(pieces, _chosen(group_by, folders, labels))
     varying = [axis for axis in folders if axis.varies]
-    if varying and _are_parts_of_one_job(_grouped(pieces, varying)):
-        varying = []
-    varying += [axis for axis in labels if axis.key in ("workload", "config") and axis.varies]
-    return _grouped(pieces, varying)
+    jobs = [axis for axis in labels if axis.key in ("workload", "config") and axis.varies]
+    # Nodes' folders may lie above or below those of the settings, and span several levels.
+    for length in range(len(varying), 0, -1):
+        for start in range(len(varying) - length, -1, -1):
+            others = [*varying[:start], *varying[start + length :], *jobs]
+            nodes = varying[start : start + length]
+            if _share_out_ranks(pieces, others, nodes):
+                return _grouped(pieces, others, nodes)
+    return _grouped(pieces, varying + jobs)
 
 
-def _grouped(pieces: Sequence[Piece], axes: Sequence[_Axis]) -> list[Configuration]:
+def _grouped(
+    pieces: Sequence[Piece], axes: Sequence[_Axis], nodes: Sequence[_Axis] = ()
+) -> list[Configuration]:
     groups: dict[tuple[str, ...], Configuration] = {}
     for at, piece in enumerate(pieces):
         values = {axis.key: axis.values[at] for axis in axes}
         if (identity := tuple(values.values())) not in groups:
             name = "/".join(axis.spelled[at] or "-" for axis in axes).removesuffix("/-")
             groups[identity] = Configuration(name, values)
-        groups[identity].pieces.append(piece)
+        group, part = groups[identity], "/".join(axis.spelled[at] or "-" for axis in nodes)
+        group.pieces.append(piece)
+        if part and part not in group.parts:
+            group.parts.append(part)
     return list(groups.values())
 
 
-def _are_parts_of_one_job(groups: Sequence[Configuration]) -> bool:
+def _share_out_ranks(
+    pieces: Sequence[Piece], others: Sequence[_Axis], nodes: Sequence[_Axis]
+) -> bool:
     """Folders such as node0 and node1 share out the ranks, where configurations repeat them."""
-    ranks = [rank for group in groups for rank in {piece.rank for piece in group.pieces}]
-    sizes = {piece.world_size for group in groups for piece in group.pieces}
-    return min(ranks) >= 0 and len(set(ranks)) == len(ranks) and len(sizes) == 1
+    sizes: dict[tuple[str, ...], int] = {}
+    homes: dict[tuple[tuple[str, ...], int], tuple[str, ...]] = {}
+    for at, piece in enumerate(pieces):
+        job, node = (tuple(axis.values[at] for axis in axes) for axes in (others, nodes))
+        same_size = sizes.setdefault(job, piece.world_size) == piece.world_size
+        if piece.rank < 0 or not same_size or homes.setdefault((job, piece.rank), node) != node:
+            return False
+    return len({(job, node) for (job, _), node in homes.items()}) > len(sizes)
 
 
 def _label_axes(pieces: Sequence[Piece]) -> list[_Axis]:
@@ -103,7 +124,8 @@ def _levels(path: str, top: str) -> list[str]:
             return [storable(name) for name in levels[:at]]
     if is_workbook(file):
         # As in perf_28ch_rank0.xlsx.
-        levels.append(re.sub(r"(?i)^perf(?![a-z])", "", _RANK.sub("", file.stem)).strip("_-. "))
+        rest = _RANK.sub("", _COPY.sub("", file.stem))
+        levels.append(re.sub(r"(?i)^perf(?![a-z])", "", rest).strip("_-. "))
     return [storable(name) for name in levels]
 
 

@@ -87,4 +87,4 @@ def _noise(change: Change) -> float:
 
 
 def _said(name: str, change: Change) -> str:
-    return f"{name} {change.ratio or 0:+.1%} (noise ±{_noise(change):.1%})"
+    return f"{name} {change.ratio or 0:+z.1%} (noise ±{_noise(change):.1%})"

@@ -34,6 +34,11 @@ def merge(configuration: Configuration) -> Run:
         notes.append(f"A rank's times are the mean of its captures and GPUs (up to {most}).")
     present = set(timed) or {max(piece.rank, 0) for piece in pieces}
     world_size = max(max(present) + 1, *(piece.world_size for piece in pieces))
+    if len(configuration.parts) > 1 and len(present) < world_size:
+        # Two configurations that each lost the other's ranks look just like this.
+        notes.append(
+            f"Folders with no rank in common are taken as one job: {_listed(configuration.parts)}."
+        )
     return Run(
         name=configuration.name,
         config=configuration.values,
@@ -57,9 +62,13 @@ def side_of(pieces: Sequence[Piece], given: Sequence[Path], name: str) -> Run:
             raise InputError(f"{name}: has more than one {key} ({', '.join(found[:8])}); {advice}")
     run = merge(Configuration(name, {}, list(pieces)))
     if len(folders := [group.name for group in configurations(pieces, given)]) > 1:
-        listed = ", ".join(folders[:4]) + ", …" * (len(folders) > 4)
+        listed = _listed(folders)
         run.notes.append(f"These {len(folders)} folders are taken as repeats of one run: {listed}.")
     return run
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + ", …" * (len(names) > 4)
 
 
 def missing_ranks(present: Iterable[int], world_size: int) -> str:

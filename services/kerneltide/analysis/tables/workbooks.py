@@ -31,6 +31,7 @@ TIMELINE, COMBINED = "gpu_timeline", "All_Ranks_Combined"
 RUNS, SAMPLES, SAMPLE_KERNELS = "Runs", "Samples", "Sample_Kernels"
 
 _TYPE_OF = {folded(name): name for name in TYPES}
+_PARTS_OF_TOTAL = TYPES[: TYPES.index("total_time")]
 # TraceLens lists a launch that no operator encloses as if it were one.
 _LAUNCH_CALL = re.compile(r"(hip|cuda|cu)[A-Z]\w*$")
 
@@ -65,6 +66,7 @@ def _tracelens(book: Workbook) -> Piece:
     rank = rank_in(book.path)
     return Piece(
         path=str(book.path),
+        identity=f"{rank}/{[times[name] for name in TYPES]}" if rank >= 0 else "",
         rank=rank,
         gpu=() if rank >= 0 else (str(book.path),),
         times=times,
@@ -97,6 +99,13 @@ def _times(rows: Sequence[Row], where: str) -> Times:
         times.setdefault("idle_time", max(times["total_time"] - times["busy_time"], 0))
     if missing := [name for name in TYPES if name not in times]:
         raise InputError(f"{where} has no row for {', '.join(missing)}")
+    for name in _PARTS_OF_TOTAL:
+        # The slack is for figures that were rounded.
+        if times[name] > times["total_time"] * 1.01 + 0.01:
+            raise InputError(
+                f"{where} has a {name} of {times[name]:g} ms, "
+                f"more than its total_time of {times['total_time']:g} ms"
+            )
     return times
 
 

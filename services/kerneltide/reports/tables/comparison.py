@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kerneltide.analysis.tables.comparison import Comparison, Difference
+from kerneltide.analysis.tables.comparison import VISIBLE_MS, Comparison, Difference
 from kerneltide.analysis.tables.gate import Verdict, why_inconclusive
 from kerneltide.analysis.tables.model import TYPES, Times, Unit
 from kerneltide.analysis.tables.noise import Change
@@ -73,12 +73,12 @@ def _findings(comparison: Comparison, verdict: Verdict | None) -> list[str]:
     for name, change in _measures(comparison).items():
         times = f"from {_ms(change.baseline_ms)} to {_ms(change.test_ms)}"
         found.append(
-            f"{name.capitalize()} goes {times}: {change.ratio or 0:+.1%}, {change.status}."
+            f"{name.capitalize()} goes {times}: {change.ratio or 0:+z.1%}, {change.status}."
         )
     leading = comparison.kernels if comparison.kernels_alike else comparison.operators
     real = [one for one in leading or comparison.operators if one.change.status != "within noise"]
     for word, sign in (("loss", 1), ("gain", -1)):
-        if one := next((one for one in real if one.change.delta_ms * sign > 1e-6), None):
+        if one := next((one for one in real if one.change.delta_ms * sign >= VISIBLE_MS), None):
             size = f"{_ms(abs(one.change.delta_ms))} per {comparison.unit}"
             found.append(f"Largest {word}: {_short(one)}, {size} ({one.change.status}).")
     return found
@@ -106,7 +106,7 @@ def _warnings(comparison: Comparison) -> list[str]:
             "Most kernels have other names, as between vendors: "
             "the sides line up by operator and shape."
         )
-    said += run_warnings(runs)
+    said += run_warnings(runs, unit)
     if runs[0].world_size != runs[1].world_size:
         said.append(f"The jobs have {runs[0].world_size} and {runs[1].world_size} ranks.")
     for run, used in zip(runs, comparison.pairing.used, strict=True):
@@ -211,7 +211,7 @@ def _change_charts(comparison: Comparison) -> list[Chart]:
     kernels = comparison.kernels if comparison.kernels_alike or not comparison.operators else []
     charts = []
     for what, found in (("Kernels", kernels), ("Operators", comparison.operators)):
-        if top := [one for one in found[:_TOP_BARS] if abs(one.change.delta_ms) > 1e-9]:
+        if top := [one for one in found[:_TOP_BARS] if abs(one.change.delta_ms) >= VISIBLE_MS]:
             kinds = [_kind(one.change) for one in top]
             series: dict[str, Sequence[float]] = {
                 kind: [o.change.delta_ms * (k == kind) for o, k in zip(top, kinds, strict=True)]

@@ -79,8 +79,8 @@ def shown(column: str | int, cell: Cell) -> str:
         return "yes" if cell else "no"
     if not isinstance(cell, float):
         return str(cell)
-    sign = "+" if column in _SIGNED and cell else ""
-    return f"{cell:{sign},.{decimals(column)}f}"
+    sign = "+" if column in _SIGNED and round(cell, decimals(column)) else ""
+    return f"{cell:{sign}z,.{decimals(column)}f}"
 
 
 def decimals(column: str | int) -> int:

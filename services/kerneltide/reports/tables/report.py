@@ -178,7 +178,7 @@ def _sweep_charts(sweep: Sweep, sheets: RunSheets) -> list[Chart]:
 def _warnings(sweep: Sweep, failures: Sequence[str]) -> list[str]:
     said = [f"Not read: {failure}" for failure in failures]
     said += [f"{name}: has no GPU events and is left out." for name in sweep.left_out]
-    said += run_warnings(sweep.runs)
+    said += run_warnings(sweep.runs, sweep.unit)
     if len({tuple(run.models) for run in sweep.runs if run.models}) > 1:
         models = sorted({model for run in sweep.runs for model in run.models})
         said.append(f"The configurations ran on different GPU models: {', '.join(models)}.")

@@ -18,6 +18,7 @@ from kerneltide.reports.tables.document import Cell, Chart, Sheet, known
 _MAX_SAMPLE_CELLS = 500_000
 _MAX_SAMPLE_COLUMNS = 16_000
 CHART_BARS = 32
+_MOSTLY = 0.5
 
 _PARTS = {
     "computation": "computation_time",
@@ -99,7 +100,7 @@ class RunSheets:
             return []
         samples = everything.by(coarser)
         times_ms = samples.time_ms.mean(axis=0).tolist()
-        all_ms = everything.by(by_kernel).time_ms.sum() / len(samples) or sum(times_ms) or 1
+        all_ms = _gpu_ms(run, self.unit) or 1
         return [
             (key.kernel or key.operator, time_ms, float(100 * time_ms / all_ms), known(events))
             for key, time_ms, events in sorted(
@@ -165,9 +166,22 @@ def timeline_chart(title: str, bars: dict[str, Times]) -> Chart:
     return Chart(title, list(bars), dict(series))
 
 
-def run_warnings(runs: Sequence[Run]) -> list[str]:
+def _spent_ms(run: Run, unit: Unit, coarser: Callable[[Key], Key]) -> float:
+    samples = run.samples[unit]
+    return float(samples.by(coarser).time_ms.sum()) / len(samples) if samples.keys else 0.0
+
+
+def _gpu_ms(run: Run, unit: Unit) -> float:
+    """A workbook may list operators and no kernels, and the operators may be a small part."""
+    if (kernels_ms := _spent_ms(run, unit, by_kernel)) or not run.ranks:
+        return kernels_ms
+    busy_ms = mean_over_ranks(list(run.ranks.values()), geometric=False)["busy_time"]
+    return max(_spent_ms(run, unit, by_operator), busy_ms if unit == Unit.CAPTURE else 0)
+
+
+def run_warnings(runs: Sequence[Run], unit: Unit) -> list[str]:
     """Say once what holds for every run, and the rest under each run's name."""
-    own = [_warnings(run) for run in runs]
+    own = [_warnings(run, unit) for run in runs]
     common = set(own[0]).intersection(*own)
     named = zip(runs, own, strict=True)
     return [text for text in own[0] if text in common] + [
@@ -175,10 +189,18 @@ def run_warnings(runs: Sequence[Run]) -> list[str]:
     ]
 
 
-def _warnings(run: Run) -> list[str]:
+def _warnings(run: Run, unit: Unit) -> list[str]:
     said = ["This is simulated data, not a measurement."] if run.simulated else []
-    if run.missing_ranks:
+    if run.missing_ranks.isdecimal():
+        # "Missing ranks: 0" would read as none.
+        said.append(f"Rank {run.missing_ranks} is missing (of {run.world_size}).")
+    elif run.missing_ranks:
         said.append(f"Missing ranks: {run.missing_ranks} (of {run.world_size}).")
     if len(run.models) > 1:
         said.append(f"The ranks have different GPU models: {', '.join(run.models)}.")
+    if 0 < (share := _spent_ms(run, unit, by_operator) / (_gpu_ms(run, unit) or 1)) < _MOSTLY:
+        said.append(
+            f"Operators account for only {share:.0%} of the GPU time. The rest was launched "
+            "by a graph (see --graph-capture), outside any operator, or before the capture."
+        )
     return said + run.notes
