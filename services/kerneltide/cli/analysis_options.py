@@ -28,9 +28,10 @@ class Request:
         """Print the result, and end with status 2 if some file could not be read."""
         warn(result.notices)
         if self.html:
+            from kerneltide.cli.drift import fleet_config
             from kerneltide.reports.page.standalone import write_html
 
-            write_html(result, self.html)
+            write_html(result, self.html, fleet_config())
         if self.format == Format.JSON:
             from kerneltide.reports.json_report import dumps, to_json
 
