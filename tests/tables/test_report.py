@@ -102,6 +102,15 @@ def test_a_recording_gives_what_its_traces_give_and_is_labelled(kt, sheets, tmp_
     assert "(simulated)" in kt("compare", "--baseline", "out.xlsx", "--test", "out.xlsx").out
 
 
+def test_step_times_in_a_recording_are_not_taken_for_captures(kt, tmp_path):
+    job, log = recordings.job(), recordings.new_log(tmp_path / "log")
+    recordings.publish(log, *job.round(0), *job.step_times(0))
+    recordings.record(log, tmp_path / "job.avro")
+    log.close()
+    warnings = kt("report", "job.avro", "--format", "json").json["warnings"]
+    assert warnings == ["This is simulated data, not a measurement."]
+
+
 def test_copies_and_earlier_reports_in_the_folder_change_nothing(kt, sheets, trace, tmp_path):
     path = trace("job/rank0.json", [{"gemm": 100}] * 2)
     before = sheets("report", "job")

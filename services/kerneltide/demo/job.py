@@ -82,6 +82,7 @@ class DemoJob:
                 index,
                 rank,
                 round_id="",
+                format="",
                 step_times=StepTimes(first_step, tuple(wall_ns[:, rank].tolist()), profiled),
                 start_ns=int(timing.boundary_ns[0, rank, 0]),
                 end_ns=int(timing.boundary_ns[-1, rank, -1]),
