@@ -146,6 +146,26 @@ def test_other_traces_fit_a_narrow_dark_screen(browser, shared, tmp_path, trace)
             assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
+def test_the_page_says_what_a_trace_lacks(browser, shared, tmp_path):
+    def view(trace):
+        result = analyze_paths([shared / "traces" / trace], WITH_GRAPHS)
+        return opened(browser, written(result, tmp_path))
+
+    with view("kineto/vllm-decode.json.gz") as page:
+        expect(page.get_by_label("Critical path only")).to_be_visible()
+        for tab in ("Operators", "Critical path", "Execution graph"):
+            page.get_by_role("tab", name=tab).click()
+            expect(page.get_by_role("note")).to_contain_text("97% of the GPU time comes from graph")
+    with view("jobs/two-rank") as page:
+        expect(page.get_by_role("region", name="Findings")).to_contain_text("missing: ranks 2-127")
+        page.get_by_role("tab", name="Operators").click()
+        expect(page.get_by_role("note")).to_have_count(0)
+    with view("kineto/cpu-only.json.gz") as page:
+        timeline = page.get_by_role("region", name="Timeline")
+        expect(timeline.locator(".legend li")).to_have_text(["Operator", "Annotation"])
+        expect(page.get_by_label("Critical path only")).to_have_count(0)
+
+
 def test_a_capture_past_the_files_limit_says_so(browser, tmp_path, monkeypatch):
     monkeypatch.setattr(standalone, "MAX_CAPTURES", 2)
     monkeypatch.setattr(standalone, "MAX_FILE_EVENTS", 400)

@@ -8,6 +8,7 @@ import numpy as np
 
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.analysis.rollup import Line, Rollup, host_ops, totals
+from kerneltide.analysis.tables.runs import missing_ranks
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import OperatorEdges
 from kerneltide.fleet.counters import TIME_KINDS
@@ -51,6 +52,8 @@ def report_view(result: Result) -> View:
         "gpu_count": len(gpus.gpus),
         "gpu_events": gpus.gpu_events,
         "unlinked": gpus.unlinked,
+        "graph_launch_ns": sum(line["total_ns"] for line in gpus.graph_launches),
+        "missing_ranks": _missing_ranks(result.captures),
         "time_ns": {kind: getattr(gpus.timeline, f"{kind}_ns") for kind in TIME_KINDS},
         "critical_path_ns": gpus.replay.critical_path_ns,
         "replay_error": gpus.replay_error,
@@ -80,6 +83,15 @@ def what_if_view(before: Result, after: Result) -> View:
         "before": side(plain, "baseline_ns"),
         "after": side(changed, "simulated_ns"),
     }
+
+
+def _missing_ranks(captures: Sequence[CaptureResult]) -> str:
+    """As ranges. Empty unless every capture has a rank in a job of one size."""
+    sizes = {capture.info.world_size for capture in captures}
+    ranks = {capture.info.source.rank for capture in captures}
+    if len(sizes) != 1 or min(ranks) < 0 or max(ranks) >= max(sizes):
+        return ""
+    return missing_ranks(ranks, sizes.pop())
 
 
 def _kernels(gpus: Rollup) -> list[Line]:

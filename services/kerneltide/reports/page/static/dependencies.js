@@ -56,7 +56,7 @@ function dependencyGraph(model, event, select) {
       svg("title", clipped(model.name(i), 500)),
       svg("rect.box", { width: NEAR.width, height: NEAR.height, rx: 5 }),
       svg("rect", { x: 5, y: 6, width: 4, height: NEAR.height - 12, rx: 2, style: { fill: `var(--${kind})` } }),
-      svg("text", { x: 15, y: 16 }, clipped(model.shortName(i), 21)),
+      svg("text", { x: 15, y: 16 }, clipped(model.shortName(i), 19)),
       svg("text.note", { x: 15, y: 30 }, clipped(`${duration(model.events.dur_ns[i])} · ${model.lanes[model.events.lane[i]].name}`, 27)));
   });
   const width = columns.length * (NEAR.width + NEAR.gapX) - NEAR.gapX + 4;

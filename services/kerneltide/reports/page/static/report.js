@@ -1,5 +1,7 @@
 // An analysis: what it found, where the time went, and its tables.
 
+const WORTH_A_NOTE = 0.05;
+
 function reportSummary(report, scope) {
   const hasTimeline = sum(Object.values(report.time_ns)) > 0;
   const split = (title, timeNs, kinds) => h("div.split", h("h3", title), shareBar(timeNs, kinds), legend(kinds, timeNs));
@@ -19,15 +21,24 @@ function reportTables(report, context) {
   const hasKernels = report.kernels.length > 0;
   return tabs("Details", [
     hasKernels && ["Kernels", () => kernelTable(report, context)],
-    ["Operators", () => operatorTable(report, context.kernel, guilty?.op)],
+    ["Operators", () => withGraphNote(report, operatorTable(report, context.kernel, guilty?.op))],
     report.idle.length && ["Idle time", () => idleTable(report)],
-    report.path.length && ["Critical path", () => pathTable(report)],
-    report.graph.nodes.length && ["Execution graph", () => operatorGraph(report.graph)],
+    report.path.length && ["Critical path", () => withGraphNote(report, pathTable(report))],
+    report.graph.nodes.length && ["Execution graph", () => withGraphNote(report, operatorGraph(report.graph))],
     report.steps.length && ["Steps", () => stepBars(report)],
     report.stragglers.length && ["Waiting", () => stragglerTable(report)],
     report.captures.length > 1 && ["Captures", () => captureTable(report.captures, context, report.row_counts.captures)],
     report.warnings.length && [`Warnings (${report.row_counts.warnings})`, () => warningTable(report)],
   ], asksForOperator && hasKernels ? 1 : 0);
+}
+
+/** A view by operator says so where graph launches hide much of the work from it. */
+function withGraphNote(report, view) {
+  const share = report.graph_launch_ns / sum(report.kernels.map((row) => row.total_ns));
+  if (!(share >= WORTH_A_NOTE)) return view;
+  const text = `${percent(Math.min(share, 1), 0)} of the GPU time comes from graph launches, which name no operator. ` +
+    "To see theirs, give analyze a trace of the graph's capture with --graph-capture.";
+  return h("div.stack", h("p.muted", { role: "note" }, text), view);
 }
 
 function reportTable(report, id, label, options) {

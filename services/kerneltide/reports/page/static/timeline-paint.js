@@ -141,6 +141,7 @@ function paintAxis(context, view, x) {
 /** One strip above the lanes: the path's GPU work, and the host's colour in between. */
 function paintCriticalStrip(context, model, view, x) {
   const path = model.data.path;
+  if (!path) return;
   context.fillStyle = view.palette.critical;
   context.fillText("Critical path", 8, 29, view.gutter - 14);
   const fill = (style, fromNs, toNs) => {
@@ -150,7 +151,7 @@ function paintCriticalStrip(context, model, view, x) {
     context.fillRect(left, 24, right - left, 10);
     return right;
   };
-  if (!path || path.to_ns < view.from || path.from_ns > view.to) return;
+  if (path.to_ns < view.from || path.from_ns > view.to) return;
   fill(view.palette.host, path.from_ns, path.to_ns);
   const { blocks, events } = model;
   for (let i = 0; i < blocks.lane.length; i++) {

@@ -9,6 +9,14 @@ const TIMELINE_LEGEND = {
   host: "Path is on the host",
 };
 
+/** Only the colours that this timeline has. */
+function timelineLegend({ data, events }) {
+  const kinds = [...new Set(events.kind)].map((kind) => data.kinds[kind]);
+  const used = [...kinds.map((kind) => (GPU_KINDS.includes(kind) ? kind : `event-${kind}`)), ...(data.path ? ["critical", "host"] : [])];
+  // A merged block has one kind, and may hide the others until it is zoomed into.
+  return Object.fromEntries(Object.entries(TIMELINE_LEGEND).filter(([name]) => data.merged_events || used.includes(name)));
+}
+
 /** Returns {element, find}. `loadRange` gets the events of a range, where some were merged. */
 function timeline(data, kernel, loadRange) {
   const everything = timelineModel(data);
@@ -138,8 +146,8 @@ function timeline(data, kernel, loadRange) {
   const element = card("Timeline", "Drag to pan; Ctrl and scroll, or W and S, to zoom; double-click to go to an event",
     h("div.toolbar", search,
       h("span.buttons", button("+", "Zoom in", actions.w), button("−", "Zoom out", actions.s), button("All", "Show all", actions[0])),
-      h("label", h("input", { type: "checkbox", onchange: onlyCritical }), "Critical path only"), note),
-    h("div.timeline", scroller, tip), legend(TIMELINE_LEGEND), details);
+      data.path && h("label", h("input", { type: "checkbox", onchange: onlyCritical }), "Critical path only"), note),
+    h("div.timeline", scroller, tip), legend(timelineLegend(everything)), details);
   mark();
   select(longestOf(model, view.found.length ? view.found : model.criticalOnGpu));
 

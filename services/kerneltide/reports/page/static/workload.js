@@ -54,7 +54,8 @@ function canAskWhatIf(report) {
 
 function reportScope(report, { sources }) {
   const count = report.row_counts.captures;
-  if (OFFLINE) return `Over ${counted(count, "capture")}`;
+  const missing = report.missing_ranks ? `; missing: rank${/\D/.test(report.missing_ranks) ? "s" : ""} ${clipped(report.missing_ranks, 60)}` : "";
+  if (OFFLINE) return `Over ${counted(count, "capture")}${missing}`;
   const ranks = count < sources ? `${count} of ${counted(sources, "rank")}` : counted(count, "rank");
   return `Latest round, ${moment(report.captures[0].start_ms)}, ${ranks}`;
 }
