@@ -77,3 +77,41 @@ def test_a_kernel_replaced_inside_a_graph_is_found_through_the_graphs_launch(sha
     series = Series(summary, noise=Noise(outliers=0))
     (found,) = alerts([*series.captures(range(20)), *series.captures(range(20, 24), **new)])
     assert (found.kind, found.name, found.first_window) == ("op", "hipGraphLaunch", 22)
+
+
+def diluted(summary, op_ratio):
+    """A table with one kernel replaced that has under 30% of its operator, and its factors."""
+    table = summary.kernels
+    owner = table.op if not table.graph_launch.any() else table.graph_launch
+    for name in kernel_shares(summary):
+        old = rows_of(table, name) & (owner != 0)
+        inside = owner == np.bincount(owner, table.total_ns * old).argmax()
+        old &= inside
+        share = table.total_ns[old].sum() / max(table.total_ns[inside].sum(), 1)
+        if 0.02 < share < 0.3:
+            factors = 1 + old * (op_ratio - 1) / share
+            return {"table": respelled(table, "name", old, "_v2"), "factors": factors}
+    raise AssertionError("no such kernel")
+
+
+@pytest.mark.parametrize("trace", TRACES)
+def test_a_replaced_kernel_that_is_a_small_part_of_its_operator_is_found_and_named(shared, trace):
+    summary = base(shared, trace)
+    series = Series(summary, noise=Noise(outliers=0))
+    slow = [*series.captures(range(20)), *series.captures(range(20, 90), **diluted(summary, 1.02))]
+    (found,) = alerts(slow)
+    assert (found.kind, found.resolved_ms) == ("op", 0)
+    assert found.first_window < 32
+    assert found.ratio == pytest.approx(1.02, abs=0.007)
+    assert found.changed.startswith("new kernel: ")
+    (found,) = alerts([*slow, *series.captures(range(90, 104))])
+    assert found.resolved_ms
+
+
+@pytest.mark.parametrize("trace", TRACES)
+def test_a_kernel_replaced_by_one_as_fast_raises_nothing(shared, trace):
+    summary = base(shared, trace)
+    new = diluted(summary, 1.0)
+    for seed in range(4):
+        series = Series(summary, seed, Noise(kernel=0.02))
+        assert not alerts([*series.captures(range(20)), *series.captures(range(20, 70), **new)])

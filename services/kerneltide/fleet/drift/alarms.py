@@ -41,6 +41,8 @@ class Subject(NamedTuple):
     name: str
     op: str
     places: list[Place]
+    #: What changed at the onset, besides labels.
+    changed: str = ""
 
 
 @dataclass
@@ -115,6 +117,7 @@ class Alarms:
 
     def _finding(self, unit: Unit, test: Test, shift: Shift, subject: Subject) -> Finding:
         others = sorted(set(subject.places) - {unit.place})
+        changes = (unit.changed_at(test.times_ns, shift.captures), subject.changed)
         return Finding(
             workload=self.workload,
             kind=subject.kind,
@@ -123,7 +126,7 @@ class Alarms:
             onset_ns=test.times_ns[min(shift.captures, len(test.times_ns)) - 1],
             fired_ns=unit.end_ns,
             first_window=unit.windows - 1,
-            changed=unit.changed_at(test.times_ns, shift.captures),
+            changed="; ".join(filter(None, changes)),
             first_places=(unit.place, *others),
             history=_points(test),
         )

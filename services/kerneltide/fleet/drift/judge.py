@@ -1,13 +1,13 @@
 """Tests one GPU's newest window against its baseline, and names each slowdown once."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from kerneltide.events.table import Array
-from kerneltide.fleet.drift import evidence
+from kerneltide.fleet.drift import evidence, replacements
 from kerneltide.fleet.drift.alarms import ALL_GPUS, Alarms, Subject, Test
 from kerneltide.fleet.drift.baseline import Deviations
 from kerneltide.fleet.drift.evidence import MIN_RUN, Shift
@@ -34,12 +34,20 @@ class Judge:
     unit: Unit
     seen: Observation
     now: Deviations
+    floor_parts: dict[int, float] = field(default_factory=dict)
 
     def run(self) -> None:
         unit, catalog, config = self.unit, self.alarms.group.catalog, self.alarms.moment.config
+        flagged = [catalog.series_numbers.get(key, WHOLE) for key in unit.flags if key[0] == "op"]
+        self.floor_parts = replacements.floor_parts(catalog, self.seen, flagged)
         for key in [key for key in unit.flags if key != PEER]:
             self._follow(key)
         suspects = unit.track.suspects(self.now, self._floor(), self._screening_z())
+        suspects += [
+            series
+            for series in self.floor_parts
+            if series not in suspects and self.now.samples[series] >= MIN_BASELINE
+        ]
         least_ns = config.min_share * self.now.time_ns[WHOLE]
         # Wholes before kernels before operators, since each can explain the next.
         for series in sorted(suspects, key=lambda s: (catalog.series[s].kind, s)):
@@ -70,7 +78,8 @@ class Judge:
         if series == WHOLE:
             noise = noise._replace(spike_rate=self.alarms.group.spike_rate)
         share = float(now.time_ns[series] / now.time_ns[WHOLE])
-        return Test(self._key(series), run, track.times_ns(series), noise, self._floor(), share)
+        floor = self._floor() * self.floor_parts.get(series, 1.0)
+        return Test(self._key(series), run, track.times_ns(series), noise, floor, share)
 
     def _follow(self, key: Key) -> None:
         series = self.alarms.group.catalog.series_numbers.get(key)
@@ -124,9 +133,12 @@ class Judge:
         rows = self._rows_of(series)
         op = table.strings[int(np.bincount(table.op[rows], table.total_ns[rows]).argmax())]
         name = table.strings[table.name[rows[table.total_ns[rows].argmax()]]]
+        changed = ""
         if kind == "op":
             name = op = op or table.strings[table.graph_launch[rows[0]]]
-        return Subject(self._key(series), kind, name, op, self._also_showing(series, shift))
+            changed = replacements.newcomer(self.alarms.group.catalog, self.seen, series)
+        places = self._also_showing(series, shift)
+        return Subject(self._key(series), kind, name, op, places, changed)
 
     def _rows_of(self, series: int) -> Array:
         layout = self.seen.layout
