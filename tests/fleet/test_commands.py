@@ -125,6 +125,9 @@ def test_a_baseline_is_shown_and_accepted_through_the_log(cli, tmp_path):
         refused = cli(*accept, *wrong, check=False)
         assert refused.returncode == 2
         assert repr(wrong[-1]) in refused.stderr
+    for near in ("flash", "flash_bwd_kernl#c7100f"):
+        refused = cli(*accept, "demo-simulated", "--name", near, check=False)
+        assert f"did you mean {alert['short_name']!r}" in refused.stderr
     cli(*accept, "demo-simulated", "--name", alert["short_name"], "--reason", "new release")
     after = show()
     assert after["alerts"] == []

@@ -7,7 +7,7 @@ from contextlib import closing
 from kerneltide.events.errors import InputError
 from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.events.summary import Summary
-from kerneltide.fleet.baselines import WorkloadBaseline, describe, knows
+from kerneltide.fleet.baselines import WorkloadBaseline, describe, knows, similar_names
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import StoredFleet, latest_fleet_state
@@ -27,11 +27,12 @@ def read_baselines(
 
 def accept_baseline(log: Log, config: FleetConfig, workload: str, name: str, reason: str) -> None:
     """Refuse names that match nothing, since the service could only ignore them."""
-    detector = _holder(log, config, workload).state.workloads[workload].detector
-    if name and not knows(detector, name):
+    state = _holder(log, config, workload).state.workloads[workload]
+    if name and not knows(state.detector, name):
+        similar = " or ".join(map(repr, similar_names(state.detector, name, state.last_ms)))
         raise InputError(
             f"workload {workload!r} has no kernel, operator, GPU or straggler {name!r}; "
-            "`kerneltide baseline show` lists their names"
+            + (f"did you mean {similar}?" if similar else "`kerneltide baseline show` lists them")
         )
     event = AcceptBaseline(workload=workload, name=name, id=uuid.uuid4().hex, reason=reason)
     with closing(log.producer()) as producer:

@@ -1,5 +1,6 @@
 """Describes the baselines that a fleet holds."""
 
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from kerneltide.fleet.core import Fleet
@@ -7,6 +8,7 @@ from kerneltide.fleet.drift.detector import Detector, named_series
 from kerneltide.fleet.drift.gauges import SeriesState, series_states
 from kerneltide.fleet.drift.unit import Group
 from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.names import short_kernel, short_operator
 
 
 class ModelBaseline(NamedTuple):
@@ -53,3 +55,16 @@ def knows(detector: Detector, name: str) -> bool:
         or any(name in unit.place.names for _, unit in detector.units())
         or any(name == f"rank {rank}" for rank in detector.stragglers.charges)
     )
+
+
+def similar_names(detector: Detector, name: str, now_ms: int) -> list[str]:
+    """Up to three names that `name` may be a part or a misspelling of; firing ones first."""
+    names = [finding.short_name for finding in detector.ledger.firing(now_ms)]
+    names += [
+        (short_kernel if series.kind == "kernel" else short_operator)(series.name)
+        for group in detector.groups.values()
+        for series in group.catalog.series
+    ]
+    names = list(dict.fromkeys(names))
+    found = [known for known in names if name.lower() in known.lower()]
+    return [n for n in (found or get_close_matches(name, names))[:3] if knows(detector, n)]
