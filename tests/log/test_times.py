@@ -26,6 +26,9 @@ def central_europe():
         ("2026-07-01T12:00:00Z", ["now", " NOW ", "0s"]),
         ("2026-07-01T10:00:00Z", ["2h", "-2h", "2h ago", "now-2h", "2 hours ago", "120min"]),
         ("2026-07-01T10:30:00Z", ["1h30m", "1.5h", "1 hour 30 minutes ago"]),
+        ("2026-07-01T11:00:00Z", ["an hour ago", "last hour", "1pm", "today 1:00 PM", "11am UTC"]),
+        ("2026-06-30T22:05:00Z", ["12:05am", "2026-7-1 0:05", "2026/07/01, 00:05"]),
+        ("2026-07-01T10:00:00Z", ["12pm", "2026-07-01 12:00 pm"]),
         ("2026-06-24T12:00:00Z", ["7d", "1w", "1 week ago"]),
         ("2026-07-01T07:05:00Z", ["09:05", "9:05", "today 9:05:00", "07:05Z", "7:05 UTC"]),
         ("2026-06-29T22:00:00Z", ["yesterday", "2026-06-30", "20260630"]),
@@ -38,6 +41,11 @@ def central_europe():
                 "2026-03-01 13:30:00 UTC",
                 "2026-03-01T08:30:00-05:00",
                 "2026-03-01 19:00:00 +0530",
+                "2026-03-01 13:30:00.123 +0000 UTC",
+                "2026-03-01 14:30:00 +0100 CET",
+                "2026-03-01 17:30:00 +0400 +04",
+                "Sun Mar  1 13:30:00 UTC 2026",
+                "Sun Mar  1 01:30:00 PM UTC 2026",
                 "20260301T133000Z",
                 "1772371800",
                 "@1772371800",
@@ -50,6 +58,12 @@ def central_europe():
 def test_spellings(expected, spellings):
     for text in spellings:
         assert format_time(parse_time_ns(text, now_ns=NOW_NS)) == expected, text
+
+
+@pytest.mark.parametrize("text", ["03/01/2026", "13pm", "14:30 CST", "Sun Mar 1 13:30:00 IST 2026"])
+def test_an_ambiguous_time_is_refused_and_not_guessed(text):
+    with pytest.raises(InputError):
+        parse_time_ns(text)
 
 
 def test_no_nanosecond_is_lost():
