@@ -3,9 +3,11 @@
 import json
 import tomllib
 
+import msgspec
 import pytest
 import yaml
 
+from kerneltide.fleet.config import DriftConfig, FleetConfig
 from monitoring.alerts import ALERTS
 from monitoring.files import render as render_monitoring
 from monitoring.records import RECORDS
@@ -75,6 +77,22 @@ def test_settings_keep_their_types_and_restart_the_pods():
     assert before["checksum/config"] != after["checksum/config"]
 
 
+def test_thresholds_given_with_set_are_numbers_that_the_service_takes():
+    given = "page_share=0.02,false_alert_rate=1e-5,min_share=.5,grace_seconds=9,context_kernels=e2"
+    options = [f"--set=config.drift.{pair}" for pair in given.split(",")]
+    done = helm("template", CHART, "--show-only", "templates/config.yaml", *options, check=True)
+    found = tomllib.loads(yaml.safe_load(done.stdout)["data"]["kerneltide.toml"])
+    assert msgspec.convert(found, FleetConfig).drift == DriftConfig(
+        page_share=0.02, false_alert_rate=1e-5, min_share=0.5, grace_seconds=9, context_kernels="e2"
+    )
+
+
+def test_every_threshold_and_limit_can_be_set():
+    config = msgspec.to_builtins(FleetConfig())
+    data = render({"config": config})["ConfigMap/kt-kerneltide"]["data"]
+    assert tomllib.loads(data["kerneltide.toml"]) == config
+
+
 def test_prometheus_gets_the_alerts_with_the_release_s_links(tool, tmp_path):
     objects = render({"grafana": {"alerts": {"enabled": False}}}, everything=True)
     assert "ConfigMap/kt-kerneltide-alerts" not in objects
@@ -120,6 +138,8 @@ def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(everything):
         ({"kafka": {"sasl": {"username": "alice"}}}, "secretName"),
         ({"kafka": {"sasl": {"mechanism": "GSSAPI"}}}, "mechanism"),
         ({"config": {"secrets": {"sasl_password": "x"}}}, "secrets"),
+        ({"config": {"drift": {"pageShare": 0.02}}}, "pageShare"),
+        ({"config": {"metrics": {"top_kernel": 40}}}, "top_kernel"),
         ({"links": {"page": "http://a/{{ b }}"}}, "page"),
         ({"linker": {"autoscaling": {"enabled": True}}}, "keda.prometheusUrl"),
         ({"linker": {"autoscaling": {"enabled": True, "maxReplicas": 13}}}, "kafka.partitions"),

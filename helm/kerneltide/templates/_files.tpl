@@ -3,7 +3,9 @@
 {{- range $table, $settings := .Values.config }}
 [{{ toJson $table }}]
 {{- range $key, $value := $settings }}
-{{ toJson $key }} = {{ toJson $value }}
+{{- /* --set makes text of a number with a fraction or an exponent. */}}
+{{- $isNumber := and (kindIs "string" $value) (regexMatch `^(\d*\.\d+|\d+)([eE][-+]?\d+)?$` (toString $value)) (has $table (list "drift" "metrics")) }}
+{{ toJson $key }} = {{ ternary (float64 $value) $value $isNumber | toJson }}
 {{- end }}
 {{- end }}
 {{ .Values.extraConfig }}
