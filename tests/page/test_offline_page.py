@@ -166,6 +166,18 @@ def test_the_page_says_what_a_trace_lacks(browser, shared, tmp_path):
         expect(page.get_by_label("Critical path only")).to_have_count(0)
 
 
+def test_each_gpu_without_a_rank_leads_to_its_own_capture(browser, shared, tmp_path):
+    result = analyze_paths([shared / "traces/nsys/mfu-2gpu-before.sqlite.gz"], WITH_GRAPHS)
+    with opened(browser, written(result, tmp_path)) as page:
+        for device in (0, 1):
+            expect(page.locator("h1")).to_have_text("mfu-2gpu-before.sqlite.gz")
+            expect(page.locator(".heading")).to_contain_text("2 GPUs")
+            page.get_by_role("row", name=f"GPU {device}").get_by_role("link").click()
+            expect(page.locator(".heading")).to_contain_text(f"· GPU {device} ·")
+            expect(page.get_by_role("link", name=re.compile("Earlier|Later"))).to_have_count(0)
+            page.go_back()
+
+
 def test_a_capture_past_the_files_limit_says_so(browser, tmp_path, monkeypatch):
     monkeypatch.setattr(standalone, "MAX_CAPTURES", 2)
     monkeypatch.setattr(standalone, "MAX_FILE_EVENTS", 400)

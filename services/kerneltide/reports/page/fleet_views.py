@@ -1,9 +1,11 @@
 """The views of the fleet, a workload and a rank."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from kerneltide.events.capture import Source
 from kerneltide.fleet import view
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.findings import Finding
@@ -108,6 +110,7 @@ def workload_view(
     plotted = sorted(sources, key=lambda source: source not in suspects)[:_TREND_SOURCES]
     return {
         "name": name,
+        "title": _title(name, captures),
         "simulated": simulated,
         "alerts": [alert_view(finding) | {"simulated": simulated} for finding in findings],
         "kernel_ratios": detail.kernel_ratios if detail else {},
@@ -120,6 +123,13 @@ def workload_view(
         ],
         "trend": [_trend(own) for source, own in sources.items() if source in plotted],
     }
+
+
+def _title(name: str, captures: Sequence[ListedCapture]) -> str:
+    """Files that name no workload are better known by their file or folder."""
+    if name != Source().workload or not captures or not all(c.path for c in captures):
+        return name
+    return os.path.basename(os.path.commonpath([os.path.abspath(c.path) for c in captures])) or name
 
 
 def rank_view(name: str, captures: Sequence[ListedCapture]) -> View:

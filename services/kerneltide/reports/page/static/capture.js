@@ -2,7 +2,8 @@
 
 function rankPage(workload, rank, query) {
   return loaded(() => api("rank", { workload, rank, host: query.host }), ({ captures }) => {
-    const { id, logged_ms } = captures.at(-1);
+    const onGpu = ({ gpus }) => gpus.some(({ device }) => `${device}` === query.gpu);
+    const { id, logged_ms } = captures.findLast(onGpu) || captures.at(-1);
     return capturePage(workload, id, { ...query, at: logged_ms || undefined });
   });
 }
@@ -20,7 +21,8 @@ function capturePage(workload, capture, query) {
 
   return loaded(load, ([report, overview, source]) => {
     const [shown] = report.captures;
-    const siblings = source?.captures || [];
+    const devices = ({ gpus }) => gpus.map(({ device }) => device).join();
+    const siblings = (source?.captures || []).filter((other) => shown.rank >= 0 || devices(other) === devices(shown));
     const alerts = (overview?.alerts || []).filter((alert) => firesOn(alert, shown));
     let findInTimeline;
     const drawn = (data) => {
@@ -31,7 +33,7 @@ function capturePage(workload, capture, query) {
     const onKernel = report.timed && ((row) => findInTimeline?.(row.short_name));
     showTrail([
       [workload, links.workload(workload, { kernel: query.kernel })],
-      (shown.rank >= 0 || shown.host) && [sourceName(shown), links.rank(workload, shown, query.kernel)],
+      (shown.rank >= 0 || shown.host) && [sourceName(shown), links.rank(workload, { ...shown, device: shown.gpus[0]?.device }, query.kernel)],
       [`Capture ${shown.id.slice(0, 7)}`, links.capture(workload, shown, query.kernel)],
     ].filter(Boolean));
     return [
@@ -53,6 +55,7 @@ function captureHeading(shown, siblings, parameters, kernel, timed) {
   const note = [
     shown.path,
     shown.host,
+    shown.gpus.length > 0 && `GPU ${shown.gpus.map(({ device }) => device).join(", ")}`,
     ...new Set(shown.gpus.map((gpu) => gpu.model)),
     timed && `${duration(shown.duration_ns)}${isDate(shown.start_ms) ? ` at ${moment(shown.start_ms)}` : ""}`,
     ...Object.entries(shown.labels).map((pair) => pair.join("=")),

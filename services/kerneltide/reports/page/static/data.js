@@ -50,8 +50,9 @@ function unpacked(id) {
 
 const links = {
   workload: (name, query = {}) => `#/workload/${encodeURIComponent(name)}${queryString(query)}`,
-  rank: (name, { rank, host }, kernel) =>
-    `${links.workload(name)}/rank/${rank}${queryString({ host, kernel })}`,
+  // Processes without a rank share their host's address, and differ by their GPU.
+  rank: (name, { rank, host, device }, kernel) =>
+    `${links.workload(name)}/rank/${rank}${queryString({ host, gpu: rank < 0 ? device : null, kernel })}`,
   capture: (name, { id, logged_ms }, kernel) =>
     `${links.workload(name)}/capture/${id}${queryString({ at: logged_ms || null, kernel })}`,
 };

@@ -11,10 +11,11 @@ function workloadPage(workload, query) {
   const ifKnown = (load) => async () => ((await orNothing(overview)()) ? load() : null);
 
   function top(data) {
-    const note = [counted(data.sources, "rank"), ...new Set(data.gpus.map((gpu) => gpu.model).filter(Boolean))];
+    const size = data.gpus.length > data.sources ? counted(data.gpus.length, "GPU") : counted(data.sources, "rank");
+    const note = [size, ...new Set(data.gpus.map((gpu) => gpu.model).filter(Boolean))];
     if (data.watched_share) note.push(`${percent(data.watched_share, 0)} of computation has a baseline`);
     return [
-      heading(workload, simulatedBadge(data.simulated), note.slice(0, 5).join(" · "), data.gpus.length > 0 && perfettoButton(() => ({ workload }))),
+      heading(data.title, simulatedBadge(data.simulated), note.slice(0, 5).join(" · "), data.gpus.length > 0 && perfettoButton(() => ({ workload }))),
       workloadAlerts(data.alerts, query),
     ];
   }
