@@ -75,3 +75,8 @@ def test_graph_launches_get_their_operators_only_from_the_capture_time_trace(sha
         op["gpu_events"] for op in alone["ops"]
     )
     assert decoding([decode, folder])["ops"] == given["ops"]
+
+
+def test_a_job_without_gpus_leads_with_its_collective(shared):
+    report = to_json(analyze_paths([shared / "traces/kineto/cpu-only.json.gz"], Options()))
+    assert "the host spent most in gloo:all_reduce" in report["findings"][0]["text"]

@@ -140,6 +140,10 @@ def test_short_names_are_short_distinct_and_say_what_the_kernel_does():
     names = [short_kernel(generic.format(f"MulFunctor<{t}>")) for t in ("float", "c10::Half")]
     assert names[0] != names[1]
     assert all(name.startswith("elementwise:MulFunctor#") for name in names)
+    assert short_kernel("triton_poi_fused_add_3_0d1d2c3") == "triton_poi_fused_add"
+    assert short_kernel("triton_a_1_" + "1" * 60 + "x").startswith("triton_a_1_1")
+    wrapped = "void cutlass::Kernel2<cutlass_75_gemm_256x128>(cutlass_75_gemm_256x128::Params)"
+    assert short_kernel(wrapped).startswith("cutlass_75_gemm_256x128#")
     assert short_kernel("ampere_sgemm_32x128_tn") == "ampere_sgemm_32x128_tn"
     assert short_kernel("triton_poi_fused_add_12") == short_kernel("triton_poi_fused_add_3")
     assert short_kernel("other") != "other"

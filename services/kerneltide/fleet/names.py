@@ -12,9 +12,10 @@ LABEL_CHARACTERS = 128
 _SHORT_CHARACTERS = 56
 _CACHED_NAMES = 16_384
 
-_TRITON_COUNTER = re.compile(r"^(triton_\w*?)_\d+(?:_(?:\d+[de]*)+)?(\.kd)?$")
+_TRITON_COUNTER = re.compile(r"^(triton_\w*?)_\d+(?:_\d[\dcde]*)?(\.kd)?$")
 _ARGUMENTS = re.compile(r"[<(].*", re.DOTALL)
 _NAMESPACES = re.compile(r"^.*(::| )(?=\w)")
+_CUTLASS = re.compile(r"(?:void )?cutlass::Kernel2?<(cutlass_\w+)>")
 _FUNCTOR = re.compile(r"\w*(?:Functor|_kernel_cuda|_kernel_impl|KernelImpl|Ops?\b)\w*")
 
 
@@ -36,6 +37,8 @@ def short_kernel(kernel: str) -> str:
     # PyTorch's generic kernels say what they do only in a template argument.
     if functor := _FUNCTOR.search(plain[len(head) : len(head) + 512]):
         words = f"{words.removeprefix('vectorized_').removesuffix('_kernel')}:{functor[0]}"
+    elif wrapped := _CUTLASS.match(plain):
+        words = wrapped[1]
     return _marked(words[:_SHORT_CHARACTERS], name)
 
 

@@ -8,7 +8,9 @@ from kerneltide.analysis.rollup import Line, Rollup, host_ops
 from kerneltide.events.durations import format_duration
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import IDLE_CAUSES
+from kerneltide.fleet.names import short_kernel
 from kerneltide.reports.plain import shortened
+from kerneltide.simulator.collectives import HOST_BACKENDS
 
 _NAME_WIDTH = 70
 #: Shares of the elapsed time below which there is nothing to say.
@@ -77,6 +79,10 @@ def _stragglers(result: Result) -> list[Finding]:
         own = [(r, c) for r, c in named if (r.workload, c.rank) == (workload, rank)]
         host = f" on {shortened(own[0][1].host, _NAME_WIDTH)}" if own[0][1].host else ""
         delay_ns, elapsed_ns = sum(c.delay_ns for _, c in own), sum(r.elapsed_ns for r, _ in own)
+        # Some rank is a little late in any one round, so a small delay has to recur.
+        recurs = count > 1 and 2 * count > len(result.rounds)
+        if delay_ns < _WORTH_SAYING * elapsed_ns and not recurs:
+            continue
         rounds = f" in {count} of {len(result.rounds)} rounds" if len(result.rounds) > 1 else ""
         text = (
             f"Rank {rank}{host} keeps the others waiting{rounds}: it is last to"
@@ -96,7 +102,7 @@ def _idle(gpus: Rollup) -> Finding:
         top = gpus.kernels[0]
         text = (
             f"{subject} busy {1 - share:.0%}; the largest kernel is"
-            f" {shortened(top['name'], _NAME_WIDTH)},"
+            f" {short_kernel(top['name'])},"
             f" at {top['total_ns'] / timeline.total_ns:.0%} of the time."
         )
         return Finding("busy", text)
@@ -143,7 +149,7 @@ def _saving(gpus: Rollup) -> list[Finding]:
     if not top or top["saved_ns"] < _WORTH_HALVING * max(gpus.replay.simulated_ns, 1):
         return []
     text = (
-        f"Halving {shortened(top['name'], _NAME_WIDTH)} would save"
+        f"Halving {short_kernel(top['name'])} would save"
         f" {top['saved_ns'] / max(gpus.replay.simulated_ns, 1):.1%} of the time (simulated)."
     )
     return [Finding("saving", text)]
@@ -165,9 +171,13 @@ def _doubts(result: Result, gpus: Rollup) -> list[Finding]:
 def _without_timeline(result: Result, gpus: Rollup) -> list[Finding]:
     if gpus.kernels:
         top = gpus.kernels[0]
-        name, time = shortened(top["name"], _NAME_WIDTH), format_duration(top["total_ns"])
+        name, time = short_kernel(top["name"]), format_duration(top["total_ns"])
         return [Finding("busy", f"The largest kernel is {name}, at {time}.")]
-    ops = [line for line in host_ops(result.captures) if line["kind"] == CpuKind.OP]
+    ops = [
+        line
+        for line in host_ops(result.captures)
+        if line["kind"] == CpuKind.OP or line["name"].startswith(HOST_BACKENDS)
+    ]
     if not ops:
         return [Finding("host", "No GPU events were recorded.")]
     top = max(ops, key=lambda line: line["exclusive_ns"])

@@ -14,7 +14,7 @@ from kerneltide.events.vendors import Work
 from kerneltide.events.window import HostEvents, Window
 
 _BACKEND_ANNOTATION = re.compile(r"(?P<backend>[nrx]ccl|gloo|mpi|ucc):(?P<name>\w+)")
-_HOST_BACKENDS = ("gloo:", "mpi:", "ucc:")
+HOST_BACKENDS = ("gloo:", "mpi:", "ucc:")
 # A longer name stands before any name that it contains.
 _NAMES = (
     *("reducescatter", "allreduce", "allgather", "alltoall", "sendrecv", "broadcast", "barrier"),
@@ -81,7 +81,7 @@ def _on_host(window: Window) -> Collectives:
     host = window.host
     rows = np.flatnonzero(host.kind == CpuKind.ANNOTATION)
     names = np.unique(host.name[rows]).tolist()
-    names = [name for name in names if host.strings[name].startswith(_HOST_BACKENDS)]
+    names = [name for name in names if host.strings[name].startswith(HOST_BACKENDS)]
     if not names:
         return Collectives.of()
     start_ns = host.start_ns[rows]
