@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from benchmarks.series import Series, summary_of, trace_summary
 from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
 from kerneltide.demo.job import DemoJob
+from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.events.simulation import Simulation
+from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
@@ -52,6 +54,19 @@ def test_it_fires_in_the_third_round_and_resolves():
     assert "--rank" not in found.replay_command()
 
 
+@pytest.mark.parametrize(("late", "name"), [((2, 5), "ranks 2,5"), ((4, 5, 6, 7), "ranks 4-7")])
+def test_ranks_that_are_late_together_are_one_finding_that_resolves_or_is_accepted(late, name):
+    rounds = demo_rounds(12, Straggler(ranks=late, from_round=1, until_round=8), ranks=8)
+    (found,) = alerts(flat(rounds))
+    assert (found.kind, found.name, found.ranks) == ("straggler", name, late)
+    assert (found.first_window, found.severity, found.resolved_ms > 0) == (3, "page", True)
+    fleet = Fleet.restore(FleetConfig(), feed(Fleet(), flat(rounds[:4])).snapshot())
+    assert firing(fleet)
+    event = AcceptBaseline(workload=found.workload, name=name, id="1", reason="")
+    fleet.accept(event, rounds[3][0].capture.end_ns // 10**6)
+    assert not firing(feed(fleet, flat(rounds[4:8])))
+
+
 def test_ordinary_jitter_does_not_keep_a_straggler_firing():
     job = DemoJob(layers=1, faults=(Straggler(ranks=(2,), from_round=12, until_round=17),))
     fleet = feed(Fleet(), [summary_of(c) for index in range(12, 19) for c in job.round(index)])
@@ -85,7 +100,15 @@ def test_a_rank_that_is_late_because_its_gpu_is_slow_gives_one_alert(fault, kind
     assert [(found.kind, found.ranks) for found in alerts(flat(rounds))] == [(kind, (1,))]
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize(
+    "fault", [SlowGpu(ranks=(1, 2)), KernelDrift(ranks=(1, 2), from_round=17, ratio=1.5)]
+)
+def test_ranks_that_are_late_because_their_gpus_are_slow_are_no_stragglers(fault):
+    kinds = {found.kind for found in alerts(flat(demo_rounds(23, fault, ranks=6)))}
+    assert kinds and "straggler" not in kinds
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 6])
 def test_waits_that_move_from_rank_to_rank_raise_nothing(ranks):
     generator, summaries = np.random.default_rng(ranks), []
     bases = demo_rounds(1, ranks=ranks)[0]
@@ -106,3 +129,18 @@ def test_the_first_collective_of_a_real_job_never_counts(shared):
         for index in range(6)
         for rank, base in enumerate(bases)
     )
+
+
+@pytest.mark.parametrize(("late", "wait_us"), [((7,), 200), ((2,), 500), ((2, 3), 3_000)])
+def test_late_ranks_are_named_among_the_uneven_waits_of_a_real_job(shared, late, wait_us):
+    bases = [trace_summary(shared / f"traces/jobs/dlrm/rank{rank}.json.gz") for rank in range(8)]
+    tables = []
+    for rank, base in enumerate(bases):
+        table, wait_ns = base.collectives, wait_us * 1_000 * (rank not in late)
+        tables.append(table.replace(dur_ns=table.dur_ns + wait_ns))
+    found = alerts(
+        replace(Series(base, index).capture(index, rank), collectives=tables[rank])
+        for index in range(6)
+        for rank, base in enumerate(bases)
+    )
+    assert [(finding.kind, finding.ranks) for finding in found] == [("straggler", late)]

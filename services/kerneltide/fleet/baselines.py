@@ -53,7 +53,7 @@ def knows(detector: Detector, name: str) -> bool:
     return (
         any(named_series(group.catalog, name) for group in detector.groups.values())
         or any(name in unit.place.names for _, unit in detector.units())
-        or any(name == f"rank {rank}" for rank in detector.stragglers.charges)
+        or bool(detector.stragglers.named(name, detector.ledger))
     )
 
 

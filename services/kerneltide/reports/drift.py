@@ -52,7 +52,8 @@ def backtest_json(result: Backtest) -> dict[str, Any]:
 def finding_lines(finding: Finding) -> list[str]:
     what = _SUBJECTS[finding.kind] * (finding.name != EVERY_OPERATOR) + finding.short_name
     if finding.kind == "straggler":
-        headline = f"{what} keeps the others waiting for {finding.lost_share:.1%} of the time"
+        verb = "keep" if len(finding.ranks) > 1 else "keeps"
+        headline = f"{what} {verb} the others waiting for {finding.lost_share:.1%} of the time"
     else:
         headline = f"{what} is {finding.ratio - 1:.1%} slower: {finding.lost_share:.2%} of a step"
         headline += f" ({finding.lost_per_step_ns / 1e6:.3f} ms)" * bool(finding.lost_per_step_ns)

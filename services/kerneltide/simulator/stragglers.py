@@ -16,6 +16,8 @@ from kerneltide.simulator.matching import Matched, RankCollectives, match_collec
 STRAGGLER_SHARE = 0.02
 #: ... and when it causes this many times the wait of the next rank.
 STRAGGLER_LEAD = 2
+#: Healthy jobs have an earlier and a later half too, so a set of ranks must cost this much.
+TOGETHER_SHARE = 0.1
 
 
 class Straggler(msgspec.Struct, kw_only=True):
@@ -31,6 +33,8 @@ class Straggler(msgspec.Struct, kw_only=True):
     #: What a waiting rank lost on average, first collectives apart. Alerts use this.
     delay_ns: int = 0
     waited_ns: int = 0
+    #: The part of that in first collectives.
+    first_waited_ns: int = 0
 
 
 class Transfer(msgspec.Struct, kw_only=True):
@@ -73,6 +77,28 @@ class Round(msgspec.Struct, frozen=True, kw_only=True):
         worst, second = sorted(self.stragglers, key=lambda s: -s.delay_ns)[:2]
         costly = worst.delay_ns - second.delay_ns > STRAGGLER_SHARE * self.elapsed_ns
         return worst if costly and worst.delay_ns >= STRAGGLER_LEAD * second.delay_ns else None
+
+    def late_together(self) -> tuple[list[int], int]:
+        """Ranks that are about equally late, as those of one host can be, and the wait for them.
+
+        They take turns at being last, so none is the culprit. But they alone hardly wait.
+        """
+        if len(self.stragglers) < 4:
+            return [], 0
+        ranks = sorted(self.stragglers, key=lambda s: s.waited_ns - s.first_waited_ns)
+        waited_ns = np.array([s.waited_ns - s.first_waited_ns for s in ranks])
+        count = int(np.diff(waited_ns).argmax()) + 1
+        gap_ns = int(waited_ns[count] - waited_ns[count - 1])
+        spread_ns = int(max(np.ptp(waited_ns[:count]), np.ptp(waited_ns[count:])))
+        is_clear = gap_ns > max(TOGETHER_SHARE * self.elapsed_ns, spread_ns)
+        # Ranks can also wait little because they are in other groups than those that wait.
+        theirs_ns, others_ns = (
+            sum(s.delay_ns for s in side) for side in (ranks[:count], ranks[count:])
+        )
+        is_cause = theirs_ns >= max(STRAGGLER_LEAD * others_ns, gap_ns / 2)
+        if 2 <= count <= len(ranks) / 2 and is_clear and is_cause:
+            return sorted(s.rank for s in ranks[:count]), gap_ns
+        return [], 0
 
 
 def by_rank(summaries: Iterable[Summary]) -> list[RankCollectives]:
@@ -183,6 +209,7 @@ def _blame(matched: Matched, first: Array, found: list[Straggler]) -> None:
         straggler.first_wait_ns += int(caused_ns[was_last & first].sum())
         straggler.delay_ns += int(delay_ns[was_last & ~first].sum())
         straggler.waited_ns += int(wait_ns[:, column].sum())
+        straggler.first_waited_ns += int(wait_ns[first, column].sum())
 
 
 def _transfers(ranks: Sequence[RankCollectives], matches: list[Matched]) -> tuple[Transfer, ...]:

@@ -191,9 +191,8 @@ class Detector(msgspec.Struct, dict=True):
                     self._accept_unit(group, unit, moment)
                 elif named:
                     self._accept_series(group, unit, named, moment)
-        for rank in list(self.stragglers.charges):
-            if name in ("", f"rank {rank}"):
-                self.stragglers.accept(rank, self.ledger, moment.now_ms)
+        for rank in self.stragglers.named(name, self.ledger):
+            self.stragglers.accept(rank, self.ledger, moment.now_ms)
 
     def _accept_unit(self, group: Group, unit: Unit, moment: Moment) -> None:
         unit.accept()

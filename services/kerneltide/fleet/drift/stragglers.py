@@ -11,6 +11,7 @@ from kerneltide.fleet.drift.ledger import Ledger, Reading
 from kerneltide.fleet.drift.rounds import Attendee, OpenRound
 from kerneltide.fleet.drift.unit import Key, Moment
 from kerneltide.fleet.findings import Finding, Place
+from kerneltide.fleet.names import label, rank_ranges
 from kerneltide.simulator.stragglers import Round, compare_ranks
 
 _MEMORY = 64
@@ -24,6 +25,8 @@ class Verdict(msgspec.Struct, array_like=True, gc=False):
     start_ns: int
     rank: int
     share: float
+    #: Where several were late together: all of them, of which `rank` is the lowest.
+    together: str = ""
 
 
 class Charge(msgspec.Struct):
@@ -31,11 +34,15 @@ class Charge(msgspec.Struct):
     #: The newest first.
     shares: list[float]
     until_ms: int
+    #: The ranks that are late together, if it is not one alone.
+    together: tuple[int, ...] = ()
 
 
 class Stragglers(msgspec.Struct):
     #: The newest first.
     verdicts: list[Verdict] = []
+    #: The same for sets of ranks, apart so that neither kind breaks a run of the other.
+    set_verdicts: list[Verdict] = []
     newest_start_ns: int = 0
     charges: dict[int, Charge] = {}
     #: By rank: the share of waiting that was accepted as normal.
@@ -68,65 +75,75 @@ class Stragglers(msgspec.Struct):
             rank = -1
         verdict = Verdict(held.start_ns, rank, shares.get(rank, 0.0))
         self.verdicts = [verdict, *self.verdicts[: _MEMORY - 1]]
-        if rank >= 0 and rank not in self.charges:
-            self._charge(held.attendees[rank], len(shares), ledger, moment, explain)
+        late = self._judge_set(found, held.start_ns, moment)
+        for accused in (late, [rank] * (rank >= 0)):
+            taken = {r for first, c in self.charges.items() for r in c.together or (first,)}
+            if accused and taken.isdisjoint(accused):
+                attendees = [held.attendees[each] for each in accused]
+                self._charge(attendees, len(shares), ledger, moment, explain)
         for charged in [charged for charged in self.charges if charged in shares]:
-            self._follow(held.attendees[charged], shares[charged], held.start_ns, ledger, moment)
+            share = shares[charged]
+            if self.charges[charged].together:
+                share = self.set_verdicts[0].share * (self.set_verdicts[0].rank == charged)
+            self._follow(held.attendees[charged], share, held.start_ns, ledger, moment)
+
+    def _judge_set(self, found: Round, start_ns: int, moment: Moment) -> list[int]:
+        late, wait_ns = found.late_together()
+        share = self._share(late[0], wait_ns, found) if late else 0.0
+        if not late or share < moment.config.straggler_share:
+            late, verdict = [], Verdict(start_ns, -1, 0.0)
+        else:
+            verdict = Verdict(start_ns, late[0], share, label(rank_ranges(late)))
+        self.set_verdicts = [verdict, *self.set_verdicts[: _MEMORY - 1]]
+        return late
 
     def _shares(self, found: Round) -> dict[int, float]:
         """How much longer the others wait for each rank than for a typical one."""
         delays = sorted(straggler.delay_ns for straggler in found.stragglers)
-        usual_ns, elapsed_ns = delays[(len(delays) - 1) // 2], max(found.elapsed_ns, 1)
-        return {
-            s.rank: min((s.delay_ns - usual_ns) / elapsed_ns, 0.99) - self.accepted.get(s.rank, 0)
-            for s in found.stragglers
-        }
+        usual_ns = delays[(len(delays) - 1) // 2]
+        return {s.rank: self._share(s.rank, s.delay_ns - usual_ns, found) for s in found.stragglers}
+
+    def _share(self, rank: int, wait_ns: int, found: Round) -> float:
+        return min(wait_ns / max(found.elapsed_ns, 1), 0.99) - self.accepted.get(rank, 0)
 
     def _charge(
         self,
-        attendee: Attendee,
+        accused: list[Attendee],
         ranks: int,
         ledger: Ledger,
         moment: Moment,
         explain: Callable[[Place], tuple[float, str]],
     ) -> None:
-        info, verdicts = attendee.info, self.verdicts
-        rank = info.source.rank
-        run = next((i for i, verdict in enumerate(verdicts) if verdict.rank != rank), len(verdicts))
+        attendee = accused[0]
+        verdicts = self.set_verdicts if len(accused) > 1 else self.verdicts
+        info, rank, together = attendee.info, verdicts[0].rank, verdicts[0].together
+        others = (i for i, v in enumerate(verdicts) if (v.rank, v.together) != (rank, together))
+        run = next(others, len(verdicts))
         key = ("straggler", str(rank))
-        if run < self._run_needed(run, ranks, moment) or not ledger.has_room(key):
+        if run < _run_needed(verdicts, run, ranks, moment) or not ledger.has_room(key):
             return
-        device = info.devices[0] if len(info.devices) == 1 else None
-        place = Place(rank, info.source.host, *((device.index, device.uuid) if device else ()))
+        places = tuple(map(_place, accused))
+        place = places[0]
         shares = [verdict.share for verdict in verdicts[:run]]
         explained_share, changed = explain(place)
         if explained_share >= median(shares) / 3:
             return
-        self.charges[rank] = Charge(place, shares[1:], attendee.until_ms)
+        members = tuple(each.rank for each in places) if together else ()
+        self.charges[rank] = Charge(place, shares[1:], attendee.until_ms, members)
         before = verdicts[: run + _MAX_RUN][::-1]
         finding = Finding(
             workload=info.source.workload,
             kind="straggler",
-            name=f"rank {rank}",
+            name=f"ranks {together}" if together else f"rank {rank}",
             onset_ns=verdicts[run - 1].start_ns,
             fired_ns=info.end_ns,
             first_window=attendee.window,
             changed=changed,
-            first_places=(place,),
+            first_places=places,
             history=[(v.start_ns, _ratio(v.share * (v.rank == rank))) for v in before],
         )
         ledger.open(key, finding)
-
-    def _run_needed(self, run: int, ranks: int, moment: Moment) -> int:
-        """Where one rank or another is often last, a run of one rank must be longer."""
-        rank = self.verdicts[0].rank
-        earlier = self.verdicts[run:]
-        blamed = [verdict.rank for verdict in earlier if verdict.rank >= 0]
-        if set(blamed) <= {rank}:
-            return MIN_RUN
-        rate = min((len(blamed) + 1) / (len(earlier) * ranks), 0.5)
-        chance = moment.chance(1.0, max(ranks, moment.fleet_sources))
-        return min(max(math.ceil(math.log(chance) / math.log(rate)), MIN_RUN), _MAX_RUN)
+        ledger.entries[key].ranks = {each.rank: True for each in places}
 
     def _follow(
         self, attendee: Attendee, share: float, start_ns: int, ledger: Ledger, moment: Moment
@@ -135,11 +152,12 @@ class Stragglers(msgspec.Struct):
         charge, key = self.charges[rank], ("straggler", str(rank))
         charge.shares = [share, *charge.shares[: _MAX_RUN - 1]]
         charge.until_ms = attendee.until_ms
-        named = [v.share for v in self.verdicts[:_MAX_RUN] if v.rank == rank]
+        verdicts = self.set_verdicts if charge.together else self.verdicts
+        named = [v.share for v in verdicts[:_MAX_RUN] if v.rank == rank]
         lost_share = median(named or charge.shares)
         # Some rank is always last by a little, so the measure is the wait that it used to cause.
         low = max(moment.config.straggler_share, median(named or [0.0])) / 2
-        is_named = any(verdict.rank == rank for verdict in self.verdicts[:MIN_RUN])
+        is_named = any(verdict.rank == rank for verdict in verdicts[:MIN_RUN])
         is_usual = not named and lost_share < 2 * moment.config.straggler_share
         if is_usual or (not is_named and median(charge.shares[:MIN_RUN]) < low):
             ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(share))
@@ -153,9 +171,35 @@ class Stragglers(msgspec.Struct):
         charge = self.charges.pop(rank)
         ledger.withdraw(("straggler", str(rank)), (charge.place, _TEST), now_ms)
 
+    def named(self, name: str, ledger: Ledger) -> list[int]:
+        """The charges that have this name; all of them for ""."""
+        return [
+            rank
+            for rank in self.charges
+            if name in ("", f"rank {rank}", ledger.entries["straggler", str(rank)].finding.name)
+        ]
+
     def accept(self, rank: int, ledger: Ledger, now_ms: int) -> None:
         self.accepted[rank] = self.accepted.get(rank, 0) + max(self.charges[rank].shares)
         self.release(rank, ledger, now_ms)
+
+
+def _run_needed(verdicts: list[Verdict], run: int, ranks: int, moment: Moment) -> int:
+    """Where one rank or another is often last, a run of one rank must be longer."""
+    rank = verdicts[0].rank
+    earlier = verdicts[run:]
+    blamed = [verdict.rank for verdict in earlier if verdict.rank >= 0]
+    if set(blamed) <= {rank}:
+        return MIN_RUN
+    rate = min((len(blamed) + 1) / (len(earlier) * ranks), 0.5)
+    chance = moment.chance(1.0, max(ranks, moment.fleet_sources))
+    return min(max(math.ceil(math.log(chance) / math.log(rate)), MIN_RUN), _MAX_RUN)
+
+
+def _place(attendee: Attendee) -> Place:
+    source, devices = attendee.info.source, attendee.info.devices
+    device = (devices[0].index, devices[0].uuid) if len(devices) == 1 else ()
+    return Place(source.rank, source.host, *device)
 
 
 def _ratio(share: float) -> float:
