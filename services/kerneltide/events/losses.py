@@ -51,7 +51,9 @@ REASONS: dict[str, Reason] = {
     ),
     # Delivery.
     "gap": Reason("loss", "Batches are missing from the middle of a capture."),
-    "never_arrived": Reason("loss", "The capture's agent stopped before it had sent everything."),
+    "never_arrived": Reason(
+        "loss", "The capture's end is missing: its agent or its recording stopped early."
+    ),
     "late": Reason("warning", "A batch came after its side of the capture had been ended."),
     "over_limit": Reason("loss", "The capture has more events than the linker's limit."),
     "expired": Reason("loss", "The log's retention removed messages before they were read."),
