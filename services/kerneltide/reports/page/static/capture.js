@@ -4,11 +4,12 @@ function rankPage(workload, rank, query) {
   return loaded(() => api("rank", { workload, rank, host: query.host }), ({ captures }) => {
     const onGpu = ({ gpus }) => gpus.some(({ device }) => `${device}` === query.gpu);
     const { id, logged_ms } = captures.findLast(onGpu) || captures.at(-1);
-    return capturePage(workload, id, { ...query, at: logged_ms || undefined });
+    return capturePage(workload, id, { ...query, at: logged_ms || undefined }, id === captures.at(-1).id);
   });
 }
 
-function capturePage(workload, capture, query) {
+/** `wasLatest` holds even if another capture arrives while this one loads. */
+function capturePage(workload, capture, query, wasLatest = false) {
   const parameters = { workload, capture, at: query.at };
   // An old capture is worth showing even when its rank or its workload has gone.
   const optional = (view, own) => api(view, own).catch(() => null);
@@ -41,7 +42,7 @@ function capturePage(workload, capture, query) {
       alerts.length > 0 && h("section.card.slim", { "aria-label": "Alerts" }, h("div.alert-lines", alerts.map(alertLine))),
       reportSummary(report, "In this capture"),
       report.timed && loaded(() => api("timeline", parameters), drawn),
-      reportTables(report, { workload, kernel: query.kernel, onKernel, ratios: shown.id === siblings.at(-1)?.id ? overview?.kernel_ratios : {} }),
+      reportTables(report, { workload, kernel: query.kernel, onKernel, ratios: wasLatest || shown.id === siblings.at(-1)?.id ? overview?.kernel_ratios : {} }),
       canAskWhatIf(report) && whatIf(report, parameters, query.kernel),
       siblings.length > 1 && card("Captures of this rank", "The latest first",
         captureTable(siblings.toReversed(), { workload, kernel: query.kernel, current: capture })),
