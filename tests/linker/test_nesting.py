@@ -16,7 +16,7 @@ def test_equals_a_backward_scan_on_deep_and_ragged_nests(seed):
     rng = np.random.default_rng(seed)
     falling = [np.sort(rng.integers(0, 1000, rng.integers(1, 200)))[::-1] for _ in range(4)]
     end = np.concatenate([*falling, rng.integers(0, 1000, 50)])
-    is_span = rng.random(len(end)) < rng.choice([0, 0.3, 1])
+    is_span = rng.random(len(end)) < rng.choice([0, 0.01, 0.3, 1])
     until = end - rng.integers(0, 50, len(end))
     assert innermost(is_span, end).tolist() == plain(is_span, end, end)
     assert innermost(is_span, end, until).tolist() == plain(is_span, end, until)

@@ -7,6 +7,8 @@ from kerneltide.events.table import Array, constant
 # Climbing settles real traces in a few rounds. What is left after this many is nested very
 # deeply, and goes to a search whose cost does not depend on depth.
 _CLIMBS = 24
+# A pass over the rows for each span beats climbing up to about this many, as with steps.
+_FEW_SPANS = 10
 _ENDLESS_NS = np.array([2**63 - 1])
 _NO_ROW = np.array([-1], np.int32)
 
@@ -20,6 +22,8 @@ def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> A
     (spans,) = is_span.nonzero()
     if not len(spans):
         return constant(-1, len(end_ns), np.int32)
+    if len(spans) <= _FEW_SPANS:
+        return _painted(spans, end_ns, end_ns if until_ns is None else until_ns)
     # Spans count from 1. Span 0 stands for none, and encloses everything.
     ends = np.concatenate((_ENDLESS_NS, end_ns.take(spans)))
     parent = np.arange(-1, len(spans))
@@ -58,6 +62,14 @@ class Threads:
         rows[order] = np.concatenate((order.astype(np.int32), _NO_ROW)).take(found)
         rows[self._thread.take(rows) != self._thread] = -1
         return rows
+
+
+def _painted(spans: Array, end_ns: Array, until_ns: Array) -> Array:
+    """Let each span in turn claim the later rows that it reaches."""
+    found = np.full(len(end_ns), -1, np.int32)
+    for span in spans.tolist():
+        np.copyto(found[span + 1 :], span, where=until_ns[span + 1 :] <= end_ns[span])
+    return found
 
 
 def _spans_so_far(is_span: Array, spans: Array) -> Array:

@@ -35,7 +35,10 @@ MAX_DECOMPRESSED_BYTES = 2**31
 # Small values compress very well, so the ratio only limits what is large once decoded.
 _ANY_RATIO_BYTES = 64 * 2**20
 _MAX_RATIO = 20_000
-_LEVEL = 1
+# Byte planes have few long matches, so a small table finds them about as well, and faster.
+_ZSTD = zstandard.ZstdCompressionParameters.from_level(
+    1, hash_log=11, min_match=7, write_checksum=1
+)
 # A zstd block has entropy tables of its own, which pay for their making from about this size.
 _BLOCK_BYTES = 8192
 
@@ -210,7 +213,7 @@ def _cut(text: bytes, ends: Array) -> list[str]:
 
 def _compress(pieces: list[Any]) -> bytes:
     if not hasattr(_local, "compressor"):
-        _local.compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
+        _local.compressor = zstandard.ZstdCompressor(compression_params=_ZSTD)
     stream = _local.compressor.compressobj(size=sum(map(len, pieces)))
     out, in_block = [], 0
     for piece in pieces:
