@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import Any, TypeVar
 
+from kerneltide.events.allocator import keep_freed_memory
 from kerneltide.events.errors import KerneltideError
 
 _Item = TypeVar("_Item")
@@ -36,6 +37,7 @@ def forked_map(
 def _start(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 

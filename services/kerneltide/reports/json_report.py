@@ -1,6 +1,7 @@
 """A result as JSON. Durations are microseconds, exact to the nanosecond."""
 
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -156,10 +157,15 @@ def _gpu_times(lines: list[Line], name: str) -> list[dict[str, Any]]:
 
 
 def _in_us(line: Line) -> dict[str, Any]:
-    return dict(
-        (f"{name[:-3]}_us", value / 1000) if name.endswith("_ns") else (name, value)
-        for name, value in line.items()
-    )
+    converted = {}
+    for (name, is_duration), value in zip(_keys_in_us(*line), line.values(), strict=True):
+        converted[name] = value / 1000 if is_duration else value
+    return converted
+
+
+@cache
+def _keys_in_us(*names: str) -> list[tuple[str, bool]]:
+    return [(f"{name[:-3]}_us", True) if name.endswith("_ns") else (name, False) for name in names]
 
 
 def _known(number: int) -> int | None:
