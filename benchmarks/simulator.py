@@ -93,7 +93,7 @@ def repeated(capture: Capture, size: int) -> Window:
         return table.replace(start_ns=table.start_ns + copy * period_ns, **moved)
 
     whole = seal(capture.info, tiled(capture.cpu), tiled(capture.gpu))
-    (window,) = link(whole, LinkerConfig(window_ns=LONGEST_NS))
+    (window,) = link(whole, LinkerConfig(window_ns=LONGEST_NS, max_window_events=10**9))
     return window
 
 
