@@ -36,7 +36,7 @@ def test_schemas_give_the_same_nodes(tmp_path, schema):
 @pytest.mark.parametrize(
     "saved",
     [
-        gzip.compress(TEXT.encode()),
+        gzip.compress(TEXT.encode(), mtime=0),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         TEXT.replace("\n", "\r\n") + "\r\n",
@@ -65,7 +65,7 @@ def test_non_finite_arguments_as_pytorch_prints_them(tmp_path):
     [
         ("", "empty"),
         (TEXT[:-200], "unregister_callback"),
-        (gzip.compress(TEXT.encode())[:-20], "gzip stream is truncated"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-20], "gzip stream is truncated"),
         (json.dumps(device_trace()), "a Kineto"),
         ("[1]", "not a PyTorch execution trace"),
         ("name,id\n", "not valid JSON"),
