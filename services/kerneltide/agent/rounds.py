@@ -6,8 +6,8 @@ from pathlib import Path, PurePath
 
 from kerneltide.agent.job.folder import short_hash
 from kerneltide.events.capture import Capture
+from kerneltide.readers.paths import RANK_MARK
 
-_RANK_FOLDER = re.compile(r"(?<![a-z])rank[-_=]?\d+", re.IGNORECASE)
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 #: How far apart the clocks and profilers of one round's ranks may be.
 _SLACK_NS = 60 * 10**9
@@ -15,7 +15,7 @@ _SLACK_NS = 60 * 10**9
 
 def job_folder(path: PurePath) -> tuple[str, ...]:
     """The file's folder, with any rank number in it blanked out."""
-    return tuple(_RANK_FOLDER.sub("rank", part) for part in path.parent.parts)
+    return tuple(RANK_MARK.sub("rank", part) for part in path.parent.parts)
 
 
 def first_step(capture: Capture) -> int | None:

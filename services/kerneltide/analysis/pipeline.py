@@ -1,7 +1,6 @@
 """Hands windows to the simulator, and gathers its answers into one result."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,11 +12,10 @@ from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.losses import LINKED, REASONS, Notice, notice
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
+from kerneltide.readers.paths import RANK_MARK
 from kerneltide.simulator.rounds import group_rounds
 from kerneltide.simulator.stragglers import find_stragglers
 from kerneltide.simulator.summary import simulate, summarize
-
-_RANK_FOLDER = re.compile(r"(?i)(?<![a-z])rank[-_=]?\d")
 
 
 class Analysis:
@@ -131,7 +129,7 @@ def _is_agents_report(info: CaptureInfo) -> bool:
 def job_folder(path: str) -> str:
     """The folder above the ranks' own, so that the runs of a sweep are not taken for one job."""
     parts = PurePath(os.path.abspath(path)).parts[:-1]
-    own = [at for at, part in enumerate(parts) if _RANK_FOLDER.search(part)]
+    own = [at for at, part in enumerate(parts) if RANK_MARK.search(part)]
     return "/".join(parts[: own[-1]] if own else parts)
 
 

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from kerneltide.events.errors import InputError
 
-_RANK = re.compile(r"(?<![a-z])rank[-_=]?(\d{1,9})(?!\d)", re.IGNORECASE)
+_BEFORE_RANK = r"(?i)(?<![a-z])rank[-_=]?"
+#: What makes a file or a folder one rank's own, such as "rank3" or "Rank_03".
+RANK_MARK = re.compile(_BEFORE_RANK + r"\d+")
+_RANK = re.compile(_BEFORE_RANK + r"(\d{1,9})(?!\d)")
 #: Far enough up for `rank3/plugins/profile/trace.json`, and no further into the user's folders.
 _RANK_DEPTH = 4
 #: The run's prefix, and the table.

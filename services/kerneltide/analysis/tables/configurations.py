@@ -9,9 +9,9 @@ from pathlib import Path
 
 from kerneltide.analysis.tables.model import Piece, storable
 from kerneltide.events.errors import InputError
+from kerneltide.readers.paths import RANK_MARK
 from kerneltide.readers.workbook import folded, is_workbook
 
-_RANK = re.compile(r"(?i)(?<![a-z])rank[-_=]?\d+")
 _NUMBERED = re.compile(r"(\D*?)(\d+(?:\.\d+)?(?:e-\d+)?)(\D*)")
 _ASSIGNED = re.compile(r"([^=,]+)=([^=,]+)")
 # What browsers and file managers add to the name of a second copy.
@@ -120,11 +120,11 @@ def _levels(path: str, top: str) -> list[str]:
     file = Path(os.path.relpath(os.path.abspath(path), top))
     levels = list(file.parts[:-1])
     for at, name in enumerate(levels):
-        if _RANK.search(name):
+        if RANK_MARK.search(name):
             return [storable(name) for name in levels[:at]]
     if is_workbook(file):
         # As in perf_28ch_rank0.xlsx.
-        rest = _RANK.sub("", _COPY.sub("", file.stem))
+        rest = RANK_MARK.sub("", _COPY.sub("", file.stem))
         levels.append(re.sub(r"(?i)^perf(?![a-z])", "", rest).strip("_-. "))
     return [storable(name) for name in levels]
 
