@@ -160,3 +160,11 @@ def test_chakras_converter_reads_our_linked_trace(chakra_python, linked, tmp_pat
 
 def test_frozen_linked_trace():
     assert replay(convert_file(FROZEN).nodes).simulated_us == 355
+
+
+@pytest.mark.parametrize("backend", ["gloo", "mpi", "ucc"])
+def test_a_collective_of_any_host_backend_communicates(linked, backend):
+    (annotation,) = (node for node in linked.nodes if node.name == "nccl:all_reduce")
+    annotation.name = f"{backend}:all_reduce"
+    node = named(convert(linked))[annotation.name]
+    assert (node.type, node.attributes["comm_type"]) == (NodeType.COLLECTIVE, 0)

@@ -52,6 +52,11 @@ class Vendor(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 #: Copies to or from memory that is not pinned. Even an asynchronous call may wait for one.
 PAGEABLE_COPY = re.compile("Pageable")
 
+#: PyTorch annotates a collective with its backend, as in "nccl:all_reduce".
+BACKEND_ANNOTATION = re.compile(r"(?P<backend>[nrx]ccl|gloo|mpi|ucc):(?P<name>\w+)")
+#: The annotations of the backends that run on the host, with no kernel to stand for them.
+HOST_BACKENDS = ("gloo:", "mpi:", "ucc:")
+
 
 def _cuda_like_roles(prefix: str) -> dict[str, str]:
     endings = {

@@ -1,6 +1,5 @@
 """Lists a window's collectives, from communication kernels and from host backends."""
 
-import re
 from typing import NamedTuple
 
 import msgspec
@@ -10,11 +9,9 @@ from kerneltide.events.groups import Groups, lookup
 from kerneltide.events.raw import Collective, CpuKind
 from kerneltide.events.summary import Collectives
 from kerneltide.events.table import Array
-from kerneltide.events.vendors import Work
+from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, Work
 from kerneltide.events.window import HostEvents, Window
 
-_BACKEND_ANNOTATION = re.compile(r"(?P<backend>[nrx]ccl|gloo|mpi|ucc):(?P<name>\w+)")
-HOST_BACKENDS = ("gloo:", "mpi:", "ucc:")
 # A longer name stands before any name that it contains.
 _NAMES = (
     *("reducescatter", "allreduce", "allgather", "alltoall", "sendrecv", "broadcast", "barrier"),
@@ -121,7 +118,7 @@ def _describe(text: str, annotation: str, kernel: str) -> _Described:
         said = Collective.from_text(text)
     except msgspec.DecodeError:
         said = Collective()
-    labelled = _BACKEND_ANNOTATION.match(annotation)
+    labelled = BACKEND_ANNOTATION.match(annotation)
     spellings = (said.name, labelled["name"] if labelled else "", kernel)
     letters = [spelling.lower().replace("_", "") for spelling in spellings]
     name = next((name for word in letters for name in _NAMES if name in word), "other")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from kerneltide.events.vendors import VendorTable, Work
+from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, VendorTable, Work
 from kerneltide.readers.execution_trace import Node, Transfer
 from kerneltide.reports.chakra.et_file import NodeType, Value
 from kerneltide.reports.chakra.tensors import tensors
@@ -22,8 +22,7 @@ _COLLECTIVES = {
     "gather": 3,
     "scatter": 4,
 }
-_CALLS = re.compile(r"record_param_comms$|(nccl|rccl|xccl|gloo|ucc|mpi):|_?c10d(_functional)?::")
-_HOST_BACKENDS = ("gloo:", "mpi:")
+_CALLS = re.compile(rf"record_param_comms$|{BACKEND_ANNOTATION.pattern}|_?c10d(_functional)?::")
 #: The backend's annotation, the parameter record and the c10d operator, with room to spare.
 _CALL_DEPTH = 4
 _VENDORS = VendorTable()
@@ -60,7 +59,7 @@ def describe_transfer(
 
 def _communicates(node: Node) -> bool:
     if not node.on_gpu:
-        return node.name.startswith(_HOST_BACKENDS)
+        return node.name.startswith(HOST_BACKENDS)
     return node.transfer is not None or (node.link is None and _is_comm_kernel(node.name))
 
 
