@@ -11,7 +11,7 @@ import numpy as np
 from kerneltide.events.capture import Capture
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.table import Array
-from kerneltide.events.vendors import VendorTable
+from kerneltide.events.vendors import BACKEND_ANNOTATION, VendorTable
 from kerneltide.readers.columns import CaptureBuilder, Memo
 from kerneltide.readers.kineto_events import (
     ABSENT,
@@ -54,7 +54,6 @@ _ROUTES = {
     "mtia_ccp_events": Route.OTHER_DEVICE,
     "hpu_op": Route.OTHER_DEVICE,
 }
-_BACKEND_ANNOTATION = re.compile(r"([nrx]ccl|gloo|mpi|ucc):\w")
 _SIZE_DECORATION = re.compile(rb'"|\.0++(?!\d)')
 _SYNC_COLUMNS = ("device", "stream", "wait_stream", "wait_correlation")
 #: Enough to hide NumPy's cost per call, and few enough to stay in the processor's cache.
@@ -124,7 +123,7 @@ class KinetoReader:
     def _add_cpu(self, events: list[Event], args: list[Args], kind: Array) -> None:
         columns = _times(events) | _collectives(args, self._cpu_collectives)
         for row in np.flatnonzero(kind == CpuKind.ANNOTATION).tolist():
-            if not args[row].collective and _BACKEND_ANNOTATION.match(str(events[row].name)):
+            if not args[row].collective and BACKEND_ANNOTATION.match(str(events[row].name)):
                 if "collective" not in columns:
                     columns["collective"] = np.zeros(len(events), np.int32)
                 columns["collective"][row] = self._cpu_collectives[collective_of_inputs(args[row])]
