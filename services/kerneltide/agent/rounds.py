@@ -1,5 +1,6 @@
 """Gives a round id to trace files that have none, the same whoever publishes them."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -14,8 +15,15 @@ _SLACK_NS = 60 * 10**9
 
 
 def job_folder(path: PurePath) -> tuple[str, ...]:
-    """The file's folder, with any rank number in it blanked out."""
-    return tuple(RANK_MARK.sub("rank", part) for part in path.parent.parts)
+    """The folder above the ranks' own, so that the runs of a sweep are not taken for one job."""
+    parts = path.parent.parts
+    own = [at for at, part in enumerate(parts) if RANK_MARK.search(part)]
+    return parts[: own[-1]] if own else parts
+
+
+def job_of(path: Path | str) -> str:
+    """The same for all of a job's files, however their paths were spelled."""
+    return str(PurePath(*job_folder(PurePath(os.path.abspath(path)))))
 
 
 def first_step(capture: Capture) -> int | None:
@@ -42,7 +50,7 @@ class FolderRounds:
         info, step = capture.info, first_step(capture)
         if info.round_id or info.source.rank < 0:
             return capture
-        job = (job_folder(path.absolute()), info.source.workload, info.world_size)
+        job = (job_of(path), info.source.workload, info.world_size)
         rounds = self._rounds.setdefault(job, [])
 
         def fits(other: _Round) -> bool:

@@ -1,18 +1,16 @@
 """Hands windows to the simulator, and gathers its answers into one result."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import PurePath
 
+from kerneltide.agent.rounds import job_of
 from kerneltide.analysis.joint import JointReplay
 from kerneltide.analysis.result import CaptureResult, Options, Result
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.losses import LINKED, REASONS, Notice, notice
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
-from kerneltide.readers.paths import RANK_MARK
 from kerneltide.simulator.rounds import group_rounds
 from kerneltide.simulator.stragglers import find_stragglers
 from kerneltide.simulator.summary import simulate, summarize
@@ -78,7 +76,7 @@ class Analysis:
     def finish(self) -> Result:
         everything = sorted(self._captures.values(), key=_rank_then_time)
         captures = [result for result in everything if not _is_agents_report(result.info)]
-        infos, jobs = [c.info for c in captures], [job_folder(c.path) for c in captures]
+        infos, jobs = [c.info for c in captures], [job_of(c.path) for c in captures]
         rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
         in_rounds = {result.info.id for ranks in rounds for result in ranks}
         for ranks in [*rounds, *([c] for c in captures if c.info.id not in in_rounds)]:
@@ -124,13 +122,6 @@ def _rank_then_time(result: CaptureResult) -> tuple[object, ...]:
 def _is_agents_report(info: CaptureInfo) -> bool:
     """Step times, drops and an agent's goodbye travel as captures without events."""
     return not (info.cpu_events or info.gpu_events or info.format)
-
-
-def job_folder(path: str) -> str:
-    """The folder above the ranks' own, so that the runs of a sweep are not taken for one job."""
-    parts = PurePath(os.path.abspath(path)).parts[:-1]
-    own = [at for at, part in enumerate(parts) if RANK_MARK.search(part)]
-    return "/".join(parts[: own[-1]] if own else parts)
 
 
 def _loss_notices(result: CaptureResult) -> list[Notice]:
