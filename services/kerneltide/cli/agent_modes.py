@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from kerneltide.agent.naming import Identity, PathTemplate
 from kerneltide.events.losses import Notice
 from kerneltide.events.vendors import VendorTable
+from kerneltide.events.wording import counted
 from kerneltide.log.location import LogLocation
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def publish(
         done = publish_paths(log, paths, identity, template=template, vendors=vendors)
         warn([*done.notices, *(Notice("", "bad_file", 1, error) for error in done.errors)])
         if done.captures:
-            captures = f"{done.captures:,} capture{'s' * (done.captures != 1)}"
+            captures = counted(done.captures, "capture")
             print(f"Published {captures} ({done.events:,} events) to {log.name}.", file=sys.stderr)
     return not done.errors
 

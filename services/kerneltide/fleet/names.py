@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import groupby
+
+from kerneltide.events.wording import ranges
 
 OTHER = "other"
 LABEL_CHARACTERS = 128
@@ -66,9 +67,7 @@ def printable(text: str) -> str:
 
 def rank_ranges(ranks: Iterable[int]) -> str:
     """Write ranks as "0-3,7", leaving out unknown ones."""
-    known = enumerate(sorted({rank for rank in ranks if rank >= 0}))
-    runs = [[rank for _, rank in run] for _, run in groupby(known, lambda p: p[1] - p[0])]
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return ranges((rank for rank in ranks if rank >= 0), ",")
 
 
 def utc_text(time_ns: int) -> str:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from kerneltide.analysis.backtest import Backtest
+from kerneltide.events.wording import counted
 from kerneltide.fleet.baselines import WorkloadBaseline
 from kerneltide.fleet.drift.track import MIN_BASELINE
 from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
@@ -74,14 +75,14 @@ def finding_lines(finding: Finding) -> list[str]:
 def backtest_text(result: Backtest) -> str:
     pages = sum(finding.severity == "page" for finding in result.alerts)
     lines = [
-        f"{_counted(result.windows, 'window')}{' (simulated)' * result.simulated}: "
-        f"{_counted(pages, 'page')}, {_counted(len(result.alerts) - pages, 'notice')}. "
+        f"{counted(result.windows, 'window')}{' (simulated)' * result.simulated}: "
+        f"{counted(pages, 'page')}, {counted(len(result.alerts) - pages, 'notice')}. "
         f"{result.watched_share:.0%} of computation time has a baseline."
     ]
     if result.longest_series <= MIN_BASELINE:
         lines.append(f"A GPU needs over {MIN_BASELINE} captures to be compared with its own past.")
     if result.over_limit:
-        lines.append(f"{_counted(result.over_limit, 'window')} went past the [metrics] limits.")
+        lines.append(f"{counted(result.over_limit, 'window')} went past the [metrics] limits.")
     for finding in result.alerts:
         lines += ["", *finding_lines(finding)]
     return "\n".join(map(printable, lines))
@@ -148,7 +149,3 @@ def baselines_text(baselines: list[WorkloadBaseline], top: int) -> str:
             lines += ["", *finding_lines(finding)]
         lines.append("")
     return "\n".join(map(printable, lines)).rstrip() or "No workload has a baseline yet."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

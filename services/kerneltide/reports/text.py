@@ -7,10 +7,11 @@ from kerneltide.analysis.rollup import Line, Rollup, host_ops, host_steps
 from kerneltide.events.durations import format_duration as duration
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind
+from kerneltide.events.wording import ranges
 from kerneltide.reports.findings import findings, idle_cause, lone_comm_warning
 from kerneltide.reports.json_report import merged_stragglers
 from kerneltide.reports.plain import printable
-from kerneltide.reports.terminal import ranges, section, share, table
+from kerneltide.reports.terminal import section, share, table
 from kerneltide.simulator.stragglers import Round
 
 _TIMELINE = ("computation", "exposed_comm", "exposed_memcpy", "idle")
@@ -46,7 +47,7 @@ def _each_gpu(gpus: Rollup, width: int) -> list[str]:
         about = [capture.info.device(device).model, source.host]
         rows.append(
             [
-                str(source.rank) if source.rank >= 0 else "-",
+                _rank(capture),
                 str(device),
                 f"{gpu.gpu_events:,}",
                 duration(gpu.timeline.total_ns),
@@ -148,7 +149,7 @@ def _steps(gpus: Rollup, width: int, top: int) -> list[str]:
 
 def _host_steps(captures: list[CaptureResult], width: int, top: int) -> list[str]:
     rows = [
-        [duration(line["host_dur_ns"]), str(capture.info.source.rank), str(line["number"])]
+        [duration(line["host_dur_ns"]), _rank(capture), str(line["number"])]
         for capture in captures
         for line in host_steps(capture)
         if not line["partial"]
@@ -204,6 +205,11 @@ def _across_ranks(rounds: list[Round], width: int, top: int) -> list[str]:
     heads = ["count", "transfer", "waiting", "bus bandwidth", "collective"]
     title = "Collectives" if len(rounds) == 1 else "Collectives of the last round"
     return section("Across ranks", lines) + section(title, table(heads, transfers, width))
+
+
+def _rank(capture: CaptureResult) -> str:
+    rank = capture.info.source.rank
+    return str(rank) if rank >= 0 else "-"
 
 
 def _time_and_share(line: Line, whole_ns: int) -> list[str]:

@@ -1,9 +1,9 @@
 """Merges the pieces of one configuration into a run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -13,6 +13,7 @@ from kerneltide.analysis.tables.configurations import Configuration, configurati
 from kerneltide.analysis.tables.model import TYPES, Key, Moment, Piece, Run, Samples, Times, Unit
 from kerneltide.events.errors import InputError
 from kerneltide.events.table import Array
+from kerneltide.events.wording import missing_ranges
 
 ZEROS_IN_GEOMETRIC_MEAN = (
     "The geometric mean leaves out the ranks where a time is zero, and is zero if all are."
@@ -44,7 +45,7 @@ def merge(configuration: Configuration) -> Run:
         config=configuration.values,
         ranks={r: {t: fmean(p[t] for p in timed[r]) for t in TYPES} for r in sorted(timed)},
         world_size=world_size,
-        missing_ranks=missing_ranks(present, world_size),
+        missing_ranks=missing_ranges(present, world_size),
         models=sorted({model for piece in pieces for model in piece.models}),
         simulated=any(piece.simulated for piece in pieces),
         samples={unit: _averaged(pieces, unit) for unit in Unit},
@@ -69,11 +70,6 @@ def side_of(pieces: Sequence[Piece], given: Sequence[Path], name: str) -> Run:
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:4]) + ", …" * (len(names) > 4)
-
-
-def missing_ranks(present: Iterable[int], world_size: int) -> str:
-    gaps = [(a + 1, b - 1) for a, b in pairwise([-1, *sorted(present), world_size]) if b - a > 1]
-    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in gaps)
 
 
 def percent_of(times: Times) -> Times:

@@ -8,9 +8,9 @@ import numpy as np
 
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.analysis.rollup import Line, Rollup, host_ops, totals
-from kerneltide.analysis.tables.runs import missing_ranks
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import OperatorEdges
+from kerneltide.events.wording import missing_ranges
 from kerneltide.fleet.counters import TIME_KINDS
 from kerneltide.fleet.names import short_kernel, short_operator
 from kerneltide.reports.findings import findings, idle_cause
@@ -91,7 +91,7 @@ def _missing_ranks(captures: Sequence[CaptureResult]) -> str:
     ranks = {capture.info.source.rank for capture in captures}
     if len(sizes) != 1 or min(ranks) < 0 or max(ranks) >= max(sizes):
         return ""
-    return missing_ranks(ranks, sizes.pop())
+    return missing_ranges(ranks, sizes.pop())
 
 
 def _kernels(gpus: Rollup) -> list[Line]:

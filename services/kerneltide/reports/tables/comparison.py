@@ -8,12 +8,18 @@ from kerneltide.analysis.tables.gate import Verdict, why_inconclusive
 from kerneltide.analysis.tables.model import TYPES, Times, Unit
 from kerneltide.analysis.tables.noise import Change
 from kerneltide.analysis.tables.runs import ZEROS_IN_GEOMETRIC_MEAN, percent_of
-from kerneltide.events.durations import format_duration
 from kerneltide.fleet.names import short_kernel
-from kerneltide.reports.tables.document import Cell, Chart, Document, Sheet, known
+from kerneltide.reports.tables.document import (
+    TOP_BARS,
+    Cell,
+    Chart,
+    Document,
+    Sheet,
+    format_ms,
+    known,
+)
 from kerneltide.reports.tables.run_sheets import RunSheets, run_warnings, timeline_chart
 
-_TOP_BARS = 12
 #: aorta calls a rank's time "Similar" within this many percent.
 _SIMILAR_PERCENT = 1
 _FIGURES = ("baseline ms", "test ms", "change ms", "change %", "noise ms", "status")
@@ -52,10 +58,6 @@ def comparison_document(
     )
 
 
-def _ms(time_ms: float) -> str:
-    return format_duration(time_ms * 1e6)
-
-
 def _measures(comparison: Comparison) -> dict[str, Change]:
     measures = {f"{comparison.unit} time": comparison.length}
     if comparison.baseline.ranks:
@@ -71,7 +73,7 @@ def _findings(comparison: Comparison, verdict: Verdict | None) -> list[str]:
     elif reason := why_inconclusive(comparison):
         found.append(f"Inconclusive: {reason}.")
     for name, change in _measures(comparison).items():
-        times = f"from {_ms(change.baseline_ms)} to {_ms(change.test_ms)}"
+        times = f"from {format_ms(change.baseline_ms)} to {format_ms(change.test_ms)}"
         found.append(
             f"{name.capitalize()} goes {times}: {change.ratio or 0:+z.1%}, {change.status}."
         )
@@ -79,7 +81,7 @@ def _findings(comparison: Comparison, verdict: Verdict | None) -> list[str]:
     real = [one for one in leading or comparison.operators if one.change.status != "within noise"]
     for word, sign in (("loss", 1), ("gain", -1)):
         if one := next((one for one in real if one.change.delta_ms * sign >= VISIBLE_MS), None):
-            size = f"{_ms(abs(one.change.delta_ms))} per {comparison.unit}"
+            size = f"{format_ms(abs(one.change.delta_ms))} per {comparison.unit}"
             found.append(f"Largest {word}: {_short(one)}, {size} ({one.change.status}).")
     return found
 
@@ -211,7 +213,7 @@ def _change_charts(comparison: Comparison) -> list[Chart]:
     kernels = comparison.kernels if comparison.kernels_alike or not comparison.operators else []
     charts = []
     for what, found in (("Kernels", kernels), ("Operators", comparison.operators)):
-        if top := [one for one in found[:_TOP_BARS] if abs(one.change.delta_ms) >= VISIBLE_MS]:
+        if top := [one for one in found[:TOP_BARS] if abs(one.change.delta_ms) >= VISIBLE_MS]:
             kinds = [_kind(one.change) for one in top]
             series: dict[str, Sequence[float]] = {
                 kind: [o.change.delta_ms * (k == kind) for o, k in zip(top, kinds, strict=True)]

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kerneltide.events.durations import format_duration
+
 Cell = str | int | float | bool | None
 
 #: Columns of text, which are left-aligned and may be very long.
 NAME_COLUMNS = ("kernel", "operator", "shapes")
+#: In a chart of the largest kernels or operators.
+TOP_BARS = 12
 _SIGNED = ("change ms", "change %", "behind best %", "diff_time_ms")
 
 
@@ -65,6 +69,10 @@ COLORS = {
     "faster": "#2a9d6f",
     "within noise": "#b4bcc6",
 }
+
+
+def format_ms(time_ms: float) -> str:
+    return format_duration(time_ms * 1e6)
 
 
 def known(value: float) -> float | None:

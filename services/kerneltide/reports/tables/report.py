@@ -6,19 +6,17 @@ from kerneltide.analysis.tables.model import TYPES, Run, Unit, by_kernel, by_ope
 from kerneltide.analysis.tables.runs import ZEROS_IN_GEOMETRIC_MEAN
 from kerneltide.analysis.tables.sweep import Placing, Sweep
 from kerneltide.analysis.tables.workbooks import CONFIG
-from kerneltide.events.durations import format_duration
+from kerneltide.events.wording import counted, ranges
 from kerneltide.fleet.names import short_kernel
 from kerneltide.readers.workbook import folded
-from kerneltide.reports.tables.document import Cell, Chart, Document, Sheet
+from kerneltide.reports.tables.document import TOP_BARS, Cell, Chart, Document, Sheet, format_ms
 from kerneltide.reports.tables.run_sheets import (
     CHART_BARS,
     RunSheets,
     run_warnings,
     timeline_chart,
 )
-from kerneltide.reports.terminal import ranges
 
-_TOP_BARS = 12
 # A group key must not take the place of one of these columns.
 _RESERVED = frozenset(
     """type timems percent numranks rank source simulated fullconfig kernel operator shapes events
@@ -31,7 +29,7 @@ def report_document(sweep: Sweep, failures: Sequence[str] = ()) -> Document:
     runs, single = sweep.runs, len(sweep.runs) == 1
     sheets = RunSheets(runs, [_tags(run) for run in runs], sweep.unit, sweep.geometric)
     simulated = any(run.simulated for run in runs)
-    title = f"GPU timeline of {_count(len(runs[0].ranks), 'rank')}"
+    title = f"GPU timeline of {counted(len(runs[0].ranks), 'rank')}"
     title = title if single else f"Sweep of {len(runs)} configurations"
     return Document(
         kind="report",
@@ -72,18 +70,10 @@ def _typed(value: str) -> Cell:
     return int(value) if is_plain and value == str(int(value)) else value
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _ms(time_ms: float) -> str:
-    return format_duration(time_ms * 1e6)
-
-
 def _run_findings(run: Run, sheets: RunSheets) -> list[str]:
     times, percents = sheets.mean(run)
     found = [
-        f"Over {_ms(times['total_time'])}, a GPU computes {percents['computation_time']:.1f}% of "
+        f"Over {format_ms(times['total_time'])}, a GPU computes {percents['computation_time']:.1f}% of "
         f"the time, waits on communication {percents['exposed_comm_time']:.1f}% and is idle "
         f"{percents['idle_time']:.1f}%."
     ]
@@ -91,12 +81,12 @@ def _run_findings(run: Run, sheets: RunSheets) -> list[str]:
         computing = sorted((own["computation_time"], rank) for rank, own in run.ranks.items())
         (least_ms, least), (most_ms, most) = computing[0], computing[-1]
         found.append(
-            f"Computation ranges from {_ms(least_ms)} on rank {least} "
-            f"to {_ms(most_ms)} on rank {most}."
+            f"Computation ranges from {format_ms(least_ms)} on rank {least} "
+            f"to {format_ms(most_ms)} on rank {most}."
         )
     if steps := run.samples[Unit.STEP]:
-        mean = _ms(float(steps.length_ms.mean()))
-        found.append(f"A step takes {mean} (mean of {_count(len(steps), 'whole step')}).")
+        mean = format_ms(float(steps.length_ms.mean()))
+        found.append(f"A step takes {mean} (mean of {counted(len(steps), 'whole step')}).")
     return found
 
 
@@ -115,7 +105,7 @@ def _sweep_findings(sweep: Sweep) -> list[str]:
     best, second = sweep.placings[:2]
     change = second.against_best
     assert change is not None
-    found = [f"Best: {best.run.name}, with a {_measure(sweep)} of {_ms(best.length_ms)}."]
+    found = [f"Best: {best.run.name}, with a {_measure(sweep)} of {format_ms(best.length_ms)}."]
     gap = f"{second.run.name}, which takes {change.ratio or 0:.1%} longer"
     if change.noise_ms is None:
         return [*found, f"Next: {gap}. With one sample of each, that may be noise."]
@@ -161,7 +151,7 @@ def _run_charts(run: Run, sheets: RunSheets) -> list[Chart]:
     charts = [timeline_chart(title, bars)]
     for name, coarser in (("kernels", by_kernel), ("operators", by_operator)):
         lines = [(float(line[1] or 0), str(line[0])) for line in sheets.totals(run, coarser)]
-        if top := sorted(lines, reverse=True)[:_TOP_BARS]:
+        if top := sorted(lines, reverse=True)[:TOP_BARS]:
             names, times_ms = [short_kernel(n) for _, n in top], [ms for ms, _ in top]
             charts.append(Chart(f"Top {name}, per {sheets.unit}", names, {"GPU time": times_ms}))
     return charts

@@ -1,0 +1,25 @@
+"""Counts and lists of numbers, as messages and labels spell them."""
+
+from collections.abc import Iterable
+from itertools import groupby, pairwise
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def ranges(numbers: Iterable[int], separator: str = ", ") -> str:
+    """Write 0, 1, 2, 5 as "0-2, 5"."""
+    placed = enumerate(sorted(set(numbers)))
+    runs = ([number for _, number in run] for _, run in groupby(placed, lambda p: p[1] - p[0]))
+    return separator.join(_span(run[0], run[-1]) for run in runs)
+
+
+def missing_ranges(present: Iterable[int], count: int) -> str:
+    """The `ranges` of the other numbers below `count`, which a damaged trace can make huge."""
+    around = pairwise([-1, *sorted(present), count])
+    return ", ".join(_span(a + 1, b - 1) for a, b in around if b - a > 1)
+
+
+def _span(low: int, high: int) -> str:
+    return str(low) if low == high else f"{low}-{high}"
