@@ -20,9 +20,7 @@ from tests.agent.helpers import published
         ("run{0}/rank{0}/trace.json", False),
     ],
 )
-def test_files_make_the_same_rounds_published_or_analysed(
-    tmp_path, log, location, layout, together
-):
+def test_published_files_make_the_rounds_of_analyze(tmp_path, log, location, layout, together):
     for capture in DemoJob(ranks=2, layers=1).round(0):
         path = tmp_path / "traces" / layout.format(capture.info.source.rank)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,8 @@ _NAME_WIDTH = 70
 _WORTH_SAYING = 0.05
 _WORTH_HALVING = 0.01
 _DOUBTFUL_REPLAY = 0.03
+#: What makes a cause, as a table words it, follow "mostly".
+_CAUSE_LEAD_INS = {"sync": "because ", "launch": "from ", "unexplained": "with "}
 
 
 class Finding(NamedTuple):
@@ -110,8 +112,9 @@ def _idle(gpus: Rollup) -> Finding:
     part = top["total_ns"] / timeline.idle_ns
     each = format_duration(top["total_ns"] / max(top["count"], 1))
     waits = f"{top['count']:,} waits of about {each}" if top["count"] > 1 else f"one wait of {each}"
+    cause = _CAUSE_LEAD_INS.get(top["cause"], "") + idle_cause(top)
     text = (
-        f"{subject} idle {share:.0%}, {'mostly' if part > 0.5 else 'above all'} {idle_cause(top)}:"
+        f"{subject} idle {share:.0%}, {'mostly' if part > 0.5 else 'above all'} {cause}:"
         f" {waits}, {part:.0%} of the idle time."
     )
     return Finding("idle", text)

@@ -8,7 +8,7 @@ from typing import Any
 from kerneltide.events.capture import Source
 from kerneltide.fleet import view
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
 from kerneltide.fleet.names import rank_ranges, short_operator
 from kerneltide.reports.page.listing import ListedCapture, added_gpus
 
@@ -83,13 +83,15 @@ def alert_view(finding: Finding) -> View:
 
 def _in_words(finding: Finding) -> str:
     name = finding.short_name
+    subject = name[:1].upper() + name[1:]
     if finding.kind == "straggler":
-        subject = name[:1].upper() + name[1:]
-        return f"{subject} keeps the others waiting for {finding.lost_share:.1%} of the time"
+        verb = "keep" if len(finding.ranks) > 1 else "keeps"
+        return f"{subject} {verb} the others waiting for {finding.lost_share:.1%} of the time"
     if finding.kind == "gpu":
-        return f"Everything on {name} is {finding.ratio - 1:.0%} slower"
-    noun = "Kernel" if finding.kind == "kernel" else "Operator"
-    return f"{noun} {name} is {finding.ratio - 1:.0%} slower"
+        subject = f"Everything on {name}"
+    elif finding.name != EVERY_OPERATOR:
+        subject = f"{'Kernel' if finding.kind == 'kernel' else 'Operator'} {name}"
+    return f"{subject} is {finding.ratio - 1:.0%} slower"
 
 
 def workload_view(

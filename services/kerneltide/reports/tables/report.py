@@ -73,9 +73,9 @@ def _typed(value: str) -> Cell:
 def _run_findings(run: Run, sheets: RunSheets) -> list[str]:
     times, percents = sheets.mean(run)
     found = [
-        f"Over {format_ms(times['total_time'])}, a GPU computes {percents['computation_time']:.1f}% of "
-        f"the time, waits on communication {percents['exposed_comm_time']:.1f}% and is idle "
-        f"{percents['idle_time']:.1f}%."
+        f"Over {format_ms(times['total_time'])}, a GPU computes "
+        f"{percents['computation_time']:.1f}% of the time, waits on communication "
+        f"{percents['exposed_comm_time']:.1f}% and is idle {percents['idle_time']:.1f}%."
     ]
     if len(run.ranks) > 1:
         computing = sorted((own["computation_time"], rank) for rank, own in run.ranks.items())
