@@ -1,11 +1,15 @@
 """What a job's report promises must hold when the whole job is run again."""
 
+import pickle
+
 import pytest
 
 from kerneltide.analysis import joint
 from kerneltide.analysis.files import analyze_paths
-from kerneltide.analysis.pipeline import analyze_captures
+from kerneltide.analysis.pipeline import Analysis, analyze_captures
 from kerneltide.analysis.result import Options
+from kerneltide.demo.job import DemoJob
+from kerneltide.demo.kineto import write_job
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.reports.json_report import to_json
 from kerneltide.reports.text import render
@@ -61,6 +65,37 @@ def test_a_large_job_is_held_only_for_a_what_if(monkeypatch):
     assert all(c.joined_comm_ns for c in analyzed(what_if=WhatIf.parse([".=1"])).captures)
 
 
+@pytest.fixture
+def folder(tmp_path):
+    """Two ranks' files, and the events of one."""
+    captures = DemoJob(ranks=2, layers=1).round(0)
+    write_job(captures, tmp_path)
+    return tmp_path, max(c.info.cpu_events + c.info.gpu_events for c in captures)
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_wrong_forecast_of_a_folders_size_changes_no_result(folder, monkeypatch, processes):
+    path, events = folder
+    for number in range(20):
+        (path / f"{number}.log").write_text("noise\n" * (path / "rank0.json.gz").stat().st_size)
+    expected = to_json(analyze_paths([path], Options()))
+    assert all(capture["joined_comm_us"] for capture in expected["captures"])
+    monkeypatch.setattr(joint, "MAX_UNASKED_EVENTS", 3 * events)
+    assert to_json(analyze_paths([path], Options(processes=processes))) == expected
+
+
+def test_windows_of_a_job_that_is_forecast_to_be_large_are_not_held(monkeypatch):
+    capture = hosts()[0].capture()
+    monkeypatch.setattr(joint, "MAX_UNASKED_EVENTS", 4 * len(capture.cpu))
+    sizes = []
+    for expected_captures in (1, 64):
+        part = Analysis(Options())
+        part.joint.expected_captures = expected_captures
+        part.add_capture(capture, "")
+        sizes.append(len(pickle.dumps(part.joint)))
+    assert sizes[1] < sizes[0] / 4
+
+
 def test_windows_stay_in_order_though_only_some_have_collectives():
     config = LinkerConfig(window_ns=1_000_000)
     result = analyzed(what_if=WhatIf.parse([".=1"]), linker=config, keep_graphs=True)
@@ -85,4 +120,6 @@ def test_a_path_made_of_anchors_is_pointed_out():
     assert "no recorded cause. The" not in said(analyze_captures([host.capture()], Options()))
     for row in host.gpu[100:]:
         row.update(start=row["start"] + 5000, end=row["end"] + 5000)
-    assert "no recorded cause. The" in said(analyze_captures([host.capture()], Options()))
+    found = said(analyze_captures([host.capture()], Options()))
+    assert "no recorded cause. The" in found
+    assert "mostly with no recorded cause" in found

@@ -1,10 +1,11 @@
 """Runs the live detector over past captures, with their own times for the log's."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kerneltide.analysis.inputs import Progress, unread
 from kerneltide.events.errors import InputError
 from kerneltide.events.losses import Notice, notice
 from kerneltide.events.simulation import Simulation
@@ -18,7 +19,6 @@ from kerneltide.fleet.findings import Finding
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.log.recording.sniff import is_recording
-from kerneltide.readers.bystanders import is_bystander
 from kerneltide.readers.files import discover, read_file
 from kerneltide.simulator.summary import measure
 
@@ -42,7 +42,7 @@ def backtest_paths(
     config: FleetConfig,
     linker: LinkerConfig,
     workload: str | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Backtest:
     """Traces are taken as one workload's. A recording keeps its own, or only `workload`."""
     notices: list[Notice] = []
@@ -68,7 +68,7 @@ def backtest(summaries: Iterable[Summary], config: FleetConfig) -> Backtest:
     detectors: dict[int, Detector] = {}
     for summary in summaries:
         info = summary.capture
-        counted = fleet.add(summary, min(summary.t1_ns, info.end_ns) // 10**6)
+        counted = fleet.add(summary, end_ms(summary))
         result.windows += counted and bool(info.cpu_events or info.gpu_events)
         result.simulated |= info.simulated
         if state := fleet.state.workloads.get(info.source.workload):
@@ -89,6 +89,11 @@ def backtest(summaries: Iterable[Summary], config: FleetConfig) -> Backtest:
     result.watched_share = sum(unit.watched for unit in units) / max(len(units), 1)
     result.over_limit = fleet.outcomes["over_limit"]
     return result
+
+
+def end_ms(summary: Summary) -> int:
+    """When a window ended, which stands for the time at which the log would have taken it."""
+    return min(summary.t1_ns, summary.capture.end_ns) // 10**6
 
 
 def in_time_order(summaries: list[Summary]) -> list[Summary]:
@@ -130,9 +135,7 @@ class _Reading:
         try:
             yield from self._recorded(file) if is_recording(file) else self._traced(file)
         except InputError as error:
-            skipped = is_bystander(file, error, self.given)
-            failure = Notice(str(file), "bad_file", 1, str(error))
-            self.notices.append(notice(str(file), "skipped_file") if skipped else failure)
+            self.notices.append(unread(file, error, self.given))
 
     def _recorded(self, file: Path) -> Iterator[Window]:
         from kerneltide.analysis.replay import replay_windows

@@ -15,6 +15,8 @@ from kerneltide.simulator.summary import measure
 #: Without a what-if only the ranked savings gain from a joint replay, which takes some 500 bytes
 #: for each event. So it is left out for captures with more events than this in all.
 MAX_UNASKED_EVENTS = 500_000
+#: A forecast must be this many times over that limit, since a wrong one costs a second reading.
+_FORECAST_MARGIN = 2
 
 
 class JointReplay:
@@ -22,6 +24,13 @@ class JointReplay:
         self._options = options
         self._held: dict[str, list[Window]] = {}
         self._events = 0
+        #: How many captures like the next are expected in all; 0 for no forecast.
+        self.expected_captures = 0.0
+
+    @property
+    def misjudged(self) -> bool:
+        """True if windows were let go on a forecast, and turn out to be needed."""
+        return self._events <= MAX_UNASKED_EVENTS and not all(self._held.values())
 
     def defers(self, window: Window) -> bool:
         """Keep the window if it is needed, and tell whether its summary must wait for `run`."""
@@ -48,12 +57,17 @@ class JointReplay:
             result.joined_comm_ns = time_ns
 
     def _hold(self, info: CaptureInfo, windows: list[Window]) -> None:
+        events = info.cpu_events + info.gpu_events
         if info.id not in self._held:
-            self._events += info.cpu_events + info.gpu_events
-        self._held.setdefault(info.id, []).extend(windows)
-        if self._events > MAX_UNASKED_EVENTS and not self._options.what_if:
-            for own in self._held.values():
-                own.clear()
+            self._events += events
+        own = self._held.setdefault(info.id, [])
+        if self._options.what_if:
+            own += windows
+        elif self._events > MAX_UNASKED_EVENTS:
+            for held in self._held.values():
+                held.clear()
+        elif events * self.expected_captures <= _FORECAST_MARGIN * MAX_UNASKED_EVENTS:
+            own += windows
 
     def _answer(self, ranks: Sequence[CaptureResult], windows: list[list[Window]]) -> None:
         from kerneltide.simulator.job import run_job, simulate_job

@@ -22,7 +22,7 @@ class Analysis:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._captures: dict[str, CaptureResult] = {}
-        self._joint = JointReplay(options)
+        self.joint = JointReplay(options)
         self.notices: list[Notice] = []
         #: Files in which the job captured graphs, noted by whoever reads them.
         self.graph_captures: list[str] = []
@@ -55,7 +55,7 @@ class Analysis:
     def _add_attributed(self, window: Window, path: str) -> None:
         info = window.capture
         result = self._captures.setdefault(info.id, CaptureResult(info, path))
-        if self._joint.defers(window):
+        if self.joint.defers(window):
             return
         if self._options.keep_graphs:
             graph, summary = simulate(window, self._options.what_if)
@@ -71,7 +71,7 @@ class Analysis:
         for capture_id, result in other._captures.items():
             if not self._is_repeat(result.info, result.path):
                 self._captures[capture_id] = result
-                self._joint.absorb(other._joint, result.info)
+                self.joint.absorb(other.joint, result.info)
 
     def finish(self) -> Result:
         everything = sorted(self._captures.values(), key=_rank_then_time)
@@ -80,7 +80,7 @@ class Analysis:
         rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
         in_rounds = {result.info.id for ranks in rounds for result in ranks}
         for ranks in [*rounds, *([c] for c in captures if c.info.id not in in_rounds)]:
-            self._joint.run(ranks)
+            self.joint.run(ranks)
         summaries = [summary for capture in captures for summary in capture.summaries]
         if summaries:
             matched = (label for summary in summaries for label in summary.simulation.matched)

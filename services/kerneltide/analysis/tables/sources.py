@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kerneltide.analysis.files import Progress, useful_processes
+from kerneltide.analysis.inputs import Inputs, Progress, bad_file, unread
 from kerneltide.analysis.pipeline import Analysis, analyze_windows
 from kerneltide.analysis.result import Options, Result
 from kerneltide.analysis.tables.model import Piece
@@ -17,7 +17,6 @@ from kerneltide.events.vendors import VendorTable
 from kerneltide.log.protocol import Log
 from kerneltide.log.recording.selection import Selection
 from kerneltide.log.recording.sniff import is_recording
-from kerneltide.readers.bystanders import is_bystander
 from kerneltide.readers.files import discover, read_file
 from kerneltide.readers.paths import rank_in
 from kerneltide.readers.workbook import is_workbook
@@ -102,19 +101,11 @@ def _profiles(
                     analysis.notices.append(notice(str(file), "nothing_selected"))
             return _reduced(analysis.finish(), reading.notices, [file])
         except InputError as error:
-            return _unread(file, error, is_bystander(file, error, given))
+            return _unread(file, unread(file, error, given))
 
-    sizes = [file.stat().st_size if file.exists() else 0 for file in files]
-    processes = min(options.processes or useful_processes(sum(sizes)), len(files))
-    if processes > 1:
-        from kerneltide.analysis.workers import forked_map
-    parts = forked_map(load, files, processes) if processes > 1 else map(load, files)
-    loaded, done, total = Loaded(), 0, sum(sizes)
-    for size, part in zip(sizes, parts, strict=True):
+    loaded = Loaded()
+    for part in Inputs(files, progress).map(load, options.processes):
         loaded.extend(part)
-        done += size
-        if progress:
-            progress(done, total)
     return loaded
 
 
@@ -146,7 +137,8 @@ def _workbooks(files: list[Path], given: Sequence[Path], have_traces: bool) -> L
             pieces, is_summary = read_workbook(file)
         except InputError as error:
             unrelated = isinstance(error, OtherWorkbook) and rank_in(Path("/", file.name)) < 0
-            loaded.extend(_unread(file, error, found_in_folder and unrelated))
+            skipped = notice(str(file), "skipped_file") if found_in_folder and unrelated else None
+            loaded.extend(_unread(file, skipped or bad_file(file, error)))
         else:
             (summaries if is_summary and found_in_folder else loaded).extend(
                 Loaded(pieces, [], [file])
@@ -162,7 +154,5 @@ def _passed_over(file: Path) -> Notice:
     return notice(str(file), "skipped_file", detail="To read this workbook, name it.")
 
 
-def _unread(file: Path, error: InputError, is_harmless: bool) -> Loaded:
-    if is_harmless:
-        return Loaded(notices=[notice(str(file), "skipped_file")])
-    return Loaded(notices=[Notice(str(file), "bad_file", 1, str(error))], files=[file])
+def _unread(file: Path, why: Notice) -> Loaded:
+    return Loaded(notices=[why], files=[file] if why.code == "bad_file" else [])

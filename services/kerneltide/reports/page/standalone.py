@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from kerneltide.analysis.backtest import in_time_order
+from kerneltide.analysis.backtest import end_ms, in_time_order
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.fleet import view
 from kerneltide.fleet.config import FleetConfig
@@ -108,7 +108,7 @@ def _judged(captures: list[CaptureResult], config: FleetConfig) -> Fleet:
     """Look for drift among a workload's captures, as `kerneltide drift` does."""
     fleet = Fleet(config)
     for summary in in_time_order([s for capture in captures for s in capture.summaries]):
-        fleet.add(summary, min(summary.t1_ns, summary.capture.end_ns) // 10**6)
+        fleet.add(summary, end_ms(summary))
     fleet.finish()
     return fleet
 
