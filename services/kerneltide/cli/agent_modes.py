@@ -2,13 +2,13 @@
 
 import os
 import signal
-import sys
 import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerneltide.agent.naming import Identity, PathTemplate
+from kerneltide.cli.messages import say, warn
 from kerneltide.events.losses import Notice
 from kerneltide.events.vendors import VendorTable
 from kerneltide.events.wording import counted
@@ -28,14 +28,13 @@ def publish(
 ) -> bool:
     """Return whether every path could be read."""
     from kerneltide.agent.files import publish_paths
-    from kerneltide.cli.analysis_options import warn
 
     with closing(location.open()) as log:
         done = publish_paths(log, paths, identity, template=template, vendors=vendors)
         warn([*done.notices, *(Notice("", "bad_file", 1, error) for error in done.errors)])
         if done.captures:
             captures = counted(done.captures, "capture")
-            print(f"Published {captures} ({done.events:,} events) to {log.name}.", file=sys.stderr)
+            say(f"Published {captures} ({done.events:,} events) to {log.name}.")
     return not done.errors
 
 
@@ -52,7 +51,7 @@ def run_drain(location: LogLocation, root: str, limit_bytes: int, vendors: Vendo
     from kerneltide.agent.shipper import drain
 
     sent = drain(location, root, limit_bytes, vendors)
-    print(f"Delivered {sent:,} from the spool.", file=sys.stderr)
+    say(f"Delivered {sent:,} from the spool.")
 
 
 def run_watcher(location: LogLocation, config: "WatchConfig", host: str, port: int | None) -> None:
@@ -65,7 +64,7 @@ def run_watcher(location: LogLocation, config: "WatchConfig", host: str, port: i
         if port is not None:
             server = stack.enter_context(closing(_server(watcher, host, port)))
             server.start()
-            print(f"Serving {server.url}/metrics", file=sys.stderr)
+            say(f"Serving {server.url}/metrics")
         watcher.run(stop)
 
 

@@ -1,20 +1,27 @@
 """The options and the output that `analyze`, `replay` and `capture --wait` have in common."""
 
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kerneltide.cli.messages import warn
 from kerneltide.cli.option_groups import option_group
-from kerneltide.cli.options import Format, FormatOption, WindowOption, linker_config
-from kerneltide.events.losses import REASONS, Notice
-from kerneltide.reports.plain import printable
+from kerneltide.cli.options import (
+    Format,
+    FormatOption,
+    GraphCaptureOption,
+    TopOption,
+    WindowOption,
+    fleet_config,
+    linker_config,
+)
 
 if TYPE_CHECKING:
     from kerneltide.analysis.result import Options, Result
+    from kerneltide.simulator.what_if import WhatIf
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,6 @@ class Request:
         """Print the result, and end with status 2 if some file could not be read."""
         warn(result.notices)
         if self.html:
-            from kerneltide.cli.drift import fleet_config
             from kerneltide.reports.page.standalone import write_html
 
             write_html(result, self.html, fleet_config())
@@ -44,24 +50,11 @@ class Request:
             raise typer.Exit(2)
 
 
-def warn(notices: list[Notice]) -> None:
-    for notice in notices:
-        if notice.code == "bad_file":
-            line = f"kerneltide: {notice.message}"
-        else:
-            level = "note" if REASONS[notice.code].severity == "info" else "warning"
-            times = f" x{notice.count:,}" if notice.count > 1 else ""
-            line = f"{level}: {notice.path}: {notice.message} ({notice.code}{times})"
-        print(printable(line), file=sys.stderr)
-
-
 def _scale(flag: str, metavar: str, text: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"What if {text}. Repeatable.")
 
 
-def _request(
-    format: FormatOption = Format.TEXT,
-    window: WindowOption = "60s",
+def _what_if(
     scale: Annotated[
         list[str] | None,
         _scale("--scale", "REGEX=FACTOR", "the GPU events that REGEX finds took FACTOR as long"),
@@ -77,25 +70,33 @@ def _request(
     scale_comm: Annotated[
         list[str] | None, _scale("--scale-comm", "[REGEX=]FACTOR", "communication did")
     ] = None,
-    graph_capture: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--graph-capture",
-            metavar="PATH",
-            help="A trace of capturing the job's CUDA or HIP graphs, to name their operators.",
-        ),
-    ] = None,
-    top: Annotated[int, typer.Option("--top", min=1, help="Lines in each table of text.")] = 8,
+) -> "WhatIf":
+    from kerneltide.simulator.what_if import WhatIf
+
+    return WhatIf.parse(scale or (), scale_op or (), scale_host or (), scale_comm or ())
+
+
+#: Gives a command these options; it receives them as its keyword parameter `what_if`.
+with_what_if = option_group("what_if", _what_if)
+
+
+@with_what_if
+def _request(
+    format: FormatOption = Format.TEXT,
+    window: WindowOption = "60s",
+    graph_capture: GraphCaptureOption = None,
+    top: TopOption = 8,
     html: Annotated[
         Path | None, typer.Option("--html", metavar="FILE", help="Also write the web page.")
     ] = None,
+    *,
+    what_if: "WhatIf",
 ) -> Request:
     from kerneltide.analysis.result import Options
-    from kerneltide.simulator.what_if import WhatIf
 
     options = Options(
         linker=linker_config(window),
-        what_if=WhatIf.parse(scale or (), scale_op or (), scale_host or (), scale_comm or ()),
+        what_if=what_if,
         graph_captures=tuple(graph_capture or ()),
         keep_graphs=html is not None,
     )

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from kerneltide.cli.analysis_options import Request, with_analysis
+from kerneltide.cli.options import ProcessesOption
 from kerneltide.cli.progress import progress_bar
 
 app = typer.Typer()
@@ -18,9 +19,7 @@ def analyze(
     paths: Annotated[
         list[Path], typer.Argument(metavar="PATH...", help="Trace files, or folders of them.")
     ],
-    processes: Annotated[
-        int, typer.Option("--processes", min=0, help="Files to read at once; 0 chooses.")
-    ] = 0,
+    processes: ProcessesOption = 0,
     *,
     request: Request,
 ) -> None:

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from kerneltide.cli.connection import with_connection
-from kerneltide.cli.drift import fleet_config
-from kerneltide.cli.options import Format, FormatOption
+from kerneltide.cli.options import Format, FormatOption, TopOption, fleet_config
 from kerneltide.log.location import LogLocation
 from kerneltide.reports.plain import printable
 
@@ -20,7 +19,7 @@ app = typer.Typer(help="Show or accept a workload's baseline.")
 def show(
     workload: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
     format: FormatOption = Format.TEXT,
-    top: Annotated[int, typer.Option(min=1, help="Lines in each table of text.")] = 20,
+    top: TopOption = 20,
     *,
     location: LogLocation,
 ) -> None:

@@ -1,7 +1,6 @@
 """`kerneltide capture`."""
 
 import secrets
-import sys
 from contextlib import closing
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from kerneltide.cli.analysis_options import Request, with_analysis
 from kerneltide.cli.connection import with_connection
+from kerneltide.cli.messages import say
 from kerneltide.events.control import MAX_STEPS, MAX_TTL_MS, CaptureRequest
 from kerneltide.events.durations import parse_duration_ns
 from kerneltide.events.errors import InputError, KerneltideError
@@ -48,9 +48,9 @@ def capture(
     with closing(location.open()) as log:
         if not wait:
             ask(log, asked)
-            print(f"Asked for a capture; its round id will start with {asked.id}.", file=sys.stderr)
+            say(f"Asked for a capture; its round id will start with {asked.id}.")
             return
-        print(f"Waiting up to {timeout} for {workload!r}.", file=sys.stderr)
+        say(f"Waiting up to {timeout} for {workload!r}.")
         answers = ask_and_wait(log, asked, timeout_ms / 1000)
     if not answers.captures:
         raise KerneltideError(
@@ -59,7 +59,7 @@ def capture(
         )
     if not answers.complete:
         count = f"{len(answers.captures)} of {answers.expected}"
-        print(f"warning: only {count} ranks answered within {timeout}", file=sys.stderr)
+        say(f"warning: only {count} ranks answered within {timeout}")
     from kerneltide.analysis.pipeline import analyze_captures
 
     request.show(analyze_captures(answers.captures, request.options, workload))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kerneltide.cli.analysis_options import warn
 from kerneltide.cli.connection import with_connection
-from kerneltide.cli.record import WorkloadOption
+from kerneltide.cli.messages import warn
+from kerneltide.cli.selection_options import WorkloadOption
 from kerneltide.cli.table_options import TableRequest, with_tables
 from kerneltide.events.errors import InputError
 from kerneltide.log.location import LogLocation

@@ -131,6 +131,14 @@ def _location(
 with_connection = option_group("location", _location)
 
 
+def refuse_log_as_output(output: Path, location: LogLocation) -> None:
+    from kerneltide.log.embedded.database import FILE_NAME
+
+    target = output.resolve()
+    if target.parent == location.directory.resolve() and target.name.startswith(FILE_NAME):
+        raise InputError(f"{output}: that file is the log itself; name another")
+
+
 def parse_size_bytes(text: str, option: str) -> int:
     found = _SIZE.fullmatch(text.strip())
     if not found:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from kerneltide.cli.messages import say
+
 app = typer.Typer()
 
 LogFile = Annotated[Path | None, typer.Option(help="Also write the messages to this file.")]
@@ -48,7 +50,7 @@ def pytorch(
     if simulate:
         lines += messages.describe_replay(replay(conversion.nodes))
     for warning in warnings:
-        print(printable(warning), file=sys.stderr)
+        say(warning)
     print(*map(printable, lines), sep="\n", file=sys.stdout if output.is_file() else sys.stderr)
     if log_path:
         refuse_overwrite(log_path, [source, output])

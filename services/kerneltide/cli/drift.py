@@ -1,29 +1,13 @@
 """`kerneltide drift`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from kerneltide.cli import settings
-from kerneltide.cli.options import Format, FormatOption, WindowOption, linker_config
-
-if TYPE_CHECKING:
-    from kerneltide.fleet.config import FleetConfig
+from kerneltide.cli.messages import warn
+from kerneltide.cli.options import Format, FormatOption, WindowOption, fleet_config, linker_config
 
 app = typer.Typer()
-
-
-def fleet_config(**thresholds: float | None) -> "FleetConfig":
-    """Read [metrics] and [drift] from the TOML file; `thresholds` that are given beat it."""
-    import msgspec
-
-    from kerneltide.fleet.config import DriftConfig, FleetConfig, MetricsConfig
-
-    given: dict[str, Any] = {key: value for key, value in thresholds.items() if value is not None}
-    table = msgspec.structs.asdict(settings.section("drift", DriftConfig))
-    return FleetConfig(
-        metrics=settings.section("metrics", MetricsConfig), drift=DriftConfig(**table | given)
-    )
 
 
 def _threshold(metavar: str, text: str, default: str) -> Any:
@@ -70,7 +54,6 @@ def drift(
     import json
 
     from kerneltide.analysis.backtest import backtest_paths
-    from kerneltide.cli.analysis_options import warn
     from kerneltide.cli.progress import progress_bar
     from kerneltide.reports.drift import backtest_json, backtest_text
 

@@ -1,6 +1,5 @@
 """`kerneltide export`."""
 
-import sys
 from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
@@ -8,24 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kerneltide.cli.analysis_options import warn
-from kerneltide.cli.connection import with_connection
-from kerneltide.cli.options import linker_config
-from kerneltide.cli.record import (
-    HostOption,
-    RankOption,
-    SinceOption,
-    UntilOption,
-    WorkloadOption,
-    refuse_log_as_output,
-)
+from kerneltide.cli.analysis_options import with_what_if
+from kerneltide.cli.connection import refuse_log_as_output, with_connection
+from kerneltide.cli.messages import say, warn
+from kerneltide.cli.options import GraphCaptureOption, linker_config
+from kerneltide.cli.selection_options import with_selection
 from kerneltide.events.errors import InputError
 from kerneltide.log.location import LogLocation
-from kerneltide.reports.plain import printable
+from kerneltide.log.recording.selection import Selection
 
 if TYPE_CHECKING:
     from kerneltide.analysis.result import Options
     from kerneltide.reports.export_sources import Gathered
+    from kerneltide.simulator.what_if import WhatIf
 
 app = typer.Typer()
 
@@ -38,12 +32,10 @@ class Target(StrEnum):
 _TARGETS = {".et": Target.CHAKRA, ".json": Target.PERFETTO}
 
 
-def _what_if(flag: str, metavar: str) -> object:
-    return typer.Option(flag, metavar=metavar, help="As in analyze, for Perfetto's simulated run.")
-
-
 @app.command()
 @with_connection
+@with_selection
+@with_what_if
 def export(
     paths: Annotated[
         list[Path] | None,
@@ -60,35 +52,25 @@ def export(
             "--to", "--format", case_sensitive=False, help="By default, as --output ends."
         ),
     ] = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    workload: WorkloadOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
-    scale: Annotated[list[str] | None, _what_if("--scale", "REGEX=FACTOR")] = None,
-    scale_op: Annotated[list[str] | None, _what_if("--scale-op", "REGEX=FACTOR")] = None,
-    scale_host: Annotated[list[str] | None, _what_if("--scale-host", "[REGEX=]FACTOR")] = None,
-    scale_comm: Annotated[list[str] | None, _what_if("--scale-comm", "[REGEX=]FACTOR")] = None,
-    graph_capture: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="As in analyze, for Perfetto.")
-    ] = None,
+    graph_capture: GraphCaptureOption = None,
+    what_if: "WhatIf",
+    selection: Selection,
     location: LogLocation,
 ) -> None:
-    """Write captures as Chakra graphs or as a Perfetto trace."""
+    """Write captures as Chakra graphs or as a Perfetto trace.
+
+    The --scale options and --graph-capture are for Perfetto, which shows the simulated run too.
+    """
     from kerneltide.analysis.result import Options
-    from kerneltide.log.recording.selection import Selection
     from kerneltide.reports.chakra.link import unwindowed
     from kerneltide.reports.export_sources import gather_files, gather_log
-    from kerneltide.simulator.what_if import WhatIf
 
     target = target or _TARGETS.get(Path(output.name.lower().removesuffix(".gz")).suffix)
     if target is None:
         raise InputError(f"{output}: the name gives no format; add --format chakra or perfetto")
-    what_if = WhatIf.parse(scale or (), scale_op or (), scale_host or (), scale_comm or ())
     if (what_if or graph_capture) and target is Target.CHAKRA:
         raise InputError("--scale and --graph-capture are for Perfetto, not for a Chakra graph")
     refuse_log_as_output(output, location)
-    selection = Selection.parse(since, until, workload, host, rank)
     config = unwindowed(linker_config())
     if paths:
         gathered = gather_files(paths, selection, config)
@@ -110,8 +92,8 @@ def _as_chakra(gathered: "Gathered", output: Path) -> None:
 
     for path, conversion in export_chakra(gathered.windows, output, gathered.files):
         for warning in conversion_warnings(conversion):
-            _say(f"warning: {path}: {warning}")
-        _say(f"Wrote {path}: {describe_conversion(conversion)}.")
+            say(f"warning: {path}: {warning}")
+        say(f"Wrote {path}: {describe_conversion(conversion)}.")
 
 
 def _as_perfetto(gathered: "Gathered", output: Path, options: "Options") -> None:
@@ -128,12 +110,8 @@ def _as_perfetto(gathered: "Gathered", output: Path, options: "Options") -> None
     with output_file(output) as out:
         unaligned = export_perfetto(out, result)
     if unaligned and len({capture.info.source for capture in result.captures}) > 1:
-        _say(
+        say(
             f"warning: {len(unaligned):,} of {len(result.captures):,} captures share no collective "
             "with another rank, and stay on their own host's clock"
         )
-    _say(f"Wrote {output}; open it at https://ui.perfetto.dev.")
-
-
-def _say(line: str) -> None:
-    print(printable(line), file=sys.stderr)
+    say(f"Wrote {output}; open it at https://ui.perfetto.dev.")

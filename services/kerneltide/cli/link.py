@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from kerneltide.cli.messages import say
 from kerneltide.cli.options import linker_config
 
 app = typer.Typer()
@@ -53,7 +54,7 @@ def link(
     if log_level not in (LogLevel.ERROR, LogLevel.CRITICAL):
         for notice in linked.notices:
             warning = f"warning: {notice.path}: {notice.message} ({notice.count:,})"
-            print(printable(warning), file=sys.stderr)
+            say(warning)
     if log_level in (LogLevel.DEBUG, LogLevel.INFO):
         # Keep the trace clean where it goes to standard output.
         stream = sys.stdout if output_file.is_file() else sys.stderr

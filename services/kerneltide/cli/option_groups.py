@@ -5,18 +5,21 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-_Command = Callable[..., None]
+_Command = Callable[..., Any]
 
 
 def option_group(parameter: str, build: Callable[..., object]) -> Callable[[_Command], _Command]:
-    """Make a decorator that replaces a command's `parameter` by the parameters of `build`."""
+    """Make a decorator that replaces a command's `parameter` by the parameters of `build`.
+
+    It can also decorate the `build` of a larger group.
+    """
     shared = inspect.signature(build).parameters
 
     def decorate(command: _Command) -> _Command:
         @functools.wraps(command)
-        def with_group(**given: Any) -> None:
+        def with_group(**given: Any) -> Any:
             built = build(**{name: given.pop(name) for name in shared})
-            command(**given, **{parameter: built})
+            return command(**given, **{parameter: built})
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
         everything = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]

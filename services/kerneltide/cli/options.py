@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
 from kerneltide.cli import settings
@@ -10,16 +11,8 @@ from kerneltide.events.durations import parse_duration_ns
 from kerneltide.events.vendors import Vendor
 
 if TYPE_CHECKING:
+    from kerneltide.fleet.config import FleetConfig
     from kerneltide.linker.config import LinkerConfig
-
-__all__ = [
-    "Format",
-    "FormatOption",
-    "WindowOption",
-    "linker_config",
-    "parse_duration_ns",
-    "vendors",
-]
 
 
 class Format(StrEnum):
@@ -30,6 +23,18 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="Output.")]
 WindowOption = Annotated[
     str, typer.Option("--window", metavar="DURATION", help="Length of the linker's windows.")
+]
+ProcessesOption = Annotated[
+    int, typer.Option("--processes", min=0, metavar="N", help="Files to read at once; 0 chooses.")
+]
+TopOption = Annotated[int, typer.Option("--top", min=1, help="Lines in each table of text.")]
+GraphCaptureOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--graph-capture",
+        metavar="PATH",
+        help="A trace of capturing the job's CUDA or HIP graphs, to name their operators.",
+    ),
 ]
 
 
@@ -55,4 +60,15 @@ def linker_config(window: str = "60s") -> "LinkerConfig":
         ),
         vendors=vendors(),
         step_patterns=settings.section("step_patterns", tuple[str, ...], default=[]),
+    )
+
+
+def fleet_config(**thresholds: float | None) -> "FleetConfig":
+    """Read [metrics] and [drift] from the TOML file; `thresholds` that are given beat it."""
+    from kerneltide.fleet.config import DriftConfig, FleetConfig, MetricsConfig
+
+    given: dict[str, Any] = {key: value for key, value in thresholds.items() if value is not None}
+    table = msgspec.structs.asdict(settings.section("drift", DriftConfig))
+    return FleetConfig(
+        metrics=settings.section("metrics", MetricsConfig), drift=DriftConfig(**table | given)
     )

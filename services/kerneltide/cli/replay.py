@@ -1,7 +1,6 @@
 """`kerneltide replay`."""
 
 import math
-import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,24 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from kerneltide.cli.analysis_options import Request, warn, with_analysis
-from kerneltide.cli.connection import with_connection
+from kerneltide.cli.analysis_options import Request, with_analysis
+from kerneltide.cli.connection import refuse_log_as_output, with_connection
+from kerneltide.cli.messages import say, warn
+from kerneltide.cli.options import fleet_config
 from kerneltide.cli.progress import progress_bar
-from kerneltide.cli.record import (
-    HostOption,
-    RankOption,
-    SinceOption,
-    UntilOption,
-    WorkloadOption,
-    refuse_log_as_output,
-)
+from kerneltide.cli.selection_options import with_selection
 from kerneltide.events.durations import parse_duration_ns
 from kerneltide.events.errors import InputError
 from kerneltide.events.losses import Notice
 from kerneltide.log.location import LogLocation
 from kerneltide.log.protocol import Log
 from kerneltide.log.recording.selection import Selection
-from kerneltide.reports.plain import printable
 
 if TYPE_CHECKING:
     from kerneltide.analysis.result import Result
@@ -36,16 +29,12 @@ app = typer.Typer()
 
 @app.command()
 @with_connection
+@with_selection
 @with_analysis
 def replay(
     file: Annotated[
         Path | None, typer.Argument(help="A recording. Without one, the live topics are read.")
     ] = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    workload: WorkloadOption = None,
-    host: HostOption = None,
-    rank: RankOption = None,
     openmetrics: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Also write metrics, at their times, for a backfill."),
@@ -63,10 +52,10 @@ def replay(
     ] = None,
     *,
     request: Request,
+    selection: Selection,
     location: LogLocation,
 ) -> None:
     """Analyse a recording or a stretch of the topics, without touching any live state."""
-    selection = Selection.parse(since, until, workload, host, rank)
     outputs = [path for path in (openmetrics, request.html) if path]
     _check_outputs(outputs, file, location)
     _check_publishing(to_prefix, speed, location.prefix, bool(outputs or request.options.what_if))
@@ -123,11 +112,10 @@ def _analyze(source: Path | Log, selection: Selection, request: Request) -> "Res
 
 def _write_metrics(path: Path, result: "Result", step_ms: int) -> None:
     from kerneltide.analysis.replay_metrics import write_openmetrics
-    from kerneltide.cli.drift import fleet_config
 
     summaries = (summary for capture in result.captures for summary in capture.summaries)
     count = write_openmetrics(path, summaries, fleet_config(), step_ms)
-    print(printable(f"Wrote {count:,} samples to {path}"), file=sys.stderr)
+    say(f"Wrote {count:,} samples to {path}")
 
 
 def _publish(source: Path | Log, selection: Selection, target: Log, speed: float | None) -> None:
@@ -139,4 +127,4 @@ def _publish(source: Path | Log, selection: Selection, target: Log, speed: float
     with progress_bar("Publishing") as progress:
         tally = republish(read_entries(source, selection, notices, progress), target, speed, losses)
     warn(notices + losses.notices())
-    print(printable(f"Published {tally} to {target.name}"), file=sys.stderr)
+    say(f"Published {tally} to {target.name}")

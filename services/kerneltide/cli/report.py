@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from kerneltide.cli.record import SinceOption, UntilOption, WorkloadOption
+from kerneltide.cli.selection_options import SinceOption, UntilOption, WorkloadOption
 from kerneltide.cli.table_options import TableRequest, with_tables
+from kerneltide.log.recording.selection import Selection
 
 app = typer.Typer()
 
@@ -33,7 +34,6 @@ def report(
 ) -> None:
     """Write the GPU timeline over the ranks of a job, or rank the configurations of a sweep."""
     from kerneltide.analysis.tables.sweep import sweep
-    from kerneltide.log.recording.selection import Selection
     from kerneltide.reports.tables.report import report_document
 
     keys = [key.strip() for text in group_by or () for key in text.split(",") if key.strip()]

@@ -10,6 +10,7 @@ import typer
 
 from kerneltide.cli import serving
 from kerneltide.cli.connection import with_connection
+from kerneltide.cli.options import fleet_config
 from kerneltide.events.errors import InputError
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
@@ -47,7 +48,6 @@ def run(
     from kerneltide.agent.launch import destination_of
     from kerneltide.agent.naming import Identity
     from kerneltide.agent.watch import WatchConfig
-    from kerneltide.cli.drift import fleet_config
     from kerneltide.serve import assemble, feeds
 
     _check_inputs(paths or [], watch)

@@ -6,6 +6,7 @@ import typer
 
 from kerneltide.cli import serving
 from kerneltide.cli.connection import with_connection
+from kerneltide.cli.options import fleet_config
 from kerneltide.log.location import LogLocation
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ def simulator(
     location: LogLocation,
 ) -> None:
     """Simulate windows, detect drift and serve /metrics. Start more to share the work."""
-    from kerneltide.cli.drift import fleet_config
     from kerneltide.serve import assemble
 
     config = fleet_config()

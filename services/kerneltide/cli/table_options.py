@@ -9,11 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kerneltide.cli.analysis_options import warn
+from kerneltide.cli.messages import say, warn
 from kerneltide.cli.option_groups import option_group
-from kerneltide.cli.options import Format, FormatOption, linker_config
+from kerneltide.cli.options import (
+    Format,
+    FormatOption,
+    GraphCaptureOption,
+    ProcessesOption,
+    TopOption,
+    linker_config,
+)
 from kerneltide.cli.progress import progress_bar
-from kerneltide.reports.plain import printable
 
 if TYPE_CHECKING:
     from kerneltide.analysis.result import Options
@@ -53,7 +59,7 @@ class TableRequest:
             print(to_terminal(document, shutil.get_terminal_size((120, 0)).columns, self.top))
         sys.stdout.flush()
         for output in self.outputs:
-            print(printable(f"Wrote {output}"), file=sys.stderr)
+            say(f"Wrote {output}")
 
 
 def _request(
@@ -66,15 +72,10 @@ def _request(
     geo_mean: Annotated[
         bool, typer.Option("--geo-mean", help="Geometric mean over ranks; zeros are left out.")
     ] = False,
-    graph_capture: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATH", help="A trace of capturing the job's CUDA or HIP graphs."),
-    ] = None,
+    graph_capture: GraphCaptureOption = None,
     format: FormatOption = Format.TEXT,
-    top: Annotated[int, typer.Option("--top", min=1, help="Lines in each table of text.")] = 10,
-    processes: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Files to read at once; 0 chooses.")
-    ] = 0,
+    top: TopOption = 10,
+    processes: ProcessesOption = 0,
 ) -> TableRequest:
     from kerneltide.analysis.result import Options
     from kerneltide.reports.tables.output import check_output
