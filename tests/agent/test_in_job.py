@@ -4,6 +4,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import count
 from typing import NamedTuple
 
 import pytest
@@ -84,6 +85,26 @@ def test_an_unchanged_job_is_captured_and_its_losses_are_the_same(job, torch_pyt
     flags = [flag for i in infos if i.step_times for flag in i.step_times.profiled]
     assert len(flags) == 599 and flags[first - 1 : first + 3] == [False, True, True, False]
     assert int(profiled_steps) - sum(flags) in (0, 1)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [("counted_by_hand",), ("counted_by_optimizer", "--steps", "3")],
+    indirect=True,
+    ids=lambda words: words[0],
+)
+def test_every_step_is_published_once_with_its_own_time(job):
+    output, location = ended_well(job)
+    steps = [
+        step
+        for times in (info.step_times for info in published(location) if info.step_times)
+        for step in zip(count(times.first_step), times.wall_ns, times.profiled)
+    ]
+    assert [number for number, _, _ in steps] == list(range(500))
+    assert steps[498][1] >= 10**9 > steps[499][1] >= 5 * 10**6
+    profiled = [number for number, _, flag in steps if flag]
+    assert profiled == [n + 1 for n in map(int, output.split()) if n < 499]
+    assert step_numbers(traces(location)[0][1]) == profiled[:3]
 
 
 @runs("own_profiler")

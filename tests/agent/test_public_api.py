@@ -7,7 +7,7 @@ import pytest
 
 import kerneltide
 from kerneltide.agent.columns import capture_of
-from kerneltide.agent.job.budget import HEADROOM, Budget
+from kerneltide.agent.job.budget import HEADROOM, UNSEEN_STEP_NS, Budget
 from kerneltide.agent.job.identity import identity
 from kerneltide.agent.job.settings import Settings
 from kerneltide.agent.launch import device_types
@@ -90,11 +90,19 @@ def test_the_wait_pays_for_pause_and_slowdown():
     for wall_ms in (5000, 100, 100, 101, 99):
         budget.saw_plain_step(wall_ms * MS)
     budget.charge_steps(3, wall_ns=(390 + 610) * MS, paused_ns=610 * MS)
-    assert budget.take_gap_ns() == pytest.approx(700 * MS / (0.01 * HEADROOM))
+    left = 0.01 * HEADROOM - UNSEEN_STEP_NS / (100 * MS)
+    assert budget.take_gap_ns() == pytest.approx(700 * MS / left)
     assert budget.take_gap_ns() == 10_000 * MS
     # A checkpoint that falls in a capture must not put off the next one by hours.
     budget.charge_steps(3, wall_ns=600_000 * MS, paused_ns=0)
     assert budget.take_gap_ns() < 200_000 * MS
+
+
+def test_captures_go_on_however_short_the_steps():
+    budget = Budget(0.01, 0)
+    budget.saw_plain_step(1000)
+    budget.charge(100 * MS)
+    assert 10_000 * MS < budget.take_gap_ns() < 50_000 * MS
 
 
 def test_published_columns_are_linked_and_analysed(cli, location):

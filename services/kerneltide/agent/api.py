@@ -14,6 +14,7 @@ from kerneltide.agent.job.exits import at_exit
 from kerneltide.agent.job.harmless import harmless
 from kerneltide.agent.job.recorder import Recorder
 from kerneltide.agent.job.settings import DEFAULT_SPOOL_BYTES, VARIABLE, Settings
+from kerneltide.agent.job.stamps import Stamps
 
 _Path = str | os.PathLike[str]
 
@@ -50,6 +51,7 @@ class Agent:
     ) -> None:
         self._recorder: Recorder | None = None
         self._settings: Settings | None = None
+        self._stamps = Stamps()
         with harmless("set up the agent"):
             self._settings = _settings(
                 workload,
@@ -69,7 +71,7 @@ class Agent:
         if settings:
             with harmless("start the agent"):
                 automatic.superseded = True
-                self._recorder = Recorder(settings)
+                self._recorder = Recorder(settings, self._stamps)
                 at_exit(self.close)
         return self
 
@@ -78,7 +80,10 @@ class Agent:
 
     def step(self) -> None:
         """Call at the end of each step. Outside a `with` block, the first call starts the agent."""
-        if self._recorder:
+        stamps = self._stamps
+        if len(stamps.ends_ns) < stamps.room:
+            stamps.ends_ns.append(time.perf_counter_ns())
+        elif self._recorder:
             entered_ns = time.perf_counter_ns()
             with harmless("count a step"):
                 self._recorder.step(entered_ns)

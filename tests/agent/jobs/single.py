@@ -168,6 +168,28 @@ def two_optimizers():
     print(hashlib.sha256(repr(losses).encode()).hexdigest(), sum(captured))
 
 
+def count_steps(step):
+    """Prints the steps after which the profiler was on. The last but one is slow."""
+    for number in range(500):
+        time.sleep(1 if number == 498 else 0)
+        step()
+        if recording():
+            print(number)
+
+
+def counted_by_hand():
+    agent, step = agent_and_step()
+    with agent:
+        count_steps(step)
+
+
+def counted_by_optimizer():
+    optimizer = torch.optim.SGD(model.parameters())
+    # The agent starts at the first update.
+    optimizer.step()
+    count_steps(lambda: (backward(), optimizer.step()))
+
+
 def serve():
     def request():
         time.sleep(0.002)

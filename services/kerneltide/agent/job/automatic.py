@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -22,6 +22,7 @@ from kerneltide.agent.job.harmless import harmless, warn_once
 from kerneltide.agent.job.profiler import ModuleHook, watch_for_other_profilers
 from kerneltide.agent.job.recorder import Recorder
 from kerneltide.agent.job.settings import VARIABLE, Settings
+from kerneltide.agent.job.stamps import Stamps
 
 #: Another optimizer takes over after stepping this often while the leading one has not.
 _TAKE_OVER_STEPS = 20
@@ -72,8 +73,9 @@ class _Starter:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._recorder: Recorder | None = None
+        self._stamps = Stamps()
         self._started_in = 0
-        self._leader: weakref.ref[Any] | None = None
+        self._leader: Callable[[], object] = lambda: None
         self._followers: Counter[int] = Counter()
         self._first_module = ModuleHook(self._on_module)
         self._stepless: _SteplessWarning | None = None
@@ -88,11 +90,17 @@ class _Starter:
         self._stepless = _SteplessWarning(torch)
         # A compiled optimizer step must call this, not trace it.
         stepped = torch._disable_dynamo(lambda optimizer: self._on_optimizer_step(optimizer))
-        is_compiling = torch.compiler.is_compiling
+        is_compiling = torch.compiler.is_dynamo_compiling
         frames = torch._C._dynamo.eval_frame
         tracer = getattr(frames, "get_eval_frame_callback", lambda: True)
+        stamps, now_ns = self._stamps, time.perf_counter_ns
+        os.register_at_fork(after_in_child=stamps.interrupt)
 
-        def hook(optimizer: object, *_: object) -> None:
+        def hook(optimizer: object, _args: object, _kwargs: object) -> None:
+            usual = not (is_compiling() or superseded) and optimizer is self._leader()
+            if usual and len(stamps.ends_ns) < stamps.room:
+                stamps.ends_ns.append(now_ns())
+                return
             try:
                 # That wrapper costs more than all the rest of a step, so eager code goes around it.
                 if is_compiling() or tracer() is not None:
@@ -123,8 +131,9 @@ class _Starter:
 
     def _leads(self, optimizer: object) -> bool:
         """A job with several optimizers has taken a step when the first of them has."""
-        leader = self._leader and self._leader()
+        leader = self._leader()
         if leader is not optimizer:
+            self._stamps.interrupt()
             self._followers[id(optimizer)] += 1
             if leader is not None and self._followers[id(optimizer)] < _TAKE_OVER_STEPS:
                 return False
@@ -136,8 +145,9 @@ class _Starter:
         self._started_in, self._recorder = os.getpid(), None
         if self._stepless:
             self._stepless.cancel()
+        self._stamps.ends_ns.clear()
         if not superseded:
-            self._recorder = Recorder(self._settings)
+            self._recorder = Recorder(self._settings, self._stamps)
             at_exit(self._recorder.close)
 
 

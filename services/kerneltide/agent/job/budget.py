@@ -7,6 +7,8 @@ from collections import deque
 
 #: Costs are estimates, so the schedule aims at this share of the budget.
 HEADROOM = 0.7
+#: What a step pays for the agent outside its clock: the call, and the cache lines it displaces.
+UNSEEN_STEP_NS = 25_000
 #: Time for the ranks to agree on a start.
 LEAD_NS = 1_500_000_000
 #: The job's slowdown while a timed capture records, for want of steps to measure it on.
@@ -48,4 +50,7 @@ class Budget:
     def take_gap_ns(self) -> int:
         """Return the wait that pays for all charged since the last call."""
         debt_ns, self._debt_ns = self._debt_ns, 0
-        return max(math.ceil(debt_ns / (self._share * HEADROOM)), self._min_interval_ns, LEAD_NS)
+        # Very short steps leave the caches warm, and pay far less than the usual.
+        unseen = min(UNSEEN_STEP_NS / self.step_ns, self._share / 4)
+        gap_ns = math.ceil(debt_ns / (self._share * HEADROOM - unseen))
+        return max(gap_ns, self._min_interval_ns, LEAD_NS)

@@ -25,6 +25,8 @@ TICK_S = 0.5
 #: The longest that closing waits for delivery. The shipper carries on afterwards.
 CLOSE_WAIT_S = 5.0
 _VOTING_TICK_S = 0.1
+#: How often an idle courier looks after the shipper and the spool.
+_UPKEEP_S = 2.0
 _STEPS_PER_REPORT = 10_000
 _instances = itertools.count()
 
@@ -80,8 +82,9 @@ class Courier:
     def new_requests(self) -> list[dict[str, Any]]:
         names = {name for name in os.listdir(self.folder.requests) if name.endswith(".json")}
         fresh, self._seen_requests = sorted(names - self._seen_requests), names
-        if fresh:
-            self._refresh_identity()
+        if not fresh:
+            return []
+        self._refresh_identity()
         source = self._identity["source"]
         return [
             request
@@ -93,10 +96,14 @@ class Courier:
 
     def _run(self) -> None:
         task: Callable[[], object] | None = self._on_tick
+        upkeep_s = 0.0
         while task:
             with harmless("hand over a capture"):
                 task()
-            self._tick()
+            if task is not self._on_tick or time.monotonic() >= upkeep_s:
+                upkeep_s = time.monotonic() + min(_UPKEEP_S, self._settings.report_interval_s)
+                self._keep_up()
+            self._votes = [pair for pair in self._votes if not self._settle(*pair)]
             self.cpu_ns = time.thread_time_ns()
             try:
                 task = self._tasks.get(timeout=_VOTING_TICK_S if self._votes else TICK_S)
@@ -106,7 +113,7 @@ class Courier:
             self._finish()
         self._supervisor.close()
 
-    def _tick(self) -> None:
+    def _keep_up(self) -> None:
         with harmless("start the shipper"):
             self._supervisor.check()
         with harmless("write to the spool"):
@@ -114,7 +121,6 @@ class Courier:
             due = time.time_ns() - self._reported_ns > self._settings.report_interval_s * 1e9
             if due or len(self.steps) >= _STEPS_PER_REPORT:
                 self._report()
-        self._votes = [pair for pair in self._votes if not self._settle(*pair)]
 
     def _settle(self, vote: Vote, then: Callable[[Decision], None]) -> bool:
         decision: Decision | None = alone(vote)

@@ -16,11 +16,13 @@ from kerneltide.agent.job.budget import LEAD_NS, Budget
 from kerneltide.agent.job.courier import Courier
 from kerneltide.agent.job.harmless import harmless, warn_once
 from kerneltide.agent.job.settings import MAX_STEPS, Settings
+from kerneltide.agent.job.stamps import Stamps
 
 #: The first steps compile and warm caches. The later ones show what a step usually takes.
 WARM_UP_STEPS = 10
 _MAX_PATIENCE_S = 10.0
 _MAX_PLANS = 8
+_MAX_STAMPS = 1000
 _MAX_TRIES = 3
 _MISSED = (
     f"the last {_MAX_TRIES} captures were cut short by a fork, a pause in the steps or another "
@@ -53,8 +55,9 @@ class _Capture:
 class Recorder:
     """A position is a step number, or for timed captures the time in milliseconds."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, stamps: Stamps) -> None:
         self._settings, self._timed = settings, settings.seconds > 0
+        self._stamps = stamps
         self._budget = Budget(settings.budget, int(settings.min_interval_s * 1e9))
         self._courier = Courier(settings, self._on_courier_tick)
         self._hook = profiler.ModuleHook(self._on_module)
@@ -64,7 +67,6 @@ class Recorder:
         self._plans: list[Plan] = []
         self._capture: _Capture | None = None
         self._rounds = self._step = self._charged_cpu_ns = self._missed = 0
-        self._step_ns = self._budget.step_ns
         self._step_began_ns = time.perf_counter_ns()
         self._step_was_profiled = False
         #: The step after which to vote on the next round.
@@ -87,7 +89,11 @@ class Recorder:
     def close(self) -> None:
         if self._closed or os.getpid() != self._pid:
             return
+        if self._enter():
+            self._count_stamps()
+            self._busy.release()
         self._closed = True
+        self._stamps.interrupt()
         if self._capture and self._capture.recording.thread == threading.get_ident():
             with harmless("stop the profiler"):
                 self._give_up()
@@ -101,27 +107,50 @@ class Recorder:
         return live and self._busy.acquire(blocking=False)
 
     def _end_step(self, entered_ns: int) -> None:
+        self._count_stamps()
         self._step += 1
         profiled, self._step_was_profiled = self._step_was_profiled, False
         if self._capture:
             with harmless("finish a capture"):
                 self._advance_capture()
         # The pause for exporting belongs to the last profiled step, that for starting to the first.
-        now_ns = time.perf_counter_ns()
-        wall_ns, self._step_began_ns = now_ns - self._step_began_ns, now_ns
-        self._courier.steps.append((self._step - 1, wall_ns, profiled))
-        if not profiled:
-            self._budget.saw_plain_step(wall_ns)
+        self._note_step(time.perf_counter_ns(), profiled)
         if self._vote_after is not None and self._step >= self._vote_after:
             self._vote_after = None
             self._vote_on_round(self._gap_ns() if self._rounds else LEAD_NS)
-        elif self._step % 64 == WARM_UP_STEPS:
-            self._step_ns = self._budget.step_ns
         if self._plans and not self._capture and not profiled:
             self._begin_if_due()
         self._step_was_profiled = self._capture is not None
+        self._stamps.room = self._uneventful_steps()
         if not (profiled or self._capture):
             self._budget.charge(time.perf_counter_ns() - entered_ns)
+
+    def _count_stamps(self) -> None:
+        while self._stamps.ends_ns:
+            self._step += 1
+            self._note_step(self._stamps.ends_ns.popleft(), profiled=False)
+
+    def _note_step(self, end_ns: int, profiled: bool) -> None:
+        # Two threads that step at once may leave their stamps out of order.
+        wall_ns, self._step_began_ns = max(end_ns - self._step_began_ns, 0), end_ns
+        self._courier.steps.append((self._step - 1, wall_ns, profiled))
+        if not profiled:
+            self._budget.saw_plain_step(wall_ns)
+
+    def _uneventful_steps(self) -> int:
+        if self._capture or self._closed or (self._timed and self._plans_due()):
+            return 0
+        events = [] if self._timed else [plan.start for plan in list(self._plans)]
+        if self._vote_after is not None:
+            events.append(self._vote_after)
+        return min([_MAX_STAMPS, *(step - self._step - 1 for step in events)])
+
+    def _plans_due(self) -> bool:
+        return any(plan.start <= self._position() for plan in list(self._plans))
+
+    def _plan(self, plan: Plan) -> None:
+        self._plans.append(plan)
+        self._stamps.interrupt()
 
     def _on_module(self) -> None:
         if not self._enter():
@@ -173,12 +202,14 @@ class Recorder:
 
     def _begin(self, plan: Plan) -> None:
         entered_ns = time.perf_counter_ns()
+        self._stamps.interrupt()
+        self._count_stamps()
         activities, _ = self._settings.device_types[identity.device_type(self._settings)]
         recording = profiler.Recording(activities, self._give_up)
         # A rank that comes late records other steps, which must not pass for the same round.
         round_id = f"{plan.token}-{plan.start if self._timed else self._step}"
         now_ns = time.perf_counter_ns()
-        overrun_ns = now_ns + _MIN_OVERRUN_NS + 5 * plan.steps * self._step_ns
+        overrun_ns = now_ns + _MIN_OVERRUN_NS + 5 * plan.steps * self._budget.step_ns
         self._capture = _Capture(
             plan, recording, round_id, self._step, now_ns, now_ns - entered_ns, overrun_ns
         )
@@ -230,7 +261,7 @@ class Recorder:
     def _try_again(self, plan: Plan) -> None:
         """Somebody waits for a request, whereas the schedule has a next round."""
         if plan.expires_ms and plan.tries < _MAX_TRIES:
-            self._plans.append(plan._replace(start=self._position() + (1000 if self._timed else 1)))
+            self._plan(plan._replace(start=self._position() + (1000 if self._timed else 1)))
 
     def _export(self, capture: _Capture) -> None:
         path = self._courier.trace_path()
@@ -257,27 +288,28 @@ class Recorder:
         return self._budget.take_gap_ns()
 
     def _vote_on_round(self, gap_ns: int) -> None:
-        self._step_ns = self._budget.step_ns
         self._rounds += 1
         steps = self._settings.steps
         self._courier.vote(
             self._vote(f"round-{self._rounds}", gap_ns),
-            lambda decided: self._plans.append(Plan(decided.start, decided.token, steps)),
+            lambda decided: self._plan(Plan(decided.start, decided.token, steps)),
         )
 
     def _vote(self, name: str, gap_ns: int) -> Vote:
-        ahead = gap_ns // 10**6 if self._timed else max(math.ceil(gap_ns / self._step_ns), 2)
+        step_ns = self._budget.step_ns
+        ahead = gap_ns // 10**6 if self._timed else max(math.ceil(gap_ns / step_ns), 2)
         patience_s = min(gap_ns / 2e9, _MAX_PATIENCE_S)
         return Vote(name, self._position() + ahead, time.monotonic() + patience_s)
 
     def _position(self) -> int:
-        return time.time_ns() // 10**6 if self._timed else self._step
+        return time.time_ns() // 10**6 if self._timed else self._step + len(self._stamps.ends_ns)
 
     def _on_courier_tick(self) -> None:
+        # Has the stamps counted, and makes good an interrupt that a step wrote over.
+        self._stamps.interrupt()
         capture = self._capture
         if self._timed:
-            due = any(plan.start <= self._position() for plan in list(self._plans))
-            self._hook.turn(bool(due or self._capture))
+            self._hook.turn(bool(self._plans_due() or self._capture))
         else:
             overrun = capture and time.perf_counter_ns() > capture.overrun_ns
             self._hook.turn(bool(overrun or (capture and capture.recording.must_end)))
@@ -287,7 +319,7 @@ class Recorder:
     def _accept(self, request: dict[str, Any]) -> None:
         def plan(decided: Decision) -> None:
             steps = min(max(request["steps"], 1), MAX_STEPS)
-            self._plans.append(Plan(decided.start, request["id"], steps, request["expires_ms"]))
+            self._plan(Plan(decided.start, request["id"], steps, request["expires_ms"]))
 
         # Other nodes' shippers may see the request a moment later than ours.
         vote = self._vote(request["id"], 2 * LEAD_NS)
