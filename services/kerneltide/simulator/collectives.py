@@ -36,13 +36,15 @@ class _Described(NamedTuple):
 
 
 def collectives_of(window: Window) -> Collectives:
+    if not (len(window.host) or len(window.gpu)):
+        return Collectives.of()
     both = Collectives.concat([_on_gpus(window), _on_host(window)])
     return both.take(np.argsort(both.start_ns, kind="stable")) if len(both) else both
 
 
 def _on_gpus(window: Window) -> Collectives:
     host = window.host
-    rows = np.flatnonzero(window.gpu.work == Work.COMM)
+    rows = np.flatnonzero(window.gpu.work == int(Work.COMM))
     if not len(rows):
         return Collectives.of()
     gpu = window.gpu.take(rows)
@@ -76,7 +78,7 @@ def _on_gpus(window: Window) -> Collectives:
 
 def _on_host(window: Window) -> Collectives:
     host = window.host
-    rows = np.flatnonzero(host.kind == CpuKind.ANNOTATION)
+    rows = np.flatnonzero(host.kind == int(CpuKind.ANNOTATION))
     names = np.unique(host.name[rows]).tolist()
     names = [name for name in names if host.strings[name].startswith(HOST_BACKENDS)]
     if not names:

@@ -1,7 +1,6 @@
 """The chain of work and waits that decided when a GPU finished."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from kerneltide.events.table import Array
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.network import Solution, Timing
 from kerneltide.simulator.scans import expand_ranges, groups, shifted, where
+from kerneltide.simulator.words import block
 
 _HOST, _LAUNCH, _FIRST_WORK, _UNEXPLAINED = map(
     PATH_KINDS.index, ("host", "launch", "computation", "unexplained")
@@ -59,19 +59,21 @@ def critical_paths(model: Model, solution: Solution, from_ns: Array) -> list[Pat
     return paths
 
 
-def path_times(model: Model, solution: Solution, path: Path) -> Counter[tuple[str, str]]:
-    """Sum a path by kind and operator, a stretch at a time to keep the memory down."""
-    totals: Counter[tuple[str, str]] = Counter({("unexplained", ""): path.lead_ns})
+def path_times(model: Model, solution: Solution, path: Path) -> Array:
+    """A path's time as a block of kind (a position in `PATH_KINDS`), operator and time.
+
+    It is summed a stretch at a time to keep the memory down, so a pair may come more than once.
+    """
+    parts = [block(_UNEXPLAINED, 0, path.lead_ns)]
     for first in range(0, len(path.points), _STRETCH_POINTS):
         rows = slice(first, first + _STRETCH_POINTS)
         stretch = Path(path.points[rows], path.edges[rows], path.piece_ns[rows], 0)
-        _add_stretch(totals, model, solution.timing, stretch)
-    return +totals
+        parts += _stretch_times(model, solution.timing, stretch)
+    times = np.concatenate(parts, axis=1)
+    return times.take(where(times[-1] > 0), 1)
 
 
-def _add_stretch(
-    totals: Counter[tuple[str, str]], model: Model, timing: Timing, path: Path
-) -> None:
+def _stretch_times(model: Model, timing: Timing, path: Path) -> Iterator[Array]:
     threads, streams = model.threads, model.streams
     explained_ns = timing.step_ns[path.points]
     think_ns = np.zeros(len(path.points), np.int64)
@@ -85,36 +87,30 @@ def _add_stretch(
 
     if len(host := where(on_host)):
         owners = threads.owner[path.points[host]]
-        names = threads.op_name[owners]
-        names = np.where(names > 0, names, threads.annotation_name[owners])
+        names = threads.op_name.take(owners)
+        outside = where(names == 0)
+        names[outside] = threads.annotation_name.take(owners[outside])
         parts = [(_HOST, known_ns[host]), (_UNEXPLAINED, rest_ns[host])]
-        _add(totals, threads.events.strings, names, parts)
+        yield _summed(model.words.host, names, parts)
 
     gpu = where(~on_host)
     events = streams.event_of(path.points[gpu])
     is_end = (path.points[gpu] - threads.points) & 1
     kinds = np.where(is_end, _FIRST_WORK + streams.work[events], _LAUNCH)
     staging_ns = np.minimum(think_ns[gpu], known_ns[gpu])
-    _add(
-        totals,
-        streams.events.strings,
+    yield _summed(
+        model.words.gpu,
         streams.op_name[events],
         [(kinds, known_ns[gpu] - staging_ns), (_HOST, staging_ns), (_UNEXPLAINED, rest_ns[gpu])],
     )
 
 
-def _add(
-    totals: Counter[tuple[str, str]],
-    strings: tuple[str, ...],
-    names: Array,
-    parts: Sequence[tuple[Array | int, Array]],
-) -> None:
+def _summed(codes: Array, names: Array, parts: Sequence[tuple[Array | int, Array]]) -> Array:
     used, name = groups(names)
     cells, size = name * len(PATH_KINDS), len(used) * len(PATH_KINDS)
     sums = np.zeros(size, np.int64)
     for kinds, time_ns in parts:
         np.add.at(sums, cells + kinds, time_ns)
-    filled, labels = where(sums > 0), used.tolist()
-    for cell, total_ns in zip(filled.tolist(), sums[filled].tolist(), strict=True):
-        label, kind = divmod(cell, len(PATH_KINDS))
-        totals[PATH_KINDS[kind], strings[labels[label]]] += total_ns
+    filled = where(sums > 0)
+    label, kind = np.divmod(filled, len(PATH_KINDS))
+    return block(kind, codes[used[label]], sums[filled])

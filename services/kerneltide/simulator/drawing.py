@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from kerneltide.events.graph import EdgeKind, Edges, Flag, Graph, NodeKind, Nodes
-from kerneltide.events.table import Array
+from kerneltide.events.table import Array, constant
 from kerneltide.events.vendors import Role
 from kerneltide.events.window import Window
 from kerneltide.simulator.critical_path import Path
 from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.scaling import scaled
-from kerneltide.simulator.scans import lookup, order_by_code, where
+from kerneltide.simulator.scans import order_by_code, where
+from kerneltide.simulator.words import Words
 
 _KIND_OF_ROLE = np.full(256, NodeKind.CALL, np.uint8)
 _KIND_OF_ROLE[[Role.STREAM_SYNC, Role.EVENT_SYNC, Role.DEVICE_SYNC]] = NodeKind.WAIT
@@ -20,8 +21,13 @@ _KIND_OF_ROLE[[Role.STREAM_WAIT, Role.IMPLICIT_SYNC]] = NodeKind.WAIT
 
 def graph_as_measured(window: Window) -> Graph:
     """For a window that has no replay: its nodes, with thread order only."""
+    if not (len(window.host) or len(window.gpu)):
+        return _graph(window, Nodes.of(), Edges.of())
     own, kind = _own_rows(window), _host_kinds(window)
-    return _graph(window, _nodes(window, own, kind), Edges.of(**_thread_edges(window, own, kind)))
+    count = own.stop - own.start + len(window.gpu)
+    flags, unmoved_ns = constant(0, count, np.uint8), constant(0, count, np.int64)
+    nodes = _nodes(window, Words(window), kind, flags, unmoved_ns, unmoved_ns)
+    return _graph(window, nodes, Edges.of(**_thread_edges(window, own, kind)))
 
 
 def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
@@ -33,15 +39,13 @@ def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
     row_node = np.full(len(window.host), -1, np.int32)
     row_node[own] = np.arange(hosts)
     event_node = np.where(streams.row >= 0, hosts + streams.row, -1).astype(np.int32)
-    node = np.concatenate(
-        [row_node[threads.row_of(np.arange(threads.points))], event_node.repeat(2)]
-    )
+    node = np.concatenate([row_node[threads.row_of(slice(None))], event_node.repeat(2)])
 
     flags = np.zeros(hosts + len(window.gpu) + 1, np.uint8)
     edge_flags = links.inferred * np.uint8(Flag.INFERRED)
     on_lane = np.zeros(model.shape.points, np.bool_)
     for path in paths:
-        flags[node[path.points]] = Flag.CRITICAL
+        flags[node[path.points].astype(np.intp)] = Flag.CRITICAL
         edge_flags[model.crossing[path.edges[1:][path.edges[1:] >= 0]]] |= int(Flag.CRITICAL)
         on_lane[path.points[1:][path.edges[1:] < 0]] = True
     edge_flags[on_lane[links.target] & (links.kind == int(EdgeKind.STREAM))] |= int(Flag.CRITICAL)
@@ -56,7 +60,7 @@ def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
     kept = where((source >= 0) & (target >= 0))
     found = {"source": source, "target": target, "kind": links.kind, "flags": edge_flags}
     joined: dict[str, Any] = {n: np.concatenate([order[n], c[kept]]) for n, c in found.items()}
-    nodes = _nodes(window, own, kind, flags=flags[:-1], **_simulated_times(outcome, own))
+    nodes = _nodes(window, model.words, kind, flags[:-1], *_simulated_times(outcome, own))
     return _graph(window, nodes, Edges(**joined))
 
 
@@ -78,7 +82,8 @@ def _own_rows(window: Window) -> slice:
 
 def _host_kinds(window: Window) -> Array:
     host, launch = window.host, window.gpu.launch
-    kind = np.where(host.kind == int(NodeKind.CALL), _KIND_OF_ROLE[host.role], host.kind)
+    kind, calls = host.kind.copy(), where(host.kind == int(NodeKind.CALL))
+    kind[calls] = _KIND_OF_ROLE.take(host.role[calls])
     kind[launch[launch >= 0]] = NodeKind.LAUNCH
     return kind
 
@@ -92,7 +97,8 @@ def _thread_edges(window: Window, own: slice, kind: Array) -> dict[str, Any]:
     return {"source": source, "target": target, "kind": np.zeros(len(source), np.uint8)}
 
 
-def _simulated_times(outcome: Outcome, own: slice) -> dict[str, Array]:
+def _simulated_times(outcome: Outcome, own: slice) -> tuple[Array, Array]:
+    """How much later each node starts than measured, and how much longer it takes."""
     model = outcome.model
     threads, streams = model.threads, model.streams
     moved_ns = outcome.simulated.time_ns - model.measured_ns
@@ -106,23 +112,28 @@ def _simulated_times(outcome: Outcome, own: slice) -> dict[str, Array]:
     by_row = by_row[streams.count - len(streams.events) :]
     shift_ns = np.concatenate([moved_ns[threads.start_point[own]], start_ns[by_row]])
     ended_ns = np.concatenate([moved_ns[threads.end_point[own]], end_ns[by_row]])
-    return {"shift_ns": shift_ns, "stretch_ns": ended_ns - shift_ns}
+    return shift_ns, ended_ns - shift_ns
 
 
-def _nodes(window: Window, own: slice, kind: Array, **simulated: Array) -> Nodes:
-    host, gpu = window.host, window.gpu
-    hosts, offset = own.stop - own.start, len(host.strings)
-    none = np.full(hosts, -1)
-    return Nodes.of(
-        host.strings + gpu.strings,
+def _nodes(
+    window: Window, words: Words, kind: Array, flags: Array, shift_ns: Array, stretch_ns: Array
+) -> Nodes:
+    host, gpu, own = window.host, window.gpu, _own_rows(window)
+    none = np.full(own.stop - own.start, -1)
+    # Row -1, which is no operator, has no name.
+    name = np.append(words.host.take(host.name), np.int32(0))
+    return Nodes(
+        strings=words.strings,
         start_ns=np.concatenate([host.start_ns[own], gpu.start_ns]),
         dur_ns=np.concatenate([host.dur_ns[own], gpu.dur_ns]),
         kind=np.concatenate([kind[own], gpu.work + np.uint8(NodeKind.COMPUTATION)]),
-        name=np.concatenate([host.name[own], gpu.name + offset]),
-        op=np.concatenate([lookup(host.name, host.op[own], 0), gpu.op_name + offset]),
-        thread=np.concatenate([host.thread[own], np.zeros(len(gpu), np.int32)]),
+        name=np.concatenate([name[own], words.gpu.take(gpu.name)]),
+        op=np.concatenate([name.take(host.op[own]), words.gpu.take(gpu.op_name)]),
+        thread=np.concatenate([words.host.take(host.thread[own]), np.zeros(len(gpu), np.int32)]),
         device=np.concatenate([none, gpu.device]),
         stream=np.concatenate([none, gpu.stream]),
-        row=np.concatenate([np.arange(own.start, own.stop), np.arange(len(gpu))]),
-        **simulated,
+        row=np.concatenate([np.arange(own.start, own.stop), np.arange(len(gpu))], dtype=np.int32),
+        flags=flags,
+        shift_ns=shift_ns,
+        stretch_ns=stretch_ns,
     ).compact()

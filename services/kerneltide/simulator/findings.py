@@ -1,73 +1,51 @@
 """Turns a window's replays into its `Simulation`."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 
 from kerneltide.events.graph import EdgeKind
+from kerneltide.events.groups import lookup
 from kerneltide.events.simulation import (
     ANCHOR_CAUSES,
     PATH_KINDS,
+    OperatorEdges,
+    PathOperators,
     Replay,
     Savings,
     Simulation,
     StepReplays,
 )
-from kerneltide.events.table import Array, Table
+from kerneltide.events.table import Array
 from kerneltide.simulator.critical_path import Path, path_times
 from kerneltide.simulator.idle import idle_causes
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.outcome import Outcome
-from kerneltide.simulator.savings import SavingRow
-from kerneltide.simulator.scans import NEVER, groups, lookup, sum_by, where
+from kerneltide.simulator.scans import NEVER, groups, sum_by, where
+from kerneltide.simulator.words import block
 
 NO_REPLAY = Simulation()
 
-_T = TypeVar("_T", bound=Table)
-_EDGE_NAMES = [kind.name.lower() for kind in EdgeKind]
 
-
-def findings(outcome: Outcome, paths: list[Path], saved: list[SavingRow]) -> Simulation:
-    model = outcome.model
+def findings(outcome: Outcome, paths: list[Path], saved: Savings) -> Simulation:
+    model, words = outcome.model, outcome.model.words
     times = [path_times(model, outcome.simulated, path) for path in paths]
     by_operator = [
-        (span.device, kind, op, total_ns)
-        for span, totals in zip(model.streams.spans, times, strict=True)
-        for (kind, op), total_ns in totals.items()
+        block(span.device, words.path_kinds[kind], op, total_ns)
+        for span, (kind, op, total_ns) in zip(model.streams.spans, times, strict=True)
     ]
     return Simulation(
         replays=tuple(_replays(outcome, times)),
-        path=_ranked(NO_REPLAY.path, by_operator),
-        idle=_ranked(NO_REPLAY.idle, idle_causes(model)),
+        path=words.ranked(PathOperators, by_operator, amounts=1),
+        idle=idle_causes(model),
         steps=_steps(outcome),
-        savings=savings_table(saved),
-        edges=_ranked(NO_REPLAY.edges, _operator_edges(model)),
+        savings=saved,
+        edges=_operator_edges(model),
         matched=outcome.factors.matched if outcome.factors else (),
     )
 
 
-def savings_table(saved: list[SavingRow]) -> Savings:
-    return _ranked(NO_REPLAY.savings, saved)
-
-
-def _ranked(empty: _T, rows: Iterable[tuple[Any, ...]]) -> _T:
-    """Fill a table from rows in the order of its columns, largest last column first."""
-    ordered = sorted(rows, key=lambda row: (-row[-1], row))
-    if not ordered:
-        return empty
-    columns = list(zip(empty.columns().items(), zip(*ordered, strict=True), strict=True))
-    strings = sorted({""}.union(*(values for (_, spec), values in columns if spec.text)))
-    index = {word: i for i, word in enumerate(strings)}
-    arrays: dict[str, Any] = {
-        name: np.array([index[word] for word in values] if spec.text else values, spec.dtype)
-        for (name, spec), values in columns
-    }
-    return type(empty)(strings=tuple(strings), **arrays)
-
-
-def _replays(outcome: Outcome, times: list[Counter[tuple[str, str]]]) -> Iterator[Replay]:
+def _replays(outcome: Outcome, times: list[Array]) -> Iterator[Replay]:
     model = outcome.model
     streams, links = model.streams, model.links
     gpus = len(streams.spans)
@@ -86,9 +64,9 @@ def _replays(outcome: Outcome, times: list[Counter[tuple[str, str]]]) -> Iterato
     guessed = streams.gpu[np.maximum(streams.event_of(point), 0)]
     inferred = np.bincount(guessed, minlength=gpus)
     for gpu, span in enumerate(streams.spans):
-        by_kind = dict.fromkeys(PATH_KINDS, 0)
-        for (kind, _), total_ns in times[gpu].items():
-            by_kind[kind] += total_ns
+        kinds, _, total_ns = times[gpu]
+        sums_ns = sum_by(kinds, total_ns, len(PATH_KINDS)).tolist()
+        by_kind = dict(zip(PATH_KINDS, sums_ns, strict=True))
         yield Replay(
             device=span.device,
             measured_ns=span.to_ns - span.from_ns,
@@ -155,11 +133,12 @@ def _steps(outcome: Outcome) -> StepReplays:
     )
 
 
-def _operator_edges(model: Model) -> Iterator[tuple[str, str, str, int, int]]:
+def _operator_edges(model: Model) -> OperatorEdges:
     """Fold the edges that leave GPU events. A node outside every operator goes by its name."""
     threads, streams, links = model.threads, model.streams, model.links
-    gpu_strings, host = streams.events.strings, threads.events
-    label = np.where(streams.op_name > 0, streams.op_name, streams.name).astype(np.int64)
+    words, host = model.words, threads.events
+    label = np.where(streams.op_name > 0, streams.op_name, streams.name)
+    label = words.gpu.take(label).astype(np.int64)
     edges = where(links.source >= threads.points)
     target, source = links.target[edges], label[streams.event_of(links.source[edges])]
     events = np.maximum(streams.event_of(target), -1)
@@ -168,13 +147,13 @@ def _operator_edges(model: Model) -> Iterator[tuple[str, str, str, int, int]]:
     if len(waits):
         rows = threads.row_of(target[waits])
         op = threads.op_name[rows]
-        to[waits] = len(gpu_strings) + np.where(op > 0, op, host.name[rows])
+        to[waits] = words.host[np.where(op > 0, op, host.name[rows])]
         dur_ns[waits] = host.dur_ns[rows]
-    strings = gpu_strings + host.strings
-    keys, key = groups((source * len(strings) + to) * len(EdgeKind) + links.kind[edges])
-    counts, totals_ns = np.bincount(key).tolist(), sum_by(key, dur_ns, len(keys)).tolist()
-    for code, count, total_ns in zip(keys.tolist(), counts, totals_ns, strict=True):
-        pair, kind = divmod(code, len(EdgeKind))
-        first, second = (strings[i] for i in divmod(pair, len(strings)))
-        if first and first != second:
-            yield first, second, _EDGE_NAMES[kind], count, total_ns
+    size = len(words.strings)
+    keys, key = groups((source * size + to) * len(EdgeKind) + links.kind[edges])
+    pair, kind = np.divmod(keys, len(EdgeKind))
+    source, to = np.divmod(pair, size)
+    counts, totals_ns = np.bincount(key), sum_by(key, dur_ns, len(keys))
+    folded = block(source, to, words.edge_kinds[kind], counts, totals_ns)
+    kept = where((source > 0) & (source != to))
+    return words.ranked(OperatorEdges, [folded.take(kept, 1)], amounts=2)

@@ -1,36 +1,30 @@
 """Why each GPU was idle, in measured time."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from kerneltide.events.graph import EdgeKind
+from kerneltide.events.groups import lookup
+from kerneltide.events.simulation import IdleCauses
 from kerneltide.events.table import Array
 from kerneltide.simulator.links import NOTICEABLE_NS
 from kerneltide.simulator.model import Model
-from kerneltide.simulator.scans import (
-    expand_ranges,
-    groups,
-    lookup,
-    run_starts,
-    sum_by,
-    where,
-)
+from kerneltide.simulator.scans import expand_ranges, groups, run_starts, sum_by, where
+from kerneltide.simulator.words import block
 
-#: Device, cause, annotation, operator, gaps, time.
-IdleRow = tuple[int, str, str, str, int, int]
 #: Stretches of host time: the gap that each lies in, a host point, and its bounds.
 Stretches = tuple[Array, Array, Array, Array]
 
 _BATCH_GAPS = 8192
 
 
-def idle_causes(model: Model) -> Iterator[IdleRow]:
+def idle_causes(model: Model) -> IdleCauses:
     """The event that ends a gap explains it: up to its launch, by what the host was doing, and
     from there on by the edge that it waited for.
     """
-    streams, launches = model.streams, model.launches
+    streams, launches, words = model.streams, model.launches, model.words
+    parts: list[Array] = []
     for gpu, span in enumerate(streams.spans):
         events, begin_ns = streams.gaps(gpu)
         if not len(events):
@@ -42,12 +36,13 @@ def idle_causes(model: Model) -> Iterator[IdleRow]:
         late = where(split_ns > begin_ns)
         if len(late):
             bounds = begin_ns[late] - launches.skew_ns, split_ns[late] - launches.skew_ns
-            for row in _host_totals(model, (late, launches.point[place[late]], *bounds)):
-                yield span.device, *row
+            parts += _host_totals(model, span.device, (late, launches.point[place[late]], *bounds))
         for cause, chosen in _edge_causes(model, events, end_ns - split_ns):
             waited_ns = (end_ns - split_ns)[chosen]
             if count := int(np.count_nonzero(waited_ns)):
-                yield span.device, cause, "", "", count, int(waited_ns.sum())
+                code = words.idle_causes[cause]
+                parts.append(block(span.device, code, 0, 0, count, int(waited_ns.sum())))
+    return words.ranked(IdleCauses, parts, amounts=2)
 
 
 def _edge_causes(model: Model, events: Array, waited_ns: Array) -> list[tuple[str, Array]]:
@@ -60,26 +55,20 @@ def _edge_causes(model: Model, events: Array, waited_ns: Array) -> list[tuple[st
     return [("unexplained", mystery), ("stream_wait", crossed), ("launch", ~(mystery | crossed))]
 
 
-def _host_totals(model: Model, wanted: Stretches) -> Iterator[tuple[str, str, str, int, int]]:
+def _host_totals(model: Model, device: int, wanted: Stretches) -> Iterator[Array]:
     """Take the gaps a batch at a time, to keep the memory down."""
     blocked = np.zeros(len(model.threads.events) + 1, np.bool_)
     blocked[model.blocked] = True
     # A blocking copy waits only after it has issued the copy, which is what ends the gap.
     blocked[model.launches.call[model.launches.blocking]] = False
-    counts: Counter[tuple[str, str, str]] = Counter()
-    totals_ns: Counter[tuple[str, str, str]] = Counter()
     for first in range(0, len(wanted[0]), _BATCH_GAPS):
         gap, point, begin_ns, end_ns = (column[first : first + _BATCH_GAPS] for column in wanted)
-        for key, count, total_ns in _host_causes(model, (gap, point, begin_ns, end_ns), blocked):
-            counts[key] += count
-            totals_ns[key] += total_ns
-    return ((*key, count, totals_ns[key]) for key, count in counts.items())
+        yield block(device, *_host_causes(model, (gap, point, begin_ns, end_ns), blocked))
 
 
-def _host_causes(
-    model: Model, wanted: Stretches, blocked: Array
-) -> Iterator[tuple[tuple[str, str, str], int, int]]:
-    threads = model.threads
+def _host_causes(model: Model, wanted: Stretches, blocked: Array) -> tuple[Array, ...]:
+    """Return columns of cause, annotation, operator, gaps and time."""
+    threads, words = model.threads, model.words
     gap, point, begin_ns, end_ns = _follow_hand_offs(model, _cut(model, wanted))
     owner = threads.owner[point]
     strings = threads.events.strings
@@ -87,11 +76,10 @@ def _host_causes(
     keys, key = groups((place * len(strings) + threads.op_name[owner]) * 2 + blocked[owner])
     pairs = np.sort(gap * len(keys) + key, kind="stable")
     counts = np.bincount(pairs[run_starts(pairs)] % len(keys), minlength=len(keys))
-    totals_ns, annotations = sum_by(key, end_ns - begin_ns, len(keys)), places.tolist()
-    for code, count, ns in zip(keys.tolist(), counts.tolist(), totals_ns.tolist(), strict=True):
-        annotation, op = divmod(code >> 1, len(strings))
-        cause = "sync" if code & 1 else "host"
-        yield (cause, strings[annotations[annotation]], strings[op]), count, ns
+    annotation, op = np.divmod(keys >> 1, len(strings))
+    cause = np.where(keys & 1, words.idle_causes["sync"], words.idle_causes["host"])
+    totals_ns = sum_by(key, end_ns - begin_ns, len(keys))
+    return cause, words.host[places[annotation]], words.host[op], counts, totals_ns
 
 
 def _cut(model: Model, wanted: Stretches) -> Stretches:

@@ -12,13 +12,13 @@ from kerneltide.events.table import Array
 from kerneltide.events.window import Window
 from kerneltide.simulator.collectives import collectives_of
 from kerneltide.simulator.drawing import graph_of
-from kerneltide.simulator.findings import findings, savings_table
+from kerneltide.simulator.findings import findings
 from kerneltide.simulator.matching import match_collectives
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.network import Network, Shape, Solution, Timing
 from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.run import has_replay, paths_of, run_window, simulate_window
-from kerneltide.simulator.savings import SavingRow, savings
+from kerneltide.simulator.savings import savings
 from kerneltide.simulator.scaling import factors_of, scaled_timing
 from kerneltide.simulator.scans import NEVER, groups, where
 from kerneltide.simulator.what_if import WhatIf
@@ -45,7 +45,7 @@ def run_job(
     arrives. Its members end together, which relates their clocks; no host's clock is trusted.
     """
 
-    def drawn(outcome: Outcome, saved: list[SavingRow]) -> tuple[Graph, Simulation]:
+    def drawn(outcome: Outcome, saved: Savings) -> tuple[Graph, Simulation]:
         paths = paths_of(outcome)
         return graph_of(outcome, paths), findings(outcome, paths, saved)
 
@@ -66,13 +66,13 @@ def simulate_job(
 
 def job_savings(ranks: Sequence[Sequence[Window]]) -> list[list[Savings | None]]:
     """Only the savings of `run_job`; None where the other ranks make no difference."""
-    return _each_window(ranks, None, lambda _, saved: savings_table(saved), lambda _: None)
+    return _each_window(ranks, None, lambda _, saved: saved, lambda _: None)
 
 
 def _each_window(
     ranks: Sequence[Sequence[Window]],
     what_if: WhatIf | None,
-    joint: Callable[[Outcome, list[SavingRow]], _T],
+    joint: Callable[[Outcome, Savings], _T],
     alone: Callable[[Window], _T],
 ) -> list[list[_T]]:
     windows = [window for own in ranks for window in own]
@@ -114,7 +114,7 @@ class _Job:
         self.members = _members(models, dict(zip(models, self.offsets, strict=False)), matched)
         self.joins = int(self.members.group.max(initial=-1)) + 1
 
-    def run(self, what_if: WhatIf | None) -> list[tuple[Outcome, list[SavingRow]]]:
+    def run(self, what_if: WhatIf | None) -> list[tuple[Outcome, Savings]]:
         network = Network(self._shape(), None)
         steps = self._joined([model.timing for model in self.models]).step_ns
         steps[self.members.point + 1] = self.members.transfer_ns

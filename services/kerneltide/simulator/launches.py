@@ -5,20 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from kerneltide.events.graph import EdgeKind
+from kerneltide.events.groups import lookup
 from kerneltide.events.raw import GpuKind
 from kerneltide.events.table import Array
 from kerneltide.events.vendors import PAGEABLE_COPY, Role, Work
 from kerneltide.simulator.latencies import DEFAULT_NS, usual_ns
 from kerneltide.simulator.links import CLOCK_TOLERANCE_NS, NOTICEABLE_NS, PAUSE_NS, Found, Latency
-from kerneltide.simulator.scans import (
-    NO_ROWS,
-    lookup,
-    quantile,
-    run_starts,
-    running_max,
-    shifted,
-    where,
-)
+from kerneltide.simulator.scans import NO_ROWS, quantile, run_starts, running_max, shifted, where
 from kerneltide.simulator.streams import Streams
 from kerneltide.simulator.threads import Threads
 

@@ -27,6 +27,7 @@ from kerneltide.simulator.stream_waits import stream_wait_edges
 from kerneltide.simulator.streams import Streams
 from kerneltide.simulator.syncs import sync_edges
 from kerneltide.simulator.threads import Threads
+from kerneltide.simulator.words import Words
 
 #: The longest that a synchronising call takes when it has nothing to wait for.
 _IDLE_SYNC_NS = 4 * NOTICEABLE_NS
@@ -191,6 +192,10 @@ class Model:
         self.shape = Shape(points, firsts, source, target, held, self.measured_ns[held], target)
         self.network = Network(self.shape, self.order)
         self.baseline = self.network.solve(self.timing)
+
+    @cached_property
+    def words(self) -> Words:
+        return Words(self.window)
 
     @cached_property
     def anchors(self) -> tuple[Array, Array]:

@@ -86,10 +86,3 @@ def quantile(values: Array, share: float) -> int:
     """The value that `share` of the rest lie below. Never between two values."""
     at = int(share * (len(values) - 1))
     return int(np.partition(values, at)[at])
-
-
-def lookup(column: Array, rows: Array, missing: int) -> Array:
-    """Read `column` at `rows`, where a row of -1 gives `missing`."""
-    if not len(column):
-        return np.full(len(rows), missing, column.dtype)
-    return np.where(rows >= 0, column[rows], missing)

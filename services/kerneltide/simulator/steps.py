@@ -7,6 +7,7 @@ from kerneltide.events.summary import StepKernels, StepTotals
 from kerneltide.events.table import Array
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import LinkedEvents, Window
+from kerneltide.simulator.scans import where
 from kerneltide.simulator.timeline import newly_covered_ns
 
 # Stopping the profiler closes the step that has just begun. It is told from a real step by
@@ -16,22 +17,23 @@ _STUB_SHARE = 0.5
 
 def step_totals(window: Window) -> tuple[StepTotals, StepKernels]:
     host = window.host
-    step_rows = np.flatnonzero(host.step == np.arange(len(host)))
+    step_rows = where(host.step == np.arange(len(host), dtype=np.int32))
     if not len(step_rows):
         return StepTotals.of(), StepKernels.of()
-    step = lookup(host.step, window.gpu.launch, -1)
-    gpu, step = window.gpu.take(step >= 0), step[step >= 0]
+    gpu, step = window.gpu, lookup(host.step, window.gpu.launch, -1)
+    if len(in_step := where(step >= 0)) < len(step):
+        gpu, step = gpu.take(in_step), step[in_step]
     groups = Groups(step, gpu.device)
     start_ns = host.start_ns[step_rows]
-    without_gpu = step_rows[
-        (start_ns >= window.t0_ns) & (start_ns < window.t1_ns) & ~np.isin(step_rows, step)
-    ]
+    is_idle = (start_ns >= window.t0_ns) & (start_ns < window.t1_ns)
+    is_idle[step_rows.searchsorted(step[groups.first])] = False
+    without_gpu = step_rows[is_idle]
     rows = np.concatenate([step[groups.first], without_gpu])
     order = np.argsort(rows, kind="stable")
     rows = rows[order]
 
     def per_step(measured: Array, missing: int = 0) -> Array:
-        return np.append(measured, np.full(len(without_gpu), missing)).astype(np.int64)[order]
+        return np.concatenate([measured, np.full(len(without_gpu), missing)], dtype=np.int64)[order]
 
     computation_ns, with_comm_ns, busy_ns = _unions_ns(gpu, groups)
     totals = StepTotals(
@@ -62,7 +64,7 @@ def _unions_ns(gpu: LinkedEvents, groups: Groups) -> list[Array]:
     dur_ns, work = gpu.dur_ns[groups.order], gpu.work[groups.order]
     return [
         np.add.reduceat(newly_covered_ns(start_ns, start_ns + dur_ns * counted), groups.starts)
-        for counted in (work == Work.COMPUTATION, work != Work.MEMCPY, True)
+        for counted in (work == int(Work.COMPUTATION), work != int(Work.MEMCPY), True)
     ]
 
 
@@ -73,7 +75,7 @@ def _partial(window: Window, step_rows: Array) -> Array:
     if not window.last:
         partial |= host.end_ns > window.t1_ns
     if window.capture.gpu_events:
-        launches = np.flatnonzero((host.role == Role.LAUNCH) | (host.role == Role.GRAPH_LAUNCH))
+        launches = where((host.role == int(Role.LAUNCH)) | (host.role == int(Role.GRAPH_LAUNCH)))
         answered = np.zeros(len(host) + 1, np.bool_)
         answered[window.gpu.launch] = True
         unanswered = launches[~answered[launches]]

@@ -3,12 +3,13 @@
 import numpy as np
 
 from kerneltide.events.graph import EdgeKind
+from kerneltide.events.groups import lookup
 from kerneltide.events.table import Array
 from kerneltide.events.vendors import Role, Work
 from kerneltide.simulator.latencies import DEFAULT_NS
 from kerneltide.simulator.launches import Launches
 from kerneltide.simulator.links import NOTICEABLE_NS, Found, Latency
-from kerneltide.simulator.scans import NEVER, NO_ROWS, lookup, run_starts, where
+from kerneltide.simulator.scans import NEVER, NO_ROWS, run_starts, where
 from kerneltide.simulator.streams import Streams
 
 #: Some traces round times to microseconds, so a cause may seem to end after its effect starts.

@@ -34,7 +34,7 @@ class Threads:
         times = np.empty(self.points, np.int64)
         times[0::2], times[1::2] = self.start_ns, self.end_ns
         order = _time_order(times)
-        thread = host.thread[order >> 1]
+        thread = host.thread.take(order >> 1)
         #: Each point's place in time over all threads. It orders the whole graph, since the
         #: host's clock, unlike a GPU's, cannot disagree with itself.
         self.rank = order_by_code(thread, len(host.strings))
@@ -71,7 +71,7 @@ class Threads:
         """The rank of the last point before each time, or -1."""
         return np.sort(self.time_ns, kind="stable").searchsorted(time_ns) - 1
 
-    def row_of(self, points: Array) -> Array:
+    def row_of(self, points: Array | slice) -> Array:
         return self._bound[points] >> 1
 
     def lane_points(self, lane: int) -> slice:
@@ -86,12 +86,14 @@ class Threads:
     @cached_property
     def owner(self) -> Array:
         """The innermost row that is open during each point's step, or -1."""
-        row = self._bound >> 1
-        owner = shifted(np.where(self._bound & 1, self.parent[row], row).astype(np.int32), -1)
+        after = np.empty(self.points, np.int32)
+        after[0::2], after[1::2] = np.arange(len(self.events), dtype=np.int32), self.parent
+        owner = shifted(after.take(self._bound), -1)
         owner[self.lane_firsts] = -1
         # A row of no length may lie at the very end of its parent.
         since_ns = shifted(self.time_ns, 0)
-        stale = where((self.end_ns[owner] <= since_ns) & (owner >= 0) & (self.time_ns > since_ns))
+        ended = self.end_ns.take(owner) <= since_ns
+        stale = where(ended & (owner >= 0) & (self.time_ns > since_ns))
         while len(stale):
             outer = owner[stale] = self.parent[owner[stale]]
             stale = stale[(outer >= 0) & (self.end_ns[outer] <= since_ns[stale])]
@@ -106,13 +108,13 @@ class Threads:
     def annotation_name(self) -> Array:
         """Likewise for annotations. A step has none: its number would set it apart."""
         host = self.events
-        names = np.where(host.step == np.arange(len(host)), 0, host.name)
+        names = host.name * (host.step != np.arange(len(host), dtype=np.int32))
         return self._innermost(CpuKind.ANNOTATION, host.annotation, names)
 
     def _innermost(self, kind: CpuKind, enclosing: Array, names: Array) -> Array:
         result = np.zeros(len(names) + 1, np.int32)
         result[:-1] = names
-        result[:-1] = np.where(self.events.kind == int(kind), names, result[enclosing])
+        result[:-1] = np.where(self.events.kind == int(kind), names, result.take(enclosing))
         return result
 
 

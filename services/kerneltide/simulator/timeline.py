@@ -18,8 +18,8 @@ def timeline(window: Window, span: DeviceSpan) -> Timeline:
     def union_ns(chosen: Array | slice) -> int:
         return int(newly_covered_ns(start_ns[chosen], end_ns[chosen]).sum())
 
-    computation_ns = union_ns(work == Work.COMPUTATION)
-    with_comm_ns = union_ns(work != Work.MEMCPY)
+    computation_ns = union_ns(work == int(Work.COMPUTATION))
+    with_comm_ns = union_ns(work != int(Work.MEMCPY))
     busy_ns = union_ns(slice(None))
     return Timeline(
         computation_ns=computation_ns,
@@ -28,8 +28,8 @@ def timeline(window: Window, span: DeviceSpan) -> Timeline:
         busy_ns=busy_ns,
         idle_ns=span.to_ns - span.from_ns - busy_ns,
         total_ns=span.to_ns - span.from_ns,
-        total_comm_ns=union_ns(work == Work.COMM),
-        total_memcpy_ns=union_ns(work == Work.MEMCPY),
+        total_comm_ns=union_ns(work == int(Work.COMM)),
+        total_memcpy_ns=union_ns(work == int(Work.MEMCPY)),
     )
 
 

@@ -1,5 +1,7 @@
 """A window's totals by kernel signature, and by operator or annotation."""
 
+from typing import Any
+
 import numpy as np
 
 from kerneltide.events.groups import Groups, lookup
@@ -7,6 +9,8 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.events.summary import HostOps, HostTotals, KernelTotals
 from kerneltide.events.table import Array
 from kerneltide.events.window import Window
+from kerneltide.simulator.scans import groups, sum_by, where
+from kerneltide.simulator.words import merged
 
 #: A span inside another of its name adds no inclusive time, if that is this few levels up.
 _RECURSION_LEVELS = 32
@@ -29,20 +33,22 @@ def kernel_totals(window: Window) -> KernelTotals:
         "graph_launch": graph_launch,
         "graph_position": gpu.graph_position,
     }
-    groups = Groups(*keys.values())
-    columns = {name: key[groups.first] for name, key in keys.items()}
-    host_words: list[str] = []
-    for name in ("bucket", "graph_launch"):
-        used, renumbered = np.unique(columns[name], return_inverse=True)
-        columns[name] = renumbered + (len(gpu.strings) + len(host_words))
-        host_words += host.text(used)
-    return KernelTotals.of(
-        (*gpu.strings, *host_words),
+    signatures = Groups(*keys.values())
+    columns: dict[str, Any] = {name: key[signatures.first] for name, key in keys.items()}
+    strings = gpu.strings
+    if columns["bucket"].any() or columns["graph_launch"].any():
+        strings, (of_gpu, of_host) = merged(gpu.strings, host.strings)
+        for name, spec in KernelTotals.columns().items():
+            if spec.text:
+                codes = of_host if name in ("bucket", "graph_launch") else of_gpu
+                columns[name] = codes.take(columns[name])
+    return KernelTotals(
+        strings=strings,
         **columns,
-        count=groups.counts,
-        total_ns=groups.sum(gpu.dur_ns),
-        median_ns=groups.median(gpu.dur_ns),
-        op_calls=operator_calls(window, groups, bucket),
+        count=signatures.counts,
+        total_ns=signatures.sum(gpu.dur_ns),
+        median_ns=signatures.median(gpu.dur_ns),
+        op_calls=operator_calls(window, signatures, bucket),
     ).compact()
 
 
@@ -63,81 +69,84 @@ def operator_calls(window: Window, signatures: Groups, bucket: Array) -> Array:
 
 def host_ops(window: Window) -> HostOps:
     host = window.host
-    is_op = host.kind == CpuKind.OP
-    rows = np.flatnonzero(is_op & (host.start_ns >= window.t0_ns) & (host.end_ns <= window.t1_ns))
+    is_op = host.kind == int(CpuKind.OP)
+    rows = where(is_op & (host.start_ns >= window.t0_ns) & (host.end_ns <= window.t1_ns))
     if not len(rows):
         return HostOps.of()
     children_ns = _sum_at(np.where(is_op, host.op, -1), host.dur_ns, len(host))
     exclusive_ns = np.maximum(host.dur_ns - children_ns, 0)[rows]
-    groups = Groups(host.name[rows], host.shapes[rows])
+    alike = Groups(host.name[rows], host.shapes[rows])
     return HostOps(
         strings=host.strings,
-        op=host.name[rows[groups.first]],
-        shapes=host.shapes[rows[groups.first]],
-        count=groups.counts,
-        total_ns=groups.sum(exclusive_ns),
-        median_ns=groups.median(exclusive_ns),
+        op=host.name[rows[alike.first]],
+        shapes=host.shapes[rows[alike.first]],
+        count=alike.counts,
+        total_ns=alike.sum(exclusive_ns),
+        median_ns=alike.median(exclusive_ns),
     ).compact()
 
 
 def host_totals(window: Window) -> HostTotals:
     host, gpu = window.host, window.gpu
-    spans = np.flatnonzero(host.kind != CpuKind.API)
+    is_span = host.kind != int(CpuKind.API)
+    spans = where(is_span)
     if not len(spans):
         return HostTotals.of()
     own = (host.start_ns >= window.t0_ns) & (host.start_ns < window.t1_ns)
     own_ns = host.dur_ns * own
     # Operators nest in operators, and annotations in annotations.
-    parent = np.where(host.kind == CpuKind.OP, host.op, host.annotation)
-    parent[host.kind == CpuKind.API] = -1
-    launched_ns = sum(
-        _sum_at(lookup(scope, gpu.launch, -1), gpu.dur_ns, len(host))
-        for scope in (host.op, host.annotation)
-    )
-    assert isinstance(launched_ns, np.ndarray)
+    parent = host.op.astype(np.intp)
+    annotations = where(host.kind == int(CpuKind.ANNOTATION))
+    parent[annotations] = host.annotation[annotations]
+    parent[~is_span] = -1
+    launchers = [lookup(scope, gpu.launch, -1) for scope in (host.op, host.annotation)]
+    launched_ns = _sum_at(np.concatenate(launchers), np.tile(gpu.dur_ns, 2), len(host))
     outermost = ~repeats_an_ancestor(parent, host.name)
-    groups = Groups(host.kind[spans], host.name[spans])
+    keys, key = groups(host.kind[spans].astype(np.int64) * len(host.strings) + host.name[spans])
+    kind, name = np.divmod(keys, len(host.strings))
+
+    def total(by_row: Array) -> Array:
+        return sum_by(key, by_row[spans], len(keys))
+
     return HostTotals(
         strings=host.strings,
-        kind=host.kind[spans[groups.first]],
-        name=host.name[spans[groups.first]],
-        count=groups.sum(own[spans]),
-        inclusive_ns=groups.sum((own_ns * outermost)[spans]),
-        exclusive_ns=groups.sum((own_ns - _sum_at(parent, own_ns, len(host)))[spans]),
-        gpu_inclusive_ns=groups.sum((subtree_sums(parent, launched_ns) * outermost)[spans]),
-        gpu_exclusive_ns=groups.sum(launched_ns[spans]),
+        kind=kind.astype(np.uint8),
+        name=name.astype(np.int32),
+        count=total(own.astype(np.int64)),
+        inclusive_ns=total(own_ns * outermost),
+        exclusive_ns=total(own_ns - _sum_at(parent, own_ns, len(host))),
+        gpu_inclusive_ns=total(subtree_sums(parent, launched_ns) * outermost),
+        gpu_exclusive_ns=total(launched_ns),
     ).compact()
 
 
 def subtree_sums(parent: Array, values: Array) -> Array:
     """Add to each node the values of all its descendants, doubling the reach each round."""
     sums, above = values.copy(), parent.copy()
-    rows = np.flatnonzero(above >= 0)
+    rows = where(above >= 0)
     while len(rows):
         targets = above[rows]
         np.add.at(sums, targets, sums[rows])
-        above[rows] = above[targets]
-        rows = rows[above[rows] >= 0]
+        above[rows] = targets = above[targets]
+        rows = rows[where(targets >= 0)]
     return sums
 
 
 def repeats_an_ancestor(parent: Array, name: Array) -> Array:
     repeats = np.zeros(len(parent), np.bool_)
-    rows = np.flatnonzero(parent >= 0)
-    above = parent[rows]
+    rows = where(parent >= 0)
+    above, wanted = parent[rows], name[rows]
     for _ in range(_RECURSION_LEVELS):
         if not len(rows):
             break
-        same = name[above] == name[rows]
+        same = name[above] == wanted
         repeats[rows[same]] = True
         above = parent[above]
-        climbing = ~same & (above >= 0)
-        rows, above = rows[climbing], above[climbing]
+        climbing = where(~same & (above >= 0))
+        rows, above, wanted = rows[climbing], above[climbing], wanted[climbing]
     return repeats
 
 
 def _sum_at(rows: Array, values: Array, size: int) -> Array:
     """Sum values by row; those at row -1 are left out."""
-    sums = np.zeros(size + 1, np.int64)
-    np.add.at(sums, rows, values)
-    return sums[:-1]
+    return sum_by(rows, values, size + 1)[:-1]

@@ -1,0 +1,41 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from kerneltide.events.simulation import IdleCauses
+from kerneltide.linker.capture import link
+from kerneltide.simulator.words import Words, block, merged
+from tests.support.random_captures import random_capture
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_merged_dictionaries_spell_the_same_words(seed):
+    rng = random.Random(seed)
+    words = ["", "a", "a\0", "ab", "B", "é", "😀", "z" * 300]
+    dictionaries = [rng.choices(words, k=rng.randrange(12)) for _ in range(rng.randrange(1, 5))]
+    strings, codes = merged(*dictionaries)
+    assert strings == tuple(sorted(set().union(*dictionaries)))
+    assert [[strings[code] for code in own] for own in codes] == dictionaries
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ranking_equals_the_plain_loop(seed):
+    words, rng = Words(next(iter(link(random_capture(seed))))), np.random.default_rng(seed)
+    chosen = rng.integers(len(words.strings), size=3)
+    parts = [
+        block(device, *rng.choice(chosen, (3, size)), *rng.integers(1, 4, (2, size)))
+        for device, size in [(1, 20), (0, 0), (0, 15), (1, 30)]
+    ]
+    counts, totals_ns = Counter(), Counter()
+    for device, *codes, count, total_ns in np.concatenate(parts, axis=1).T.tolist():
+        key = (device, *(words.strings[code] for code in codes))
+        counts[key] += count
+        totals_ns[key] += total_ns
+    keys = sorted(counts, key=lambda key: (-totals_ns[key], key))
+    rows = [(*key, counts[key], totals_ns[key]) for key in keys]
+    columns = dict(zip(IdleCauses.columns(), zip(*rows, strict=True), strict=True))
+    table, expected = words.ranked(IdleCauses, parts, amounts=2), IdleCauses.of(**columns)
+    assert table == expected
+    assert table.strings == expected.strings
