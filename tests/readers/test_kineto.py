@@ -11,6 +11,7 @@ from kerneltide.events.errors import InputError
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.vendors import Vendor, VendorTable
 from kerneltide.readers import numbers
+from kerneltide.readers.columns import Memo
 from kerneltide.readers.files import read_file, read_with_record_ids
 from kerneltide.readers.kineto_events import EVENTS
 from tests.support.trace_text import BASE_NS, HEADER, LAYOUTS, event, events, kernel, trace
@@ -129,6 +130,27 @@ def test_times_are_exact_however_they_are_spelled():
     for texts in (plain, [f'"{text}"' for text in plain], plain + odd):
         found = numbers.microseconds_to_ns([text.encode() for text in texts])
         assert found.tolist() == [round(Decimal(text.strip('"')) * 1000) for text in texts]
+
+
+@pytest.mark.parametrize("near_ns", [0, 10**9, 2**51, 2**52, 2**53, 2**54, 1_700 * 10**15])
+@pytest.mark.parametrize("more_decimals", ["", "0", "4", "5", "4999999999", "9999999999"])
+def test_a_column_of_times_equals_each_on_its_own(near_ns, more_decimals):
+    for low_ns in (near_ns - 40, near_ns - 20, near_ns):
+        times_us = [Decimal(ns).scaleb(-3) for ns in range(low_ns, low_ns + 40)]
+        texts = [f"{time_us:.3f}{more_decimals}".encode() for time_us in times_us]
+        assert numbers.microseconds_to_ns(texts).tolist() == list(map(numbers.one_time_ns, texts))
+
+
+@pytest.mark.parametrize("odd", [7, True, 7.0, 7.5, "7", None, [7], 2**63, -(2**63), -(2**64)])
+def test_a_column_of_integers_equals_each_on_its_own(odd):
+    assert numbers.integers([3, odd], -1).tolist() == [3, numbers.integer(odd, -1)]
+
+
+@pytest.mark.parametrize("tids", [[], [1, 1, 1], [1, 2, 1], [1, 1, "1"], [None, None]])
+def test_a_steady_column_equals_a_look_up_for_each_row(tids):
+    memo, pids = Memo(lambda _: len(memo)), [9] * len(tids)
+    assert memo.steady_column(tids).tolist() == [memo[tid] for tid in tids]
+    assert memo.steady_column(pids, tids).tolist() == [memo[9, tid] for tid in tids]
 
 
 def test_times_that_are_no_numbers_or_too_large():

@@ -18,6 +18,8 @@ _Events = TypeVar("_Events", bound=Spans)
 
 #: A clock that reads less than this at a trace's first event may well have started at 0.
 _YOUNG_CLOCK_NS = 60 * 10**9
+#: This many characters are within the limit for names, however many bytes each takes.
+_ALWAYS_SHORT = limits.MAX_NAME_BYTES // 4
 
 
 class Memo(dict[Any, int]):
@@ -33,10 +35,17 @@ class Memo(dict[Any, int]):
     def column(self, keys: Iterable[Any]) -> Array:
         return np.fromiter(map(self.__getitem__, keys), np.int32)
 
+    def steady_column(self, *parts: list[Any]) -> Array:
+        """Like `column`, for keys that seldom change. Several lists make keys that are tuples."""
+        keys = iter(parts[0]) if len(parts) == 1 else zip(*parts, strict=True)
+        if all(part and part[0] == part[-1] and part.count(part[0]) == len(part) for part in parts):
+            return np.full(len(parts[0]), self[next(keys)], np.int32)
+        return self.column(keys)
+
 
 def shortened(text: str) -> str:
     """Cut a name down to the limit. The hash keeps different names different."""
-    if len(text) <= limits.MAX_NAME_BYTES // 4:
+    if len(text) <= _ALWAYS_SHORT:
         return text
     encoded = text.encode()
     if len(encoded) <= limits.MAX_NAME_BYTES:
@@ -71,7 +80,7 @@ class Columns(Generic[_Events]):
     def add_string(self, text: str) -> int:
         if not text:
             return 0
-        self.strings.append(self._bounded(text))
+        self.strings.append(text if len(text) <= _ALWAYS_SHORT else self._bounded(text))
         return len(self.strings) - 1
 
     def texts(self, spell: Callable[[Any], str] = str) -> Memo:
@@ -96,8 +105,8 @@ class Columns(Generic[_Events]):
         """Add rows. A scalar stands for a column; one that is left out holds its fill value."""
         specs, rows = self._table.columns(), len(columns["start_ns"])
         for name, values in columns.items():
-            if name in self._data or np.any(values != specs[name].fill):
-                whole = np.full(rows, values) if np.isscalar(values) else values
+            if name in self._data or np.count_nonzero(values != specs[name].fill):
+                whole = values if isinstance(values, np.ndarray) else np.full(rows, values)
                 self._padded(name).extend(np.ascontiguousarray(whole, specs[name].dtype).data)
         self.rows += rows
         limits.check_events(self.rows)

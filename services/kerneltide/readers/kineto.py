@@ -89,7 +89,7 @@ class KinetoReader:
     def add(self, events: list[Event]) -> None:
         self.saw_events = self.saw_events or any(event.ph for event in events)
         routes, ignored = self._routes, int(Route.IGNORED)
-        self._waiting += [e for e in events if routes[e.cat] != ignored and e.ph == "X"]
+        self._waiting += [e for e in events if e.ph == "X" and routes[e.cat] != ignored]
         self._waiting_chunks += 1
         if len(self._waiting) >= _BATCH_EVENTS or self._waiting_chunks >= _BATCH_CHUNKS:
             self._flush()
@@ -108,16 +108,16 @@ class KinetoReader:
 
     def _flush(self) -> None:
         events, self._waiting, self._waiting_chunks = self._waiting, [], 0
-        routes = self._routes.column([event.cat for event in events])
+        routes = self._routes.steady_column([event.cat for event in events])
         for add, first, last in (
             (self._add_cpu, Route.OP, Route.API),
             (self._add_gpu, Route.KERNEL, Route.MEMSET),
             (self._add_syncs, Route.SYNC, Route.SYNC),
         ):
-            rows = np.flatnonzero((routes >= first) & (routes <= last))
+            rows = ((routes >= first.value) & (routes <= last.value)).nonzero()[0]
             if len(rows):
                 some = events if len(rows) == len(events) else [events[i] for i in rows.tolist()]
-                add(some, args_of(some), routes[rows] - first)
+                add(some, args_of(some), routes[rows] - first.value)
         self._builder.tally.add("unsupported_device", int((routes == Route.OTHER_DEVICE).sum()))
 
     def _add_cpu(self, events: list[Event], args: list[Args], kind: Array) -> None:
@@ -130,7 +130,7 @@ class KinetoReader:
         is_api = kind == CpuKind.API
         if is_api.any():
             columns["correlation"] = integers([a.correlation for a in args], 0) * is_api
-            columns["kernel"] = self._cpu_names.column([a.kernel for a in args]) * is_api
+            columns["kernel"] = self._cpu_names.steady_column([a.kernel for a in args]) * is_api
         if not is_api.all():
             columns["shapes"] = self._shapes.column(_compact([a.shapes for a in args]))
             autograd = integers([a.autograd_sequence for a in args], -1)
@@ -138,7 +138,7 @@ class KinetoReader:
             columns["sequence"] = np.where(own >= 0, own, autograd)
         self._builder.cpu.append(
             kind=kind,
-            thread=self._threads.column([(event.pid, event.tid) for event in events]),
+            thread=self._threads.steady_column([e.pid for e in events], [e.tid for e in events]),
             name=self._cpu_names.column([event.name for event in events]),
             **columns,
         )

@@ -70,18 +70,19 @@ class Event(Struct, gc=False):
 
 def _all_spans_are_python(text: bytearray, start: int, end: int) -> bool:
     """Tell whether every `"X"` goes on as the first does, with the category of a Python frame."""
-    first = text.find(b'"X"', start, end)
-    if first < 0:
+    # A search for one byte is far faster than one for three.
+    letter = text.find(b"X", start, end)
+    if letter < 0 or (first := text.find(b'"X"', letter - 1, end)) < 0:
         return True
     if not (frame := _PYTHON_FRAME.match(text, first)):
         return False
-    codes = np.frombuffer(text, np.uint8)
-    at = np.flatnonzero(codes[first:end] == ord("X")) + first - 1
+    codes, width = np.frombuffer(text, np.uint8), len(frame[0])
+    at = (codes[first:end] == ord("X")).nonzero()[0] + (first - 1)
     at = at[(codes[at] == ord('"')) & (codes[at + 2] == ord('"'))]
-    if at[-1] + len(frame[0]) > end:
+    if at[-1] + width > end:
         return False
-    following = np.lib.stride_tricks.sliding_window_view(codes, len(frame[0]))[at]
-    return bool((following == following[0]).all())
+    windows = np.ndarray(end - width + 1, f"V{width}", text, strides=(1,))
+    return bool(windows[at].tobytes() == frame[0] * len(at))
 
 
 def _holds_no_wanted_event(text: bytearray, start: int, end: int) -> bool:

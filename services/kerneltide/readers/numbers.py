@@ -1,11 +1,12 @@
-"""Turns what a trace has for a number into int64, without going through a double."""
+"""Turns what a trace has for a number into int64, without losing a digit."""
 
 import re
+import struct
 import zlib
-from array import array
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,24 +20,59 @@ INT64_MAX = 2**63 - 1
 _ORDINARY = re.compile(rb"(?:(?:\d{1,15}+(?!\d)|[0-8]\d{15})(?:\.\d{1,3}+)?+,)*+")
 _DECIMAL = re.compile(rb"([-+]?)(\d*)(?:\.(\d*))?(?:[eE]([-+]?\d{1,4}))?")
 _NS_PER_LAST_DIGIT = np.array([1000, 100, 10, 1])
+_DOUBLES = msgspec.json.Decoder(list[float])
+#: A double holds every whole number below this: 104 days, and Kineto's clock restarts after 91.
+_EXACT_DOUBLE_NS = 2**53
+_THREE_DECIMALS_BYTES = len("9007199254740.992")
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,18})\)?$")
 
 
 def microseconds_to_ns(values: Sequence[Any]) -> Ints:
     """Convert the JSON text of numbers, quoted or not. Equals `one_time_ns` on each."""
-    text = (b",".join(values) + b",").replace(b'"', b"")
-    if _ORDINARY.fullmatch(text):
-        codes = np.frombuffer(text, np.uint8)
-        ends = np.flatnonzero(codes == ord(","))
-        if len(ends) == len(values):
-            points = np.flatnonzero(codes == ord("."))
-            rows = np.searchsorted(ends, points) if len(points) < len(ends) else slice(None)
-            decimals = np.zeros(len(ends), np.intp)
-            decimals[rows] = ends[rows] - points - 1
-            digits = np.fromstring(text[:-1].replace(b".", b""), np.int64, sep=",")
-            scaled: Ints = digits * _NS_PER_LAST_DIGIT[decimals]
-            return scaled
+    for convert in (_through_doubles, _through_digits):
+        if (times_ns := convert(values)) is not None:
+            return times_ns
     return np.array([one_time_ns(bytes(value)) for value in values], np.int64)
+
+
+def _through_doubles(values: Sequence[Any]) -> Ints | None:
+    """Let the decoder scale each number, which it does before rounding. None if not exact."""
+    if not values or abs(one_time_ns(bytes(values[0]))) >= _EXACT_DOUBLE_NS:
+        return None
+    try:
+        doubles = _packed(_DOUBLES.decode(b"[%se3]" % b"e3,".join(values)), "d")
+    except msgspec.DecodeError:
+        return None
+    largest_ns = np.abs(doubles).max()
+    # In the top half of the range a double has no fraction left to show a fourth decimal.
+    is_coarse = largest_ns >= _EXACT_DOUBLE_NS // 2
+    if largest_ns >= _EXACT_DOUBLE_NS or (
+        is_coarse and max(map(len, values)) > _THREE_DECIMALS_BYTES
+    ):
+        return None
+    times_ns = doubles.astype(np.int64)
+    return times_ns if (times_ns == doubles).all() else None
+
+
+def _through_digits(values: Sequence[Any]) -> Ints | None:
+    """Read each number without its point. None unless all are plain, with up to three decimals."""
+    text = (b",".join(values) + b",").replace(b'"', b"")
+    codes = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero(codes == ord(","))
+    if len(ends) != len(values) or not _ORDINARY.fullmatch(text):
+        return None
+    points = np.flatnonzero(codes == ord("."))
+    rows = np.searchsorted(ends, points) if len(points) < len(ends) else slice(None)
+    decimals = np.zeros(len(ends), np.intp)
+    decimals[rows] = ends[rows] - points - 1
+    digits = np.fromstring(text[:-1].replace(b".", b""), np.int64, sep=",")
+    scaled: Ints = digits * _NS_PER_LAST_DIGIT[decimals]
+    return scaled
+
+
+def _packed(numbers: Sequence[Any], code: str) -> NDArray[Any]:
+    """Faster than `np.array`, and it converts no float or string to an integer."""
+    return np.frombuffer(bytearray(struct.pack(f"{len(numbers)}{code}", *numbers)), code)
 
 
 def one_time_ns(microseconds: bytes) -> int:
@@ -57,8 +93,8 @@ def one_time_ns(microseconds: bytes) -> int:
 def integers(values: Sequence[Any], missing: int) -> Ints:
     """Equals `integer` on each value."""
     try:
-        return np.frombuffer(array("q", values), np.int64)
-    except (TypeError, OverflowError):
+        return _packed(values, "q").view(np.int64)
+    except struct.error:
         return np.array([integer(value, missing) for value in values], np.int64)
 
 
