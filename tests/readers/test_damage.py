@@ -8,7 +8,9 @@ import zlib
 import pytest
 
 from kerneltide.events.errors import InputError
+from kerneltide.readers import cursor
 from kerneltide.readers.files import NotATrace
+from kerneltide.readers.repair import repair_names
 from tests.support.trace_text import HEADER, LAYOUTS, event, events, kernel, trace
 
 layouts = pytest.mark.parametrize("layout", LAYOUTS)
@@ -75,6 +77,29 @@ def test_damaged_names_come_out_as_meant(read, any_chunking, layout):
     capture, notices = read(text)
     assert capture == read(trace(listed))[0]
     assert notices == {"repaired": len(spoiled)}
+
+
+@pytest.mark.parametrize("layout", ["minified", "one line", "indented"])
+def test_names_are_mended_in_bulk(layout):
+    listed = [kernel("@"), kernel('sound "é"'), kernel("@")]
+    for raw in (
+        b'fused_"gelu"_kernel',
+        b"C:\\dir\\",
+        b'{"name": "b", "ts": 17.5}',
+        b"cut \xe2\x82",
+    ):
+        text, repaired = repair_names(trace(listed, layout).replace(b"@", raw))
+        names = [each["name"] for each in json.loads(text)["traceEvents"]]
+        assert (names, repaired) == ([NAMES[raw], 'sound "é"', NAMES[raw]], 2)
+
+
+def test_mending_in_bulk_equals_mending_each_event(read, monkeypatch):
+    pieces = [*(bytes([byte]) for byte in b'"""\\{}[],: \n\0\xffa'), b'"pid"', b'", "', b"}, {"]
+    rng, sound = random.Random(2), trace([kernel(), kernel("@"), kernel(), kernel()])
+    names = [b"".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(400)]
+    in_bulk = [read(sound.replace(b"@", name)) for name in names]
+    monkeypatch.setattr(cursor, "repair_names", lambda text: (text, 0))
+    assert in_bulk == [read(sound.replace(b"@", name)) for name in names]
 
 
 @layouts

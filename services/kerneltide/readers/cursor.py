@@ -8,7 +8,7 @@ import msgspec
 
 from kerneltide.readers import content, limits
 from kerneltide.readers.reading import Tally
-from kerneltide.readers.repair import repair
+from kerneltide.readers.repair import repair, repair_names
 from kerneltide.readers.scanner import OVERLAP_BYTES, Scanner
 
 T = TypeVar("T")
@@ -127,7 +127,10 @@ class Cursor(Scanner):
             end = self._last_boundary()
             if end > self._at and records.needless and records.needless(self._text, self._at, end):
                 self._at = end + 1
-            elif end > self._at and (batch := self._all_at_once(records.many, end)):
+            elif end > self._at and (
+                batch := self._all_at_once(records.many, end)
+                or self._with_names_repaired(records.many, end)
+            ):
                 yield batch
             else:
                 yield from self._one_by_one(records)
@@ -160,6 +163,17 @@ class Cursor(Scanner):
             return []
         finally:
             text[start], text[end + 1] = covered
+        self._at = end + 1
+        return batch
+
+    def _with_names_repaired(self, decoder: msgspec.json.Decoder[list[T]], end: int) -> list[T]:
+        """Like `_all_at_once`, where only names are damaged. One bad name recurs all through."""
+        text, repaired = repair_names(self._text[self._at : end + 1])
+        try:
+            batch = decoder.decode(b"[%s]" % text)
+        except _UNDECODABLE:
+            return []
+        self._tally.add("repaired", repaired)
         self._at = end + 1
         return batch
 

@@ -6,6 +6,8 @@ backslashes, control characters and foreign bytes in strings, and `nan` or nothi
 
 import json
 import re
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -47,6 +49,13 @@ _RUNAWAY = re.compile(
 _PRINTED = re.compile(
     rb'\{(?:"(?!ph")\w{1,200}+": ?+(?:"[^"\n]{0,999}+"|[-+.\w]{1,99}+)(?:, ?+|(?=\})))++\}'
 )
+#: An event as Kineto begins it, with a name that is not plain. No match passes the next `"ph"`,
+#: which keeps a search linear.
+_ODD_NAME = re.compile(
+    rb'("ph": ?+"\w",\s*+"cat": ?+"\w*+",\s*+"name": ?+)(?!"%s",)' % _PLAIN.pattern
+    + rb'("(?:[^"]++|"(?!,\s*+"pid"|ph"))*+")(?=,\s*+"pid":)'
+)
+_ENDS_EARLY = re.compile(_STRING.pattern + rb"\s*+[,}]", re.DOTALL)
 
 
 class Repair(NamedTuple):
@@ -65,6 +74,27 @@ def repair(text: Buffer, start: int) -> Repair:
     except _Beyond:
         value = None
     return Repair(value, mender.at, max(mender.at, mender.reached))
+
+
+def repair_names(events: Buffer) -> tuple[bytes, int]:
+    """Mend the names in a run of events as `repair` would, each once. Count the events changed."""
+    pieces = _ODD_NAME.split(bytes(events))
+    names = pieces[2::3]
+    pieces[2::3] = mended = list(map(cache(_mended_name), names))
+    return b"".join(pieces), sum(map(bytes.__ne__, names, mended))
+
+
+def _mended_name(quoted: bytes) -> bytes:
+    """Leave a name as it is if it is sound, or if it may end before its last quote."""
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        msgspec.json.decode(quoted)
+        return quoted
+    mender = _Mender(quoted + b', "pid":', 0)
+    with suppress(_Beyond):
+        mended = mender.value(1, _ENDS_NAME)
+        if mender.at == len(quoted) and not _ENDS_EARLY.match(quoted):
+            return mended
+    return quoted
 
 
 class _Mender:
