@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from kerneltide.events.capture import Capture, seal
+from kerneltide.events.table import Array
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LONGEST_NS, LinkerConfig
-from kerneltide.simulator.model import Model
+from kerneltide.simulator.model import Model, point_order
 from kerneltide.simulator.network import Network
 from kerneltide.simulator.run import run_window, simulate_window
 from tests.support import programs
@@ -97,11 +98,11 @@ def repeated(capture: Capture, size: int) -> Window:
     return window
 
 
-def solve(model: Model) -> None:
-    Network(model.shape, model.order).solve(model.timing)
+def solve(model: Model, order: Array) -> None:
+    Network(model.shape, order).solve(model.timing)
 
 
-def plain_replay(model: Model) -> list[int]:
+def plain_replay(model: Model, order: Array) -> list[int]:
     """The peer: the same graph, ready built, walked one point at a time."""
     shape, timing = model.shape, model.timing
     into: dict[int, list[tuple[int, int]]] = {}
@@ -112,7 +113,7 @@ def plain_replay(model: Model) -> list[int]:
     for point, held_ns in zip(shape.held.tolist(), shape.held_ns.tolist(), strict=True):
         time_ns[point] = held_ns
     firsts = set(shape.lane_firsts.tolist())
-    for point in model.order.argsort(kind="stable").tolist():
+    for point in order.argsort(kind="stable").tolist():
         if point not in firsts:
             time_ns[point] = max(time_ns[point], time_ns[point - 1] + step_ns[point])
         for source, delay_ns in into.get(point, ()):
@@ -136,10 +137,11 @@ def speed() -> bool:
         small_s, large_s = (cpu_seconds(partial(Model, window)) for window in (small, large))
         whole_s = cpu_seconds(partial(run_window, large), 2)
         model = Model(small)
-        if plain_replay(model) != model.baseline.time_ns.tolist():
+        order = point_order(model.launches, model.links)
+        if plain_replay(model, order) != model.baseline.time_ns.tolist():
             sys.exit(f"{program.__name__}: the solver and the plain loop disagree")
-        solver_s = cpu_seconds(partial(solve, model))
-        gain = cpu_seconds(partial(plain_replay, model), 2) / solver_s
+        solver_s = cpu_seconds(partial(solve, model, order))
+        gain = cpu_seconds(partial(plain_replay, model, order), 2) / solver_s
         rate = events(large) / large_s
         growth = 10 * (large_s / events(large)) / (small_s / events(small))
         print(

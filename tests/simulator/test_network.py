@@ -98,6 +98,22 @@ def test_scans_equal_plain_loops():
     assert scans.sum_by(ints([1, 1]), ints([2**60, 1]), 2).tolist() == [0, 2**60 + 1]
 
 
+def test_spreading_equals_a_plain_loop():
+    firsts, values = [0, 0, 3, 4, 9], ints([5, 6, 7, 8, 9])
+    for size in (9, 12):
+        expected = [values[sum(first <= row for first in firsts) - 1] for row in range(size)]
+        assert scans.spread(values, ints(firsts), size).tolist() == expected
+
+
+def test_covered_rows_equal_a_union_of_ranges():
+    for seed in range(50):
+        rng = np.random.default_rng(seed)
+        firsts = rng.integers(0, 60, seed % 8)
+        stops = firsts + rng.integers(0, 20, len(firsts))
+        expected = set().union(*map(range, firsts, stops))
+        assert scans.covered_rows(firsts, stops).tolist() == sorted(expected)
+
+
 def test_each_step_belongs_to_the_innermost_open_row():
     (window,) = link(World().run(overlapped_comm).hosts[0].capture())
     threads, host = Threads(window), window.host

@@ -1,5 +1,6 @@
 """Lists a window's collectives, from communication kernels and from host backends."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +12,8 @@ from kerneltide.events.summary import Collectives
 from kerneltide.events.table import Array
 from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, Work
 from kerneltide.events.window import HostEvents, Window
+from kerneltide.simulator.scans import where
+from kerneltide.simulator.threads import own_rows
 
 # A longer name stands before any name that it contains.
 _NAMES = (
@@ -38,13 +41,16 @@ class _Described(NamedTuple):
 def collectives_of(window: Window) -> Collectives:
     if not (len(window.host) or len(window.gpu)):
         return Collectives.of()
-    both = Collectives.concat([_on_gpus(window), _on_host(window)])
-    return both.take(np.argsort(both.start_ns, kind="stable")) if len(both) else both
+    on_gpus, on_host = _on_gpus(window), _on_host(window)
+    if not (len(on_gpus) and len(on_host)):
+        return on_gpus if len(on_gpus) else on_host
+    both = Collectives.concat([on_gpus, on_host])
+    return both.take(both.start_ns.argsort(kind="stable"))
 
 
 def _on_gpus(window: Window) -> Collectives:
     host = window.host
-    rows = np.flatnonzero(window.gpu.work == int(Work.COMM))
+    rows = where(window.gpu.work == int(Work.COMM))
     if not len(rows):
         return Collectives.of()
     gpu = window.gpu.take(rows)
@@ -78,14 +84,12 @@ def _on_gpus(window: Window) -> Collectives:
 
 def _on_host(window: Window) -> Collectives:
     host = window.host
-    rows = np.flatnonzero(host.kind == int(CpuKind.ANNOTATION))
-    names = np.unique(host.name[rows]).tolist()
-    names = [name for name in names if host.strings[name].startswith(HOST_BACKENDS)]
+    own = own_rows(window)
+    rows = where(host.kind[own] == int(CpuKind.ANNOTATION)) + own.start
+    names = [n for n in set(host.name[rows].tolist()) if host.strings[n].startswith(HOST_BACKENDS)]
     if not names:
         return Collectives.of()
-    start_ns = host.start_ns[rows]
-    own = (start_ns >= window.t0_ns) & (start_ns < window.t1_ns)
-    rows = rows[own & np.isin(host.name[rows], names)]
+    rows = rows[np.isin(host.name[rows], names)]
     spans = host.take(rows)
     groups = Groups(spans.collective, spans.name)
     described = [
@@ -108,13 +112,12 @@ def _step_numbers(host: HostEvents, rows: Array) -> Array:
 
 
 def _table(described: list[_Described], groups: Groups, **columns: Array) -> Collectives:
-    if not described:
-        return Collectives.of()
     fields = dict(zip(_Described._fields, zip(*described, strict=True), strict=True))
     kinds = Collectives.of(**fields).take(groups.of_row())
     return kinds.replace(**{name: column.astype(np.int64) for name, column in columns.items()})
 
 
+@lru_cache(256)
 def _describe(text: str, annotation: str, kernel: str) -> _Described:
     try:
         said = Collective.from_text(text)

@@ -46,9 +46,8 @@ def idle_causes(model: Model) -> IdleCauses:
 
 
 def _edge_causes(model: Model, events: Array, waited_ns: Array) -> list[tuple[str, Array]]:
-    points = model.streams.start_point(events)
-    binding = model.binding[points]
-    mystery = (binding < 0) | (model.excess_ns[points] > NOTICEABLE_NS)
+    binding = model.binding[model.streams.start_point(events)]
+    mystery = (binding < 0) | (model.excess_ns[events] > NOTICEABLE_NS)
     mystery &= waited_ns > NOTICEABLE_NS
     kind = lookup(model.links.kind, binding, 0)
     crossed = ~mystery & ((kind == int(EdgeKind.STREAM_WAIT)) | (kind == int(EdgeKind.CONTENTION)))

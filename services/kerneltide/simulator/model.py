@@ -22,7 +22,7 @@ from kerneltide.simulator.launch_queue import queue_edges
 from kerneltide.simulator.launches import SYNC_ROLES, Launches
 from kerneltide.simulator.links import NOTICEABLE_NS, Found, Links
 from kerneltide.simulator.network import Network, Shape, Timing
-from kerneltide.simulator.scans import NEVER, NO_ROWS, shifted, where
+from kerneltide.simulator.scans import NEVER, NO_ROWS, covered_rows, where
 from kerneltide.simulator.stream_waits import stream_wait_edges
 from kerneltide.simulator.streams import Streams
 from kerneltide.simulator.syncs import sync_edges
@@ -46,12 +46,14 @@ class Model:
         self.window = window
         threads = self.threads = Threads(window, clock_drift(window))
         streams = self.streams = Streams(window, threads.points)
-        self.launches = Launches(threads, streams)
         self.measured_ns = _interleaved(threads.time_ns, streams.start_ns, streams.end_ns)
+        # As a view it takes no memory of its own.
+        threads.time_ns = self.measured_ns[: threads.points]
+        self.launches = Launches(threads, streams)
         gap_ns = self._usual_gap()
         self._queued: list[tuple[Array, int]] = []
         links = Links.join(self._find_edges(gap_ns))
-        order = self.order = self._order(links)
+        order = point_order(self.launches, links)
         forward = order[links.source] < order[links.target]
         #: Every edge but thread order.
         self.links = links = links if forward.all() else links.take(where(forward))
@@ -60,10 +62,9 @@ class Model:
         in_lane = links.kind == int(EdgeKind.STREAM)
         #: The rows of `links` that are the network's edges; stream order is in its steps.
         self.crossing = where(~in_lane)
-        self._fit(gap_ns)
-        unexplained = self._judge_waits()
+        unexplained = self._judge_waits(self._fit(gap_ns))
         self.timing = self._timing(where(in_lane))
-        self._anchor(unexplained)
+        self._anchor(unexplained, order)
 
     def _usual_gap(self) -> int:
         streams, launches = self.streams, self.launches
@@ -86,23 +87,8 @@ class Model:
             self._queued.append((calls, cost_ns))
         return [*found, *hand_off_edges(launches)]
 
-    def _order(self, links: Links) -> Array:
-        """Rank the points: a GPU event comes straight after the host point that issued it.
-
-        Work can only wait for work that was issued earlier, so edges that run against this order
-        are mistakes, and without them there is no cycle, whatever the GPU's clock says.
-        """
-        launches, streams = self.launches, self.streams
-        after = launches.issued
-        if (links.kind == int(EdgeKind.CONTENTION)).any():
-            # Later work can be in the way, though, so go by when each event ran.
-            ran_ns = streams.start_ns - launches.tolerance_ns - NOTICEABLE_NS
-            after = np.maximum(after, self.threads.rank_at(ran_ns))
-        room = 2 * streams.count + 1
-        starts = after * room + 2 * streams.rank + 1
-        return _interleaved(self.threads.rank * room, starts, starts + 1)
-
-    def _fit(self, gap_ns: int) -> None:
+    def _fit(self, gap_ns: int) -> Array:
+        """Set the latencies, and return by point the wait that its binding edge leaves over."""
         threads, links, launches = self.threads, self.links, self.launches
         call_ns = np.full(len(links.target), -NEVER)
         syncs = self.returns[links.kind[self.returns] != int(EdgeKind.BLOCKING_COPY)]
@@ -111,25 +97,27 @@ class Model:
         call_ns[syncs] -= links.think_ns[syncs] + DEFAULT_NS * (links.think_ns[syncs] > 0)
         expected = expected_latencies(launches.latency_ns, gap_ns, launches.skew_ns)
         self.latency_ns, binding, excess_ns = fit(links, self.measured_ns, call_ns, expected)
-        #: By point: the edge that let it go in the recording, or -1; and its wait beyond that.
+        #: By point: the edge that let it go in the recording, or -1.
         self.binding = np.full(len(self.measured_ns), -1, np.int32)
-        self.excess_ns = np.zeros(len(self.measured_ns), np.int64)
-        self.binding[links.target[binding]] = binding
-        self.excess_ns[links.target[binding]] = excess_ns
+        by_point_ns, targets = np.zeros(len(self.measured_ns), np.int64), links.target[binding]
+        self.binding[targets], by_point_ns[targets] = binding, excess_ns
+        return by_point_ns
 
-    def _judge_waits(self) -> Array:
+    def _judge_waits(self, excess_ns: Array) -> Array:
         """Find the calls that were blocked; return the points whose wait has no explanation."""
         threads, streams, links = self.threads, self.streams, self.links
         judged = streams.start_point(np.arange(streams.count))
+        #: By GPU event: how much later it started than its binding edge allowed.
+        self.excess_ns = excess_ns[judged]
         self._sync_ns = DEFAULT_NS
         if len(syncs := np.concatenate([threads.waits(role) for role in SYNC_ROLES])):
             idle = syncs[self.binding[threads.end_point[syncs]] < 0]
             idle_ns = threads.events.dur_ns[idle]
             self._sync_ns = usual_ns(idle_ns, DEFAULT_NS, _IDLE_SYNC_NS)
-            self.excess_ns[threads.end_point[idle]] = idle_ns * (idle_ns > _IDLE_SYNC_NS)
+            excess_ns[threads.end_point[idle]] = idle_ns * (idle_ns > _IDLE_SYNC_NS)
             judged = np.concatenate([threads.end_point[syncs], judged])
         span_ns = int((streams.to_ns - streams.from_ns).min())
-        unexplained: Array = judged[intolerable(self.excess_ns[judged], span_ns)]
+        unexplained: Array = judged[intolerable(excess_ns[judged], span_ns)]
         waits = self.returns[links.kind[self.returns] != int(EdgeKind.LAUNCH_QUEUE)]
         ends = links.target[waits][self.binding[links.target[waits]] == waits]
         stalled = unexplained[unexplained < threads.points]
@@ -140,31 +128,31 @@ class Model:
     def _timing(self, in_lane: Array) -> Timing:
         threads, streams, links = self.threads, self.streams, self.links
         delay_ns = self.latency_ns[links.latency] + links.think_ns
-        since_ns = shifted(threads.time_ns, 0)
-        since_ns[threads.lane_firsts] = threads.time_ns[threads.lane_firsts]
+        step_ns = np.empty_like(self.measured_ns)
+        host_ns = _lane_steps(threads.time_ns, threads.lane_firsts, step_ns[: threads.points])
         #: What a step holds of the time before t0, which is another window's and never changes.
         self.past_ns: Array | int = 0
         if threads.own_rows.start:
-            self.past_ns = np.minimum(threads.time_ns, 0) - np.minimum(since_ns, 0)
-        host_ns = threads.time_ns - since_ns - self.past_ns
+            before_ns = np.minimum(threads.time_ns, 0)
+            self.past_ns = _lane_steps(before_ns, threads.lane_firsts, np.empty_like(before_ns))
+            host_ns -= self.past_ns
         for calls, cost_ns in [(self.blocked, self._sync_ns), *self._queued]:
             if len(calls):
                 ends = threads.end_point[calls]
-                inside = np.zeros(threads.points + 1, np.int32)
-                inside[threads.start_point[calls] + 1] = 1
-                inside[ends + 1] -= 1
-                host_ns[inside.cumsum()[:-1] > 0] = 0
+                host_ns[covered_rows(threads.start_point[calls] + 1, ends + 1)] = 0
                 own_ns = threads.end_ns[calls] - np.maximum(threads.start_ns[calls], 0)
                 host_ns[ends] = np.minimum(own_ns, cost_ns)
         # What a call does after its wait, it also does when there is nothing to wait for.
         waits = self.returns[self.binding[links.target[self.returns]] == self.returns]
         host_ns[links.target[waits]] += links.think_ns[waits]
         host_ns[links.target[links.kind == int(EdgeKind.HAND_OFF)]] = 0
-        step_ns = _interleaved(host_ns + self.past_ns, 0, streams.end_ns - streams.start_ns)
+        host_ns += self.past_ns
+        step_ns[threads.points :: 2] = 0
+        step_ns[threads.points + 1 :: 2] = streams.end_ns - streams.start_ns
         step_ns[links.target[in_lane]] = np.maximum(delay_ns[in_lane], 0)
         return Timing(step_ns, delay_ns[self.crossing])
 
-    def _anchor(self, unexplained: Array) -> None:
+    def _anchor(self, unexplained: Array, order: Array) -> None:
         """A wait while other streams kept the GPU busy has a cause, though not one that an edge
         can stand for. An anchor there would hide every saving before it, so first do without.
         """
@@ -172,25 +160,23 @@ class Model:
         crowded = np.zeros(len(unexplained), np.bool_)
         if len(streams.lane_firsts) > 1 and len(unexplained):
             on_gpu = unexplained >= self.threads.points
-            starts = unexplained[on_gpu]
-            crowded[on_gpu] = gpu_was_busy(
-                streams, streams.event_of(starts), self.excess_ns[starts]
-            )
-        self._solve(unexplained[~crowded])
+            events = streams.event_of(unexplained[on_gpu])
+            crowded[on_gpu] = gpu_was_busy(streams, events, self.excess_ns[events])
+        self._solve(unexplained[~crowded], order)
         if crowded.any():
             from_ns, to_ns = streams.spans_at(self.baseline.time_ns)
             span_ns = streams.to_ns - streams.from_ns
             if (abs(to_ns - from_ns - span_ns) > _CONTENTION_ERROR * span_ns).any():
-                self._solve(unexplained)
+                self._solve(unexplained, order)
 
-    def _solve(self, anchors: Array) -> None:
+    def _solve(self, anchors: Array, order: Array) -> None:
         threads, streams = self.threads, self.streams
         firsts = np.concatenate([threads.lane_firsts, streams.start_point(streams.lane_firsts)])
         held = np.concatenate([firsts[self.binding[firsts] < 0], anchors])
         source, target = self.links.source[self.crossing], self.links.target[self.crossing]
         points = len(self.measured_ns)
         self.shape = Shape(points, firsts, source, target, held, self.measured_ns[held], target)
-        self.network = Network(self.shape, self.order)
+        self.network = Network(self.shape, order)
         self.baseline = self.network.solve(self.timing)
 
     @cached_property
@@ -216,7 +202,32 @@ class Model:
         return events[self.streams.row[events] >= 0], rows
 
 
-def _interleaved(host: Array, starts: Array | int, ends: Array) -> Array:
+def point_order(launches: Launches, links: Links) -> Array:
+    """Rank the points: a GPU event comes straight after the host point that issued it.
+
+    Work can only wait for work that was issued earlier, so edges that run against this order
+    are mistakes, and without them there is no cycle, whatever the GPU's clock says.
+    """
+    threads, streams, after = launches.threads, launches.streams, launches.issued
+    if (links.kind == int(EdgeKind.CONTENTION)).any():
+        # Later work can be in the way, though, so go by when each event ran.
+        ran_ns = streams.start_ns - launches.tolerance_ns - NOTICEABLE_NS
+        after = np.maximum(after, threads.rank_at(ran_ns))
+    room = 2 * streams.count + 1
+    starts = after * room + 2 * streams.rank + 1
+    order = _interleaved(threads.rank, starts, starts + 1)
+    order[: threads.points] *= room
+    return order
+
+
+def _lane_steps(time_ns: Array, lane_firsts: Array, out: Array) -> Array:
+    """The time since the point before, on the same lane."""
+    np.subtract(time_ns[1:], time_ns[:-1], out=out[1:])
+    out[lane_firsts] = 0
+    return out
+
+
+def _interleaved(host: Array, starts: Array, ends: Array) -> Array:
     """Lay out one value for each point."""
     values = np.empty(len(host) + 2 * len(ends), np.int64)
     values[: len(host)] = host

@@ -15,7 +15,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from kerneltide.events.table import Array
-from kerneltide.simulator.scans import NEVER, run_ends, run_starts, running_max, shifted, where
+from kerneltide.simulator.scans import (
+    NEVER,
+    run_ends,
+    run_starts,
+    running_max,
+    shifted,
+    spread,
+    where,
+)
 
 #: How many edge weights to hold at once when trying several changes.
 _BATCH_CELLS = 1 << 18
@@ -63,11 +71,10 @@ class Network:
         is_target = np.zeros(shape.points, np.bool_)
         is_target[shape.target] = is_target[shape.held] = True
         # A slot is a target with the points up to the next one, which share its shift.
-        self._slot = is_target.cumsum() - 1
-        targets = where(is_target)
-        self._lane_slots = self._slot[shape.lane_firsts]
-        self._target_slot = self._slot[shape.target]
-        source_slot = self._slot[shape.source]
+        targets = self._slot_firsts = where(is_target)
+        slot = spread(np.arange(len(targets)), targets, shape.points)
+        self._lane_slots, self._held_slot = slot[shape.lane_firsts], slot[shape.held]
+        self._target_slot, source_slot = slot[shape.target], slot[shape.source]
         opens = np.zeros(len(targets) + 1, np.bool_)
         opens[source_slot + 1] = opens[self._lane_slots] = True
         self._vertex = opens[:-1].cumsum() - 1
@@ -93,22 +100,20 @@ class Network:
         self._arc_ends = sources[self._arcs].tolist(), targets[self._arcs].tolist()
 
     def solve(self, timing: Timing) -> Solution:
-        shape = self.shape
-        free_ns = timing.step_ns.cumsum()
-        weights = free_ns[shape.source] + timing.delay_ns - free_ns[shape.bounded]
-        floors = shape.held_ns - free_ns[shape.held]
+        time_ns, weights, floors = self._unshifted(timing)
         offers = self._relax(weights[None], floors[None])[0][self._from] + weights
         offers[self._ignored] = NEVER
         best = np.full(len(self._vertex), NEVER)
         np.maximum.at(best, self._target_slot, offers)
         shift = best.copy()
-        np.maximum.at(shift, self._slot[shape.held], floors)
+        np.maximum.at(shift, self._held_slot, floors)
         shift = running_max(shift, self._lane_slots)
         before = shifted(shift, NEVER)
         before[self._lane_slots] = NEVER
         slots = self._target_slot
         deciding = where((offers == best[slots]) & (offers > before[slots]))
-        return Solution(timing, free_ns + shift[self._slot], deciding)
+        time_ns += spread(shift, self._slot_firsts, len(time_ns))
+        return Solution(timing, time_ns, deciding)
 
     def times_if_halved(self, timing: Timing, label: Array, count: int, lasts: Array) -> Array:
         """For each label below `count`: the times of `lasts`, were its points' steps halved.
@@ -116,27 +121,31 @@ class Network:
         `label` is -1 on other points. Each of `lasts` must end its lane.
         """
         shape = self.shape
-        free_ns = timing.step_ns.cumsum()
-        weights = free_ns[shape.source] + timing.delay_ns - free_ns[shape.bounded]
-        floors = shape.held_ns - free_ns[shape.held]
-        is_labelled = label >= 0
-        labels, halves = label[is_labelled], timing.step_ns[is_labelled] // 2
-        passed = is_labelled.cumsum()
+        free_ns, weights, floors = self._unshifted(timing)
+        free_ns, labelled = free_ns[lasts], where(label >= 0)
+        labels, halves = label[labelled], timing.step_ns[labelled] // 2
+        passed = spread(np.arange(len(labelled) + 1), np.append(0, labelled), shape.points)
         source, bounded, held, last = (
             passed[points] for points in (shape.source, shape.bounded, shape.held, lasts)
         )
+        last_vertex = self._vertex[self._slot_firsts.searchsorted(lasts, "right") - 1]
         batch = max(1, _BATCH_CELLS // (len(weights) + len(labels) + 1))
         times = []
         for first in range(0, count, batch):
-            chosen = np.arange(first, min(first + batch, count))[:, None]
+            chosen = np.arange(first, min(first + batch, count), dtype=label.dtype)[:, None]
             cut = np.zeros((len(chosen), len(labels) + 1), np.int64)
             ((labels == chosen) * halves).cumsum(axis=1, out=cut[:, 1:])
             shifts = self._relax(
                 weights - cut.take(source, 1) + cut.take(bounded, 1), floors + cut.take(held, 1)
             )
-            lasts_shift = shifts.take(self._vertex[self._slot[lasts]], 1)
-            times.append(lasts_shift + free_ns[lasts] - cut.take(last, 1))
+            times.append(shifts.take(last_vertex, 1) + free_ns - cut.take(last, 1))
         return np.concatenate(times)
+
+    def _unshifted(self, timing: Timing) -> tuple[Array, Array, Array]:
+        """The prefix sums; what each edge adds to its source's shift; each held point's shift."""
+        shape, free_ns = self.shape, timing.step_ns.cumsum()
+        weights = free_ns[shape.source] + timing.delay_ns - free_ns[shape.bounded]
+        return free_ns, weights, shape.held_ns - free_ns[shape.held]
 
     def _relax(self, weights: Array, floors: Array) -> Array:
         """Return each vertex's shift, for each row of edge weights and held shifts."""
@@ -144,7 +153,7 @@ class Network:
         if len(self._bundles):
             arcs[:, : len(self._bundles)] = np.maximum.reduceat(weights, self._bundles, axis=1)
         initial = np.full((len(weights), self._vertices), NEVER)
-        np.maximum.at(initial.T, self._vertex[self._slot[self.shape.held]], floors.T)
+        np.maximum.at(initial.T, self._vertex[self._held_slot], floors.T)
         rows = initial.tolist()
         for shifts, lengths in zip(rows, arcs.take(self._arcs, 1).tolist(), strict=True):
             for source, target, length in zip(*self._arc_ends, lengths, strict=True):

@@ -59,6 +59,20 @@ def expand_ranges(firsts: Array, stops: Array) -> tuple[Array, Array]:
     return np.arange(len(owner)) + (stops - lengths.cumsum())[owner], owner
 
 
+def spread(values: Array, firsts: Array, size: int) -> Array:
+    """Give each of `size` rows the value of its run. Runs begin at `firsts`, the first at row 0."""
+    lengths = np.empty(len(firsts), np.intp)
+    lengths[:-1], lengths[-1] = firsts[1:], size
+    return values.repeat(lengths - firsts)
+
+
+def covered_rows(firsts: Array, stops: Array) -> Array:
+    """The rows that lie in any of the ranges, each once however deep the ranges nest."""
+    order = firsts.argsort(kind="stable")
+    stops = np.maximum.accumulate(stops[order])
+    return expand_ranges(np.maximum(firsts[order], shifted(stops, 0)), stops)[0]
+
+
 def sum_by(keys: Array, values: Array, size: int) -> Array:
     """Sum in integers; `np.bincount` would round through floats."""
     totals = np.zeros(size, np.int64)
@@ -69,10 +83,11 @@ def sum_by(keys: Array, values: Array, size: int) -> Array:
 def groups(keys: Array) -> tuple[Array, Array]:
     """Return the distinct non-negative keys in order, and each row's place among them."""
     if len(keys) > 256 and (size := int(keys.max()) + 1) <= 4 * len(keys):
-        used = np.zeros(size, np.bool_)
+        keys, used = keys.astype(np.intp, copy=False), np.zeros(size, np.bool_)
         used[keys] = True
         return where(used), (used.cumsum() - 1)[keys]
-    ordered = np.sort(keys)
+    ordered = keys.copy()
+    ordered.sort()
     distinct = ordered[run_starts(ordered)]
     return distinct, distinct.searchsorted(keys)
 

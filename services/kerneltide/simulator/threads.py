@@ -21,33 +21,40 @@ class Threads:
         host = self.events = window.host
         self.start_ns = host.start_ns - window.t0_ns
         self.end_ns = self.start_ns + host.dur_ns
-        self.width_ns = window.t1_ns - window.t0_ns
-        #: The rows that start in the window; the rest are context.
-        self.own_rows = slice(*self.start_ns.searchsorted([0, self.width_ns]).tolist())
+        width_ns = window.t1_ns - window.t0_ns
+        self.own_rows = own_rows(window)
         if drift:
             self.start_ns += np.floor(self.start_ns * drift).astype(np.int64)
             self.end_ns += np.floor(self.end_ns * drift).astype(np.int64)
-            self.width_ns += int(self.width_ns * drift)
+            width_ns += int(width_ns * drift)
         #: What ends after this may have waited for work of a later window.
-        self.horizon_ns = -NEVER if window.last else self.width_ns
+        self.horizon_ns = -NEVER if window.last else width_ns
         self.points = 2 * len(host)
-        times = np.empty(self.points, np.int64)
-        times[0::2], times[1::2] = self.start_ns, self.end_ns
-        order = _time_order(times)
-        thread = host.thread.take(order >> 1)
+        rank, self._bound, self.time_ns, self.lane_firsts = self._sorted_bounds()
         #: Each point's place in time over all threads. It orders the whole graph, since the
         #: host's clock, unlike a GPU's, cannot disagree with itself.
-        self.rank = order_by_code(thread, len(host.strings))
-        self._bound = order[self.rank]
-        self.time_ns = times[self._bound]
-        first = run_starts(thread[self.rank])
-        self.lane_firsts = where(first)
+        self.rank = rank
         point = np.empty(self.points, np.int64)
         point[self._bound] = np.arange(self.points)
         self.start_point, self.end_point = point[0::2], point[1::2]
         self._apis = where(host.role != int(Role.OTHER))
         self._roles = host.role[self._apis]
         self._present = set(where(np.bincount(self._roles) > 0).tolist())
+
+    def _sorted_bounds(self) -> tuple[Array, Array, Array, Array]:
+        """Return by point its rank, its bound and its time; and each lane's first point.
+
+        A row's start is the bound 2 * row, and its end the next.
+        """
+        times_ns = np.empty(self.points, np.int64)
+        times_ns[0::2], times_ns[1::2] = self.start_ns, self.end_ns
+        order, times_ns = _time_order(times_ns)
+        thread = self.events.thread
+        if not np.count_nonzero(thread != thread[:1]):
+            return np.arange(self.points), order, times_ns, np.zeros(min(self.points, 1), np.intp)
+        thread = thread.take(order >> 1)
+        rank = order_by_code(thread, len(self.events.strings))
+        return rank, order[rank], times_ns[rank], where(run_starts(thread[rank]))
 
     def calls(self, role: Role) -> Array:
         """Rows of the calls in one role, in time order."""
@@ -91,12 +98,12 @@ class Threads:
         owner = shifted(after.take(self._bound), -1)
         owner[self.lane_firsts] = -1
         # A row of no length may lie at the very end of its parent.
-        since_ns = shifted(self.time_ns, 0)
-        ended = self.end_ns.take(owner) <= since_ns
-        stale = where(ended & (owner >= 0) & (self.time_ns > since_ns))
+        since_ns = self.time_ns[:-1]
+        stale = where((self.time_ns[1:] > since_ns) & (self.end_ns.take(owner[1:]) <= since_ns)) + 1
+        stale = stale[owner[stale] >= 0]
         while len(stale):
             outer = owner[stale] = self.parent[owner[stale]]
-            stale = stale[(outer >= 0) & (self.end_ns[outer] <= since_ns[stale])]
+            stale = stale[(outer >= 0) & (self.end_ns[outer] <= since_ns[stale - 1])]
         return owner
 
     @cached_property
@@ -114,13 +121,20 @@ class Threads:
     def _innermost(self, kind: CpuKind, enclosing: Array, names: Array) -> Array:
         result = np.zeros(len(names) + 1, np.int32)
         result[:-1] = names
-        result[:-1] = np.where(self.events.kind == int(kind), names, result.take(enclosing))
+        outer = result.take(enclosing)
+        # `np.where` branches on each row, and takes several times as long.
+        result[:-1] = outer + (names - outer) * (self.events.kind == int(kind))
         return result
 
 
-def _time_order(times_ns: Array) -> Array:
-    """Sort alternating starts and ends. At one instant, rows end from the inside out, and only
-    then do others start.
+def own_rows(window: Window) -> slice:
+    """The host rows that start in the window; the rest are context."""
+    return slice(*window.host.start_ns.searchsorted([window.t0_ns, window.t1_ns]).tolist())
+
+
+def _time_order(times_ns: Array) -> tuple[Array, Array]:
+    """Sort alternating starts and ends; return their order and their times. At one instant, rows
+    end from the inside out, and only then do others start.
     """
     order = times_ns.argsort(kind="stable")
     sorted_ns = times_ns[order]
@@ -133,4 +147,4 @@ def _time_order(times_ns: Array) -> Array:
         closes = sorted_ns[tied] > times_ns[bounds & ~1]
         keys = first[tied].cumsum() * 2 * len(order) + np.where(closes, -bounds, bounds)
         order[tied] = bounds[keys.argsort(kind="stable")]
-    return order
+    return order, sorted_ns

@@ -9,7 +9,8 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.events.summary import HostOps, HostTotals, KernelTotals
 from kerneltide.events.table import Array
 from kerneltide.events.window import Window
-from kerneltide.simulator.scans import groups, sum_by, where
+from kerneltide.simulator.scans import sum_by, where
+from kerneltide.simulator.threads import own_rows
 from kerneltide.simulator.words import merged
 
 #: A span inside another of its name adds no inclusive time, if that is this few levels up.
@@ -89,34 +90,39 @@ def host_ops(window: Window) -> HostOps:
 def host_totals(window: Window) -> HostTotals:
     host, gpu = window.host, window.gpu
     is_span = host.kind != int(CpuKind.API)
-    spans = where(is_span)
-    if not len(spans):
+    if not is_span.any():
         return HostTotals.of()
-    own = (host.start_ns >= window.t0_ns) & (host.start_ns < window.t1_ns)
-    own_ns = host.dur_ns * own
     # Operators nest in operators, and annotations in annotations.
     parent = host.op.astype(np.intp)
     annotations = where(host.kind == int(CpuKind.ANNOTATION))
     parent[annotations] = host.annotation[annotations]
-    parent[~is_span] = -1
-    launchers = [lookup(scope, gpu.launch, -1) for scope in (host.op, host.annotation)]
-    launched_ns = _sum_at(np.concatenate(launchers), np.tile(gpu.dur_ns, 2), len(host))
-    outermost = ~repeats_an_ancestor(parent, host.name)
-    keys, key = groups(host.kind[spans].astype(np.int64) * len(host.strings) + host.name[spans])
-    kind, name = np.divmod(keys, len(host.strings))
+    parent[where(~is_span)] = -1
+    # Each row adds to the cell of its kind and name. Row -1, which is no span, has a spare one.
+    size, own = len(CpuKind) * len(host.strings), own_rows(window)
+    cell = np.append(host.kind * np.intp(len(host.strings)) + host.name, size)
+    used = np.zeros(size + 1, np.bool_)
+    used[cell] = True
+    kept = where(used[: int(CpuKind.API) * len(host.strings)])
 
-    def total(by_row: Array) -> Array:
-        return sum_by(key, by_row[spans], len(keys))
+    def total(rows: Array | slice, values: Array) -> Array:
+        return sum_by(cell[rows], values, size + 1)[kept]
 
+    launchers = np.concatenate([lookup(s, gpu.launch, -1) for s in (host.op, host.annotation)])
+    gpu_ns = np.concatenate([gpu.dur_ns, gpu.dur_ns])
+    below_ns = subtree_sums(parent, _sum_at(launchers, gpu_ns, len(host)))
+    inner = where(repeats_an_ancestor(parent, host.name))
+    own_inner = inner[slice(*inner.searchsorted([own.start, own.stop]))]
+    own_ns = total(own, host.dur_ns[own])
+    kind, name = np.divmod(kept, len(host.strings))
     return HostTotals(
         strings=host.strings,
         kind=kind.astype(np.uint8),
         name=name.astype(np.int32),
-        count=total(own.astype(np.int64)),
-        inclusive_ns=total(own_ns * outermost),
-        exclusive_ns=total(own_ns - _sum_at(parent, own_ns, len(host))),
-        gpu_inclusive_ns=total(subtree_sums(parent, launched_ns) * outermost),
-        gpu_exclusive_ns=total(launched_ns),
+        count=np.bincount(cell[own], minlength=size)[kept],
+        inclusive_ns=own_ns - total(own_inner, host.dur_ns[own_inner]),
+        exclusive_ns=own_ns - total(parent[own], host.dur_ns[own]),
+        gpu_inclusive_ns=total(slice(-1), below_ns) - total(inner, below_ns[inner]),
+        gpu_exclusive_ns=total(launchers, gpu_ns),
     ).compact()
 
 
