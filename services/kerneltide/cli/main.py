@@ -7,41 +7,58 @@ import sys
 from typing import NoReturn
 
 from kerneltide.cli.commands import COMMANDS, load_command
+from kerneltide.cli.interruption import Interruption
 from kerneltide.events.errors import InputError, KerneltideError
 
 
 def main() -> NoReturn:
+    interruption = Interruption()
+    try:
+        _prepare()
+        status = _status_of(sys.argv[1:])
+    except BaseException:
+        # An extension module that is interrupted as it loads raises an error of its own instead.
+        if not interruption.number:
+            raise
+        status = 128 + interruption.number
+    interruption.close()
+    gc.freeze()  # Spares the exit a last walk over every object.
+    sys.exit(status)
+
+
+def _prepare() -> None:
     # No command multiplies matrices, and idle BLAS threads spin at start-up.
-    quiet_blas = "OPENBLAS_NUM_THREADS" not in os.environ and "--" not in sys.argv
-    if quiet_blas:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # After --, a job follows, which would inherit the setting.
+    if "--" not in sys.argv:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The default sets off a collection every few hundred objects, all through the imports.
     gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+
+
+def _status_of(arguments: list[str]) -> int:
+    """Run the command, and word any failure that is no bug."""
     try:
-        status = _dispatch(sys.argv[1:])
+        status = _dispatch(arguments)
         sys.stdout.flush()
+        return status
     except (InputError, KerneltideError) as error:
         from kerneltide.reports.plain import printable
 
         print(f"kerneltide: {printable(str(error), keep_lines=True)}", file=sys.stderr)
-        status = 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
+        return 2 if isinstance(error, InputError) else 1
     except BrokenPipeError:
         # Python flushes stdout once more on the way out; give that somewhere to go.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 128 + signal.SIGPIPE
+        return 128 + signal.SIGPIPE
     except MemoryError:
         print("kerneltide: out of memory", file=sys.stderr)
-        status = 1
+        return 1
     except OSError as error:
         print(f"kerneltide: {error}", file=sys.stderr)
-        status = 1
-    gc.freeze()  # Spares the exit a last walk over every object.
-    sys.exit(status)
+        return 1
 
 
 def _dispatch(arguments: list[str]) -> int:
