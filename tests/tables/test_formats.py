@@ -97,6 +97,7 @@ def test_the_workbooks_chart_stacks_each_ranks_time_from_the_top(kt, tracelens, 
 
     assert (chart.barDir, chart.grouping) == ("bar", "stacked")
     assert chart.x_axis.tagname == "catAx"
+    assert chart.y_axis.scaling.min == 0
     assert chart.x_axis.scaling.orientation == "maxMin"
     assert values(chart.series[0].cat.strRef.f) == ["rank 0", "rank 1"]
     assert [values(one.val.numRef.f) for one in chart.series] == [

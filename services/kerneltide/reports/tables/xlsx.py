@@ -74,7 +74,6 @@ class _Writer:
         page.activate()
         page.hide_gridlines(2)
         page.set_column(0, 0, _OVERVIEW_CHARACTERS)
-        page.fit_to_pages(1, 0)
         self._write(page, 0, 0, document.title, self._book.add_format({"bold": 1, "size": 16}))
         cut = [
             f"Sheet {sheet.name} is larger than Excel allows and was cut; JSON has all of it."
@@ -100,6 +99,10 @@ class _Writer:
             page.insert_chart(row + 1, 0, self._chart(chart, first_row, rows * _ROW_PIXELS))
             row += rows + 1
             first_row += len(chart.categories) + 2
+        # LibreOffice takes a lone column to fit a page however wide it is, and cuts it off.
+        page.set_column(1, 1, 1)
+        page.print_area(0, 0, row, 1)
+        page.fit_to_pages(1, 1)
 
     def chart_data(self, charts: list[Chart]) -> None:
         page, row = self._book.add_worksheet(_CHART_DATA), 0
@@ -127,7 +130,7 @@ class _Writer:
         drawn.set_title({"name": chart.title, "name_font": {"size": 12}})
         drawn.set_y_axis({"reverse": True, "label_position": "low", "interval_unit": 1})
         grid = {"visible": True, "line": {"color": "#e2e6ec"}}
-        drawn.set_x_axis({"num_format": 'General" ms"', "major_gridlines": grid})
+        drawn.set_x_axis({"num_format": 'General" ms"', "major_gridlines": grid} | _zero_end(chart))
         drawn.set_legend({"position": "bottom", "none": len(chart.series) == 1})
         drawn.set_size({"width": 7 * _OVERVIEW_CHARACTERS, "height": height_pixels})
         return drawn
@@ -148,3 +151,11 @@ class _Writer:
             page.write_string(
                 row, column, text, style or (self._quoted if text[0] in "=+-@" else None)
             )
+
+
+def _zero_end(chart: Chart) -> dict[str, int]:
+    """Left to itself, a spreadsheet starts the axis near the shortest bar, which magnifies gaps."""
+    values = [value for series in chart.series.values() for value in series]
+    if min(values, default=0) >= 0:
+        return {"min": 0}
+    return {"max": 0} if max(values) <= 0 else {}
