@@ -107,6 +107,13 @@ def test_names_cannot_drive_the_terminal(cli, tmp_path):
     assert "\x1b" not in text and r"\x1b]0;owned\x07[red]k\nnext" in text
 
 
+@pytest.mark.parametrize("command", ["analyze --html", "replay --openmetrics", "export --output"])
+def test_an_output_without_a_folder_is_refused_before_any_input_is_read(cli, command):
+    done = cli(*command.split(), "absent/out.json", "missing.json")
+    assert done.returncode == 2
+    assert "absent/out.json: cannot write here: there is no folder absent" in done.stderr
+
+
 def test_a_closed_pipe_ends_quietly(job):
     command = [*KERNELTIDE, "analyze", job, "--format", "json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -94,6 +94,10 @@ def _request(
 ) -> Request:
     from kerneltide.analysis.result import Options
 
+    if html:
+        from kerneltide.reports.outputs import refuse_missing_folder
+
+        refuse_missing_folder(html)
     options = Options(
         linker=linker_config(window),
         what_if=what_if,

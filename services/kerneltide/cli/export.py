@@ -64,12 +64,14 @@ def export(
     from kerneltide.analysis.result import Options
     from kerneltide.reports.chakra.link import unwindowed
     from kerneltide.reports.export_sources import gather_files, gather_log
+    from kerneltide.reports.outputs import refuse_missing_folder
 
     target = target or _TARGETS.get(Path(output.name.lower().removesuffix(".gz")).suffix)
     if target is None:
         raise InputError(f"{output}: the name gives no format; add --format chakra or perfetto")
     if (what_if or graph_capture) and target is Target.CHAKRA:
         raise InputError("--scale and --graph-capture are for Perfetto, not for a Chakra graph")
+    refuse_missing_folder(output)
     refuse_log_as_output(output, location)
     config = unwindowed(linker_config())
     if paths:

@@ -53,8 +53,7 @@ def link(
         write_linked(out, linked.trace)
     if log_level not in (LogLevel.ERROR, LogLevel.CRITICAL):
         for notice in linked.notices:
-            warning = f"warning: {notice.path}: {notice.message} ({notice.count:,})"
-            say(warning)
+            say(f"warning: {notice.path}: {notice.message} ({notice.count:,})")
     if log_level in (LogLevel.DEBUG, LogLevel.INFO):
         # Keep the trace clean where it goes to standard output.
         stream = sys.stdout if output_file.is_file() else sys.stderr

@@ -75,9 +75,10 @@ def replay(
 
 
 def _check_outputs(outputs: list[Path], file: Path | None, location: LogLocation) -> None:
-    from kerneltide.reports.outputs import refuse_overwrite
+    from kerneltide.reports.outputs import refuse_missing_folder, refuse_overwrite
 
     for output in outputs:
+        refuse_missing_folder(output)
         refuse_overwrite(output, [file] if file else [])
         refuse_log_as_output(output, location)
 

@@ -11,6 +11,12 @@ from kerneltide.events.atomic import atomic_output
 from kerneltide.events.errors import InputError
 
 
+def refuse_missing_folder(output: Path) -> None:
+    """For use before the input is read, which may take minutes."""
+    if not output.parent.is_dir():
+        raise InputError(f"{output}: cannot write here: there is no folder {output.parent}")
+
+
 def refuse_overwrite(output: Path, inputs: Iterable[Path]) -> None:
     if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output}: is also an input; name another file to write")

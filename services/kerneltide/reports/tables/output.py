@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kerneltide.events.atomic import atomic_output
 from kerneltide.events.errors import InputError
+from kerneltide.reports.outputs import refuse_missing_folder
 from kerneltide.reports.tables.document import Document
 from kerneltide.reports.tables.text_formats import to_csv, to_json, to_markdown
 from kerneltide.reports.tables.web import to_html
@@ -31,8 +32,7 @@ def check_output(path: Path) -> None:
     """Refuse what cannot be written before the input is read, which may take minutes."""
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"{path}: the extension sets the format: .xlsx, .csv, .json, .md or .html")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: cannot write here: there is no folder {path.parent}")
+    refuse_missing_folder(path)
 
 
 def write_document(document: Document, path: Path) -> None:
