@@ -4,15 +4,14 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing
 
+from kerneltide.analysis.log_messages import follow, messages, records
 from kerneltide.events.errors import InputError
 from kerneltide.events.fleet import AcceptBaseline
-from kerneltide.events.summary import Summary
 from kerneltide.fleet.baselines import WorkloadBaseline, describe, knows, similar_names
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.service import StoredFleet, latest_fleet_state
-from kerneltide.log.protocol import Log, Record
-from kerneltide.log.scan import scan
+from kerneltide.fleet.service import latest_fleet_state
+from kerneltide.log.protocol import Log
 from kerneltide.wire import codec
 from kerneltide.wire.parts import Assembler
 
@@ -53,24 +52,8 @@ def _holder(log: Log, config: FleetConfig, workload: str) -> Fleet:
 def _fleets(log: Log, config: FleetConfig, workload: str | None) -> Iterator[Fleet]:
     for stored in latest_fleet_state(log, workload):
         fleet = Fleet.restore(config, stored.snapshot) if stored.snapshot else Fleet(config)
-        for message, time_ms in _messages_after(log, stored):
-            if isinstance(message, Summary):
-                fleet.add(message, time_ms)
-            elif isinstance(message, AcceptBaseline):
-                fleet.accept(message, time_ms)
+        end = log.end_offsets([stored.partition])[stored.partition]
+        unreflected = records(log, stored.partition, stored.next_offset, end)
+        for message, record in messages(unreflected, Assembler()):
+            follow(fleet, message, record)
         yield fleet
-
-
-def _messages_after(log: Log, stored: StoredFleet) -> Iterator[tuple[object, int]]:
-    """What the snapshot does not reflect yet."""
-    partition, assembler = stored.partition, Assembler()
-    span = stored.next_offset, log.end_offsets([partition])[partition]
-    for record in scan(log, {partition: span}):
-        if isinstance(record, Record):
-            try:
-                whole = assembler.add(record.value, record.offset)
-                message = codec.decode(whole) if whole else None
-            except codec.WireError:
-                # The service has put it in the dead-letter topic, and left it out too.
-                continue
-            yield message, record.time_ms

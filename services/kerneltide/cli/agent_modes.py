@@ -1,7 +1,6 @@
 """Runs the modes of `kerneltide agent` that talk to the log, and prints their outcome."""
 
 import os
-import signal
 import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -13,10 +12,10 @@ from kerneltide.events.losses import Notice
 from kerneltide.events.vendors import VendorTable
 from kerneltide.events.wording import counted
 from kerneltide.log.location import LogLocation
+from kerneltide.serve.signals import stop_on_signals
 
 if TYPE_CHECKING:
-    from kerneltide.agent.watch import WatchConfig, Watcher
-    from kerneltide.serve.http import Server
+    from kerneltide.agent.watch import WatchConfig
 
 
 def publish(
@@ -44,7 +43,7 @@ def run_shipper(location: LogLocation, path: Path, limit_bytes: int, vendors: Ve
     from kerneltide.agent.job.folder import Folder
     from kerneltide.agent.shipper import ship
 
-    ship(location, Folder(path), limit_bytes, vendors, _stop_on_signals())
+    ship(location, Folder(path), limit_bytes, vendors, stop_on_signals(threading.Event()))
 
 
 def run_drain(location: LogLocation, root: str, limit_bytes: int, vendors: VendorTable) -> None:
@@ -57,47 +56,14 @@ def run_drain(location: LogLocation, root: str, limit_bytes: int, vendors: Vendo
 def run_watcher(location: LogLocation, config: "WatchConfig", host: str, port: int | None) -> None:
     from kerneltide.agent.watch import Watcher
 
-    stop = _stop_on_signals()
+    stop = stop_on_signals(threading.Event())
     with ExitStack() as stack:
         log = stack.enter_context(closing(location.open()))
         watcher = stack.enter_context(closing(Watcher(log, config)))
         if port is not None:
-            server = stack.enter_context(closing(_server(watcher, host, port)))
+            from kerneltide.serve.watcher import watcher_server
+
+            server = stack.enter_context(closing(watcher_server(watcher, host, port)))
             server.start()
             say(f"Serving {server.url}/metrics")
         watcher.run(stop)
-
-
-def _server(watcher: "Watcher", host: str, port: int) -> "Server":
-    from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-
-    from kerneltide.agent.metrics import WatchCollector
-    from kerneltide.serve.http import Response, Server
-
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    registry.register(WatchCollector(watcher))
-    server = Server(host, port)
-    text = "text/plain; version=0.0.4; charset=utf-8"
-    server.mount("/metrics", lambda _: Response(generate_latest(registry), content_type=text))
-    server.mount("/healthz", lambda _: Response(b"ok\n"))
-
-    def readiness(_: object) -> Response:
-        problem = "" if watcher.sender.ready else watcher.sender.trouble or "starting"
-        return Response(f"{problem or 'ok'}\n".encode(errors="replace"), 503 if problem else 200)
-
-    server.mount("/readyz", readiness)
-    return server
-
-
-def _stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-
-    def request_stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        # Not set here: a handler may interrupt this very thread inside the event's lock.
-        threading.Thread(target=stop.set).start()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, request_stop)
-    return stop

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import msgspec
+
 from kerneltide.analysis.backtest import Backtest
 from kerneltide.events.wording import counted
 from kerneltide.fleet.baselines import WorkloadBaseline
@@ -43,10 +45,7 @@ def backtest_json(result: Backtest) -> dict[str, Any]:
         "watched_share": round(result.watched_share, 4),
         "over_limit": result.over_limit,
         "simulated": result.simulated,
-        "warnings": [
-            {"path": n.path, "code": n.code, "count": n.count, "message": n.message}
-            for n in result.notices
-        ],
+        "warnings": [msgspec.structs.asdict(notice) for notice in result.notices],
     }
 
 

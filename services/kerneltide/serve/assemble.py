@@ -11,6 +11,7 @@ from kerneltide.log.location import LogLocation
 from kerneltide.log.loop import LoopConfig
 from kerneltide.serve.metrics import LinkerCollector
 from kerneltide.serve.service import Service
+from kerneltide.serve.signals import stop_on_signals
 
 if TYPE_CHECKING:
     from kerneltide.fleet.config import FleetConfig
@@ -27,7 +28,7 @@ def open_service(
         service = Service(log, host, port, config)
         with closing(service.server):
             log.ensure_topics()
-            service.stop_on_signals()
+            stop_on_signals(service.stop)
             yield service
 
 

@@ -15,6 +15,7 @@ from kerneltide.events.errors import KerneltideError
 _CLIENT_TIMEOUT_S = 30
 _COMPRESS_FROM_BYTES = 4096
 _TEXT = "text/plain; charset=utf-8"
+METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,12 @@ class Response(NamedTuple):
 
 
 Route = Callable[[Request], Response]
+
+
+def verdict(problems: list[str]) -> Response:
+    """The answer to a probe."""
+    text = "\n".join([*(problems or ["ok"]), ""])
+    return Response(text.encode(errors="replace"), 503 if problems else 200)
 
 
 class Server:

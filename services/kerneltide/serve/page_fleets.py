@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterable
 
-from kerneltide.events.fleet import AcceptBaseline
+from kerneltide.analysis.log_messages import follow, messages
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
@@ -13,7 +13,7 @@ from kerneltide.fleet.service import FleetStage
 from kerneltide.log import loop_checkpoint
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.log.scan import scan
-from kerneltide.serve.page_log import messages, new_assembler, partition_of
+from kerneltide.serve.page_log import new_assembler, partition_of
 
 #: A copy that nobody has looked at for this long is dropped, and made anew from a snapshot.
 IDLE_S = 120.0
@@ -39,10 +39,8 @@ class _Copy:
         for message, _ in messages([record], self._assembler):
             if record.offset < self._resume:
                 self._count(message)
-            elif isinstance(message, Summary):
-                self.fleet.add(message, record.time_ms)
-            elif isinstance(message, AcceptBaseline):
-                self.fleet.accept(message, record.time_ms)
+            else:
+                follow(self.fleet, message, record)
 
     def _count(self, message: object) -> None:
         if isinstance(message, Summary):

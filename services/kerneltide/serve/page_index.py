@@ -5,10 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from kerneltide.analysis.log_messages import messages, records
 from kerneltide.events.summary import Summary
 from kerneltide.log.protocol import Log, Record
 from kerneltide.reports.page.listing import ListedCapture
-from kerneltide.serve.page_log import messages, new_assembler, partition_of, records
+from kerneltide.serve.page_log import new_assembler, partition_of
 
 CAPTURES_PER_SOURCE = 60
 #: A large job keeps fewer for each source, down to one.
@@ -48,9 +49,6 @@ class CaptureIndex:
             self._offset = max(end, self._offset or 0)
             self._trim()
             return sorted(self._captures.values(), key=lambda c: (c.start_ms, c.logged_ms))
-
-    def get(self, capture_id: str) -> ListedCapture | None:
-        return self._captures.get(capture_id)
 
     def _read(self, start: int, end: int) -> Iterator[Record]:
         return (r for r in records(self._log, self._partition, start, end) if r.key == self._key)

@@ -1,18 +1,16 @@
 """Finds a workload's messages in the log, reading no more than a page view is worth."""
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import TypeVar
 
+from kerneltide.analysis.log_messages import messages, records
 from kerneltide.events.graph import Graph
 from kerneltide.events.summary import Summary
 from kerneltide.events.window import Window
 from kerneltide.log.partitioner import partition_for
 from kerneltide.log.protocol import Log, Partition, Record
-from kerneltide.log.scan import scan
 from kerneltide.log.topics import Topic
-from kerneltide.wire import codec
 from kerneltide.wire.parts import Assembler
 
 _Message = TypeVar("_Message", Summary, Graph, Window)
@@ -33,24 +31,6 @@ class Refusal(Exception):
 
 def partition_of(log: Log, topic: Topic, key: bytes) -> Partition:
     return Partition(topic, partition_for(key, max(log.partitions(topic), 1)))
-
-
-def records(log: Log, partition: Partition, start: int, end: int) -> Iterator[Record]:
-    return (item for item in scan(log, {partition: (start, end)}) if isinstance(item, Record))
-
-
-def messages(
-    found: Iterable[Record], assembler: Assembler | None = None
-) -> Iterator[tuple[object, Record]]:
-    """Decode one partition's records. The stages report those that cannot be decoded."""
-    assembler = assembler or new_assembler()
-    for record in found:
-        message = None
-        with suppress(codec.WireError):
-            whole = assembler.add(record.value, record.offset)
-            message = codec.decode(whole) if whole else None
-        if message is not None:
-            yield message, record
 
 
 def new_assembler() -> Assembler:
@@ -77,7 +57,8 @@ def find_windows(
             log.offsets_for_time([partition], max(near_ms + shift_ms, 0))[partition]
             for shift_ms in (-reach_ms, reach_ms)
         )
-        for message, _ in messages(own(start, end)) if (start, end) != read else ():
+        unread = own(start, end) if (start, end) != read else ()
+        for message, _ in messages(unread, new_assembler()):
             if isinstance(message, kind) and message.capture.id in found:
                 found[message.capture.id][message.index] = message
                 if all(map(_is_whole, found.values())):

@@ -1,26 +1,24 @@
 """One process: stages and other tasks on threads, behind one HTTP server, until a signal."""
 
 import logging
-import signal
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
-from types import FrameType
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from kerneltide.log.loop import Loop, LoopConfig
 from kerneltide.log.loop_stage import Stage
 from kerneltide.log.protocol import Log
-from kerneltide.serve.http import Request, Response, Server
+from kerneltide.serve.http import METRICS_TYPE, Request, Response, Server, verdict
 from kerneltide.serve.metrics import LoopCollector
 
 #: A loop that has not come round for this long is stuck, and a restart is the cure.
 STUCK_S = 600.0
 #: Within Kubernetes' default grace period. Leaving early loses nothing; it causes repeats.
 _STOP_TIMEOUT_S = 25.0
-_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
 
 #: Runs until it is done or the event is set. If it raises, the service stops with that error.
 Task = Callable[[threading.Event], object]
@@ -59,17 +57,6 @@ class Service:
         if finishes_on_stop:
             self._awaited.append(thread)
 
-    def stop_on_signals(self) -> None:
-        """The first SIGTERM or Ctrl-C stops cleanly, and a second one at once."""
-
-        def request_stop(number: int, frame: FrameType | None) -> None:
-            signal.signal(number, signal.SIG_DFL)
-            # Not set here: a handler may interrupt this very thread inside the event's lock.
-            threading.Thread(target=self.stop.set).start()
-
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, request_stop)
-
     def run(self) -> None:
         with closing(self.server):
             self.server.start()
@@ -97,17 +84,13 @@ class Service:
 
     def _metrics(self, request: Request) -> Response:
         texts = [generate_latest(self.registry), *(expose() for expose in self.expositions)]
-        return Response(b"".join(texts), content_type=_METRICS_TYPE)
+        return Response(b"".join(texts), content_type=METRICS_TYPE)
 
     def _health(self, request: Request) -> Response:
         now_s = time.monotonic()
         stuck = [loop for loop in self.loops if now_s - loop.status.turned_s > STUCK_S]
-        return _verdict([f"{loop.stage.name}: stuck" for loop in stuck])
+        return verdict([f"{loop.stage.name}: stuck" for loop in stuck])
 
     def _readiness(self, request: Request) -> Response:
         problems = [(loop.stage.name, loop.status.problem) for loop in self.loops]
-        return _verdict([f"{stage}: {problem}" for stage, problem in problems if problem])
-
-
-def _verdict(problems: list[str]) -> Response:
-    return Response("\n".join([*(problems or ["ok"]), ""]).encode(), 503 if problems else 200)
+        return verdict([f"{stage}: {problem}" for stage, problem in problems if problem])
