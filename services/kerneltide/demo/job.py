@@ -51,8 +51,7 @@ class DemoJob:
     def round(self, index: int) -> list[Capture]:
         """Return the captures that the ranks take together in one round, by rank."""
         timing = self._timing(index)
-        first_step = 1 + index * max(STEPS_PER_ROUND, self.steps)
-        cpu, gpu = _repeated(self._program, first_step, self.steps)
+        cpu, gpu = _repeated(self._program, self._first_step(index), self.steps)
         captures = []
         for rank in range(self.ranks):
             boundary_ns, gpu_start_ns, gpu_end_ns = (column[:, rank] for column in timing)
@@ -75,7 +74,6 @@ class DemoJob:
         """Return what agents would say of the wall time of a round's steps and the next few."""
         timing = self._timing(index, extra_steps=10)
         wall_ns = timing.boundary_ns[:, :, -1] - timing.boundary_ns[:, :, 0]
-        first_step = 1 + index * max(STEPS_PER_ROUND, self.steps)
         profiled = tuple(step < self.steps for step in range(len(wall_ns)))
         infos = [
             self._info(
@@ -83,13 +81,18 @@ class DemoJob:
                 rank,
                 round_id="",
                 format="",
-                step_times=StepTimes(first_step, tuple(wall_ns[:, rank].tolist()), profiled),
+                step_times=StepTimes(
+                    self._first_step(index), tuple(wall_ns[:, rank].tolist()), profiled
+                ),
                 start_ns=int(timing.boundary_ns[0, rank, 0]),
                 end_ns=int(timing.boundary_ns[-1, rank, -1]),
             )
             for rank in range(self.ranks)
         ]
         return [seal(info, CpuEvents.of(), GpuEvents.of()) for info in infos]
+
+    def _first_step(self, index: int) -> int:
+        return 1 + index * max(STEPS_PER_ROUND, self.steps)
 
     def _timing(self, index: int, extra_steps: int = 0) -> StepTiming:
         """Time a round. The arrays are (step, rank, event)."""
@@ -155,7 +158,7 @@ def _repeated(program: Program, first_step: int, steps: int) -> tuple[CpuEvents,
         return np.where(column != unset, column + number * per_step, unset).ravel()
 
     cpu, gpu, collectives = program.cpu, program.gpu, len(program.comm_after)
-    names = _tiled(cpu, steps)["name"].copy()
+    names = np.tile(cpu.name, steps)
     names[:: len(cpu)] = len(cpu.strings) + np.arange(steps)
     host_columns = _tiled(cpu, steps) | {
         "name": names,

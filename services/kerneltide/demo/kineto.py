@@ -2,11 +2,13 @@
 
 import gzip
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from kerneltide.events.atomic import atomic_output
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.table import Table
@@ -24,16 +26,18 @@ _GPU_CATEGORIES = {
 
 
 def write_kineto(capture: Capture, path: Path) -> Path:
-    """Write `path`, gzipped if it ends in .gz, under a .tmp name until it is whole."""
-    partial = path.with_name(path.name + ".tmp")
+    """Write `path`, gzipped if it ends in .gz. It appears whole or not at all."""
     base_ns = capture.info.start_ns // 10**9 * 10**9 - 10**9
     header = msgspec.json.encode(_header(capture.info, base_ns))
-    with gzip.open(partial, "wb", 1) if path.suffix == ".gz" else partial.open("wb") as file:
+    with (
+        atomic_output(path) as raw,
+        gzip.GzipFile(path, "wb", 1, raw) if path.suffix == ".gz" else nullcontext(raw) as file,
+    ):
         file.write(header[:-1] + b',"traceEvents":[')
         for number, event in enumerate(_events(capture, base_ns)):
             file.write((b",\n" if number else b"\n") + msgspec.json.encode(event))
         file.write(b"\n]}\n")
-    return partial.replace(path)
+    return path
 
 
 def write_job(captures: list[Capture], folder: Path) -> list[Path]:
