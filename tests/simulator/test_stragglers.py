@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from kerneltide.analysis.files import analyze_paths
@@ -9,6 +10,7 @@ from kerneltide.demo.faults import Straggler
 from kerneltide.demo.job import DemoJob
 from kerneltide.events.capture import CaptureInfo, Source
 from kerneltide.events.summary import Collectives
+from kerneltide.simulator.alignment import Series, agreeing_shifts
 from kerneltide.simulator.rounds import group_rounds
 from kerneltide.simulator.stragglers import compare_ranks
 from tests.support.random_captures import table
@@ -156,3 +158,17 @@ def test_dlrm(shared):
     assert (found.matched, found.unmatched) == (8, 0)
     assert (worst.rank, worst.collectives_last) == (7, 5)
     assert worst.first_wait_ns > worst.wait_caused_ns / 2
+
+
+def test_agreeing_shifts_equal_a_plain_comparison():
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        ours, theirs = (rng.integers(2, size=rng.integers(1, 9)) for _ in range(2))
+        shifts = range(1 - len(theirs), len(ours))
+        expected = [
+            shift
+            for shift in shifts
+            if all(ours[i] == kind for i, kind in enumerate(theirs, shift) if 0 <= i < len(ours))
+        ]
+        series = (Series(kind, kind, kind) for kind in (ours, theirs))
+        assert agreeing_shifts(*series, shifts) == expected, seed

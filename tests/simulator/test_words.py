@@ -6,7 +6,7 @@ import pytest
 
 from kerneltide.events.simulation import IdleCauses
 from kerneltide.linker.capture import link
-from kerneltide.simulator.words import Words, block, merged
+from kerneltide.simulator.words import Words, block, marked, merged
 from tests.support.random_captures import random_capture
 
 
@@ -18,6 +18,10 @@ def test_merged_dictionaries_spell_the_same_words(seed):
     strings, codes = merged(*dictionaries)
     assert strings == tuple(sorted(set().union(*dictionaries)))
     assert [[strings[code] for code in own] for own in codes] == dictionaries
+
+
+def test_words_are_marked_by_the_truth_of_any_result():
+    assert marked(["", "ab", "b"], lambda word: word[1:]).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -31,8 +31,9 @@ def find_shift(ours: Series, theirs: Series) -> int | None:
     possible = range(
         max(least - len(theirs.kind), -_MAX_SHIFT), min(len(ours.kind) - least, _MAX_SHIFT) + 1
     )
-    pairs = {shift: _overlap(ours, theirs, shift) for shift in possible}
-    pairs = {s: (a, b) for s, (a, b) in pairs.items() if np.array_equal(a.kind, b.kind)}
+    pairs = {
+        shift: _overlap(ours, theirs, shift) for shift in agreeing_shifts(ours, theirs, possible)
+    }
     # Ranks may count steps from different starts, so steps only narrow the choice.
     pairs = {s: (a, b) for s, (a, b) in pairs.items() if _same_steps(a, b)} or pairs
     if len(pairs) <= 1:
@@ -47,6 +48,13 @@ def find_shift(ours: Series, theirs: Series) -> int | None:
     if len(plausible) == 1:
         return plausible[0]
     return 0 if 0 in plausible and len(ours.kind) == len(theirs.kind) else None
+
+
+def agreeing_shifts(ours: Series, theirs: Series, shifts: range) -> list[int]:
+    """The shifts at which the kinds agree wherever the two overlap."""
+    # Memory views compare without a call into NumPy, and stop at the first difference.
+    a, b = (series.kind.astype(np.int64).data for series in (ours, theirs))
+    return [s for s in shifts if a[max(s, 0) : len(b) + s] == b[max(-s, 0) : len(a) - s]]
 
 
 def _overlap(ours: Series, theirs: Series, shift: int) -> tuple[Series, Series]:

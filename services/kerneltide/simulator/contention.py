@@ -4,10 +4,10 @@ import numpy as np
 
 from kerneltide.events.graph import EdgeKind
 from kerneltide.events.table import Array
+from kerneltide.simulator.awaited import finished_events, latest
 from kerneltide.simulator.launches import Launches
 from kerneltide.simulator.links import NOTICEABLE_NS, Found, Latency
 from kerneltide.simulator.scans import groups, where
-from kerneltide.simulator.stream_waits import finished_events, latest
 from kerneltide.simulator.streams import Streams
 
 #: A kernel frees the GPU block by block, so the next may start a little before it ends.

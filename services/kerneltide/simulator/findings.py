@@ -24,8 +24,6 @@ from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.scans import NEVER, groups, sum_by, where
 from kerneltide.simulator.words import block
 
-NO_REPLAY = Simulation()
-
 
 def findings(outcome: Outcome, paths: list[Path], saved: Savings) -> Simulation:
     model, words = outcome.model, outcome.model.words
@@ -110,7 +108,7 @@ def _steps(outcome: Outcome) -> StepReplays:
     step = host.step[launches.call].astype(np.int64)
     events = launches.linked[step >= 0]
     if not len(events):
-        return NO_REPLAY.steps
+        return StepReplays.of()
     keys, key = groups(step[step >= 0] * len(streams.spans) + streams.gpu[events])
     rows, gpus = np.divmod(keys, len(streams.spans))
     starts = streams.start_point(events)

@@ -15,6 +15,9 @@ from kerneltide.events.capture import Capture
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.vendors import Role
 from kerneltide.events.window import HostEvents, Window
+from kerneltide.simulator.scans import where
+from kerneltide.simulator.threads import own_rows
+from kerneltide.simulator.words import marked
 
 _BEGIN, _END = "StreamBeginCapture", "StreamEndCapture"
 #: The annotation that vLLM puts around the capture for one batch size.
@@ -41,8 +44,8 @@ class Template(NamedTuple):
 def records_graph_capture(capture: Capture) -> bool:
     """Tell whether a graph was captured during this trace."""
     cpu = capture.cpu
-    names = [i for i, name in enumerate(cpu.strings) if _BEGIN in name]
-    return bool(names) and bool((cpu.kind[np.isin(cpu.name, names)] == CpuKind.API).any())
+    begins = marked(cpu.strings, lambda name: _BEGIN in name)
+    return bool(begins.any() and (cpu.kind[begins[cpu.name]] == CpuKind.API).any())
 
 
 def templates_of(capture_windows: Iterable[Window]) -> list[Template]:
@@ -92,10 +95,10 @@ def _captured(windows: list[Window], ran: set[int]) -> Iterator[tuple[list[Entry
 def _calls(windows: list[Window]) -> Iterator[tuple[HostEvents, int]]:
     for window in windows:
         host = window.host
-        marks = [i for i, name in enumerate(host.strings) if _BEGIN in name or _END in name]
-        wanted = np.isin(host.role, (Role.LAUNCH, Role.COPY)) | np.isin(host.name, marks)
-        own = (host.start_ns >= window.t0_ns) & (host.start_ns < window.t1_ns)
-        for row in np.flatnonzero(wanted & own & (host.kind == CpuKind.API)).tolist():
+        marks = marked(host.strings, lambda name: _BEGIN in name or _END in name)
+        wanted = np.isin(host.role, (Role.LAUNCH, Role.COPY)) | marks[host.name]
+        own = own_rows(window)
+        for row in (where((wanted & (host.kind == CpuKind.API))[own]) + own.start).tolist():
             yield host, row
 
 

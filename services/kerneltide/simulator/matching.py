@@ -7,17 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from kerneltide.events.capture import CaptureInfo
-from kerneltide.events.groups import Groups
+from kerneltide.events.groups import Groups, distinct
 from kerneltide.events.summary import Collectives
 from kerneltide.events.table import Array
 from kerneltide.simulator.alignment import Series, find_shift
+from kerneltide.simulator.words import marked
 
 #: One rank's capture, with the collectives of all its windows in order.
 RankCollectives = tuple[CaptureInfo, Collectives]
 
+POINT_TO_POINT = ("send", "recv")
+
 # Without a label, an all-to-all is known only by its kernel, which sends and receives.
 _SAME_KIND = {"sendrecv": "alltoall", "send": "recv"}
 _SIZED_ALIKE = ("allreduce", "broadcast", "reduce")
+_NO_POSITION = np.iinfo(np.int64).min
 
 
 class Matched(NamedTuple):
@@ -62,8 +66,8 @@ def match_collectives(ranks: Sequence[RankCollectives]) -> list[Matched]:
     channels: dict[_Channel, dict[int, Array]] = defaultdict(dict)
     for index, (info, table) in enumerate(ranks):
         for channel, rows in _channels(info, table):
-            earlier = channels[channel].get(index, rows[:0])
-            channels[channel][index] = np.sort(np.concatenate([earlier, rows]))
+            held = channels[channel]
+            held[index] = np.sort(np.concatenate([held[index], rows])) if index in held else rows
     found = [_match(channel, held, ranks) for channel, held in channels.items() if len(held) > 1]
     return [matched for matched in found if matched]
 
@@ -80,15 +84,15 @@ def matched_gpu_ns(ranks: Sequence[RankCollectives]) -> list[int]:
 
 def _channels(info: CaptureInfo, table: Collectives) -> Iterator[tuple[_Channel, Array]]:
     groups = Groups(table.group, table.members, table.stream, table.name, table.peer)
-    parts = np.split(groups.order, groups.starts[1:]) if len(groups) else []
-    streams = np.unique(table.stream[table.device >= 0]).tolist()
-    for rows in parts:
+    streams = distinct(table.stream[table.device >= 0])
+    for first, count in zip(groups.starts.tolist(), groups.counts.tolist(), strict=True):
+        rows = groups.order[first : first + count]
         row = rows[0]
-        name, group, members = table.text(
-            np.array([table.name[row], table.group[row], table.members[row]])
+        name, group, members = (
+            table.strings[column[row]] for column in (table.name, table.group, table.members)
         )
         channel = _Channel(group, members, on_host=bool(table.device[row] < 0))
-        if name in ("send", "recv"):
+        if name in POINT_TO_POINT:
             peer = _peer(info, members, int(table.peer[row]), int(table.group_size[row]))
             if peer is not None:
                 ends = (info.source.rank, peer) if name == "send" else (peer, info.source.rank)
@@ -143,10 +147,9 @@ def _match(
     )
 
 
-_NO_POSITION = np.iinfo(np.int64).min
-
-
 def _unique_or_none(sequence: Array) -> Array:
+    if (sequence[1:] > sequence[:-1]).all():
+        return sequence
     _, which, counts = np.unique(sequence, return_inverse=True, return_counts=True)
     return np.where(counts[which] == 1, sequence, _NO_POSITION)
 
@@ -158,8 +161,8 @@ def _positions_by_order(series: dict[int, Series]) -> dict[int, Array]:
 
 
 def _has_sizes(table: Collectives) -> bool:
-    alike = [i for i, word in enumerate(table.strings) if word in _SIZED_ALIKE]
-    return bool((table.size_bytes[np.isin(table.name, alike)] > 0).all())
+    alike = marked(table.strings, _SIZED_ALIKE.__contains__)[table.name]
+    return bool((table.size_bytes[alike] > 0).all())
 
 
 def _series(table: Collectives, sized: bool, kinds: dict[tuple[str, int], int]) -> Series:

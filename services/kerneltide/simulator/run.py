@@ -1,13 +1,11 @@
 """Replays one window of one process."""
 
-import msgspec
-
 from kerneltide.events.graph import Graph
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.window import Window
 from kerneltide.simulator.critical_path import Path, critical_paths
 from kerneltide.simulator.drawing import graph_as_measured, graph_of
-from kerneltide.simulator.findings import NO_REPLAY, findings
+from kerneltide.simulator.findings import findings
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.savings import savings
@@ -15,6 +13,8 @@ from kerneltide.simulator.scaling import factors_of, scaled_timing
 from kerneltide.simulator.streams import Streams
 from kerneltide.simulator.threads import Threads
 from kerneltide.simulator.what_if import WhatIf
+
+_NO_REPLAY = Simulation()
 
 
 def run_window(window: Window, what_if: WhatIf | None = None) -> tuple[Graph, Simulation]:
@@ -40,10 +40,10 @@ def has_replay(window: Window) -> bool:
 def without_replay(window: Window, what_if: WhatIf | None) -> Simulation:
     """A rule that finds something here is no mistake, though there is nothing to predict."""
     if not what_if:
-        return NO_REPLAY
+        return _NO_REPLAY
     threads = Threads(window)
     matched = factors_of(what_if, threads, Streams(window, threads.points)).matched
-    return msgspec.structs.replace(NO_REPLAY, matched=matched)
+    return Simulation(matched=matched)
 
 
 def replay(model: Model, what_if: WhatIf | None) -> Outcome:

@@ -15,6 +15,7 @@ from kerneltide.simulator.scans import where
 from kerneltide.simulator.streams import Streams
 from kerneltide.simulator.threads import Threads
 from kerneltide.simulator.what_if import Rule, WhatIf
+from kerneltide.simulator.words import marked
 
 #: About 70 years: sums of this size still fit in 64 bits with room to compare them.
 _MAX_TOTAL_NS = 2.0**61
@@ -100,4 +101,4 @@ def _within(rule: Rule, threads: Threads, *, with_calls: bool) -> Array:
 
 def _found_in(rule: Rule, strings: Sequence[str]) -> Array:
     pattern = rule.pattern
-    return np.array([bool(s and pattern and pattern.search(s)) for s in strings], np.bool_)
+    return marked(strings, lambda word: word and pattern and pattern.search(word))

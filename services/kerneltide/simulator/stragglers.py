@@ -1,4 +1,4 @@
-"""Splits collectives into transfer and waiting, and says which rank the others waited for."""
+"""Says which rank of a job the others waited for in their collectives."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,11 +6,19 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import numpy as np
 
-from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.groups import Groups
 from kerneltide.events.summary import Collectives, Summary
 from kerneltide.events.table import Array
-from kerneltide.simulator.matching import Matched, RankCollectives, match_collectives
+from kerneltide.simulator.matching import (
+    POINT_TO_POINT,
+    Matched,
+    RankCollectives,
+    match_collectives,
+)
+from kerneltide.simulator.transfers import Transfer, transfers_of
+from kerneltide.simulator.words import marked
+
+__all__ = ["Round", "Straggler", "Transfer", "by_rank", "compare_ranks", "find_stragglers"]
 
 #: A rank is named when each peer waits for it this share of the elapsed time more than for others.
 STRAGGLER_SHARE = 0.02
@@ -35,21 +43,6 @@ class Straggler(msgspec.Struct, kw_only=True):
     waited_ns: int = 0
     #: The part of that in first collectives.
     first_waited_ns: int = 0
-
-
-class Transfer(msgspec.Struct, kw_only=True):
-    """All matched collectives of one kind in one process group."""
-
-    group: str
-    name: str
-    count: int = 0
-    size_bytes: int = 0
-    transfer_ns: int = 0
-    #: The transfer time of those whose size is known.
-    sized_transfer_ns: int = 0
-    #: Bytes that cross each link, as in the bus bandwidth of nccl-tests.
-    bus_bytes: int = 0
-    wait_ns: int = 0
 
 
 class Round(msgspec.Struct, frozen=True, kw_only=True):
@@ -140,7 +133,7 @@ def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
         stragglers=tuple(
             sorted((s for s in found if s.collectives), key=lambda s: (-s.wait_caused_ns, s.rank))
         ),
-        transfers=_transfers(ranks, matches),
+        transfers=transfers_of(ranks, matches),
     )
 
 
@@ -169,8 +162,10 @@ def _pipeline_stages(ranks: Sequence[RankCollectives], matches: list[Matched]) -
             stages.join(matched.ranks)
     paired = {index for matched in matches if matched.point_to_point for index in matched.ranks}
     for index, (_, table) in enumerate(ranks):
-        names = [i for i, word in enumerate(table.strings) if word in ("send", "recv")]
-        sends = table.take(np.isin(table.name, names) & (index not in paired))
+        is_send = marked(table.strings, POINT_TO_POINT.__contains__)
+        if index in paired or not is_send.any():
+            continue
+        sends = table.take(is_send[table.name])
         first = Groups(sends.group, sends.members).first
         for key in zip(
             sends.text(sends.group[first]), sends.text(sends.members[first]), strict=True
@@ -210,37 +205,3 @@ def _blame(matched: Matched, first: Array, found: list[Straggler]) -> None:
         straggler.delay_ns += int(delay_ns[was_last & ~first].sum())
         straggler.waited_ns += int(wait_ns[:, column].sum())
         straggler.first_waited_ns += int(wait_ns[first, column].sum())
-
-
-def _transfers(ranks: Sequence[RankCollectives], matches: list[Matched]) -> tuple[Transfer, ...]:
-    totals: dict[tuple[str, str], Transfer] = {}
-    for matched in matches:
-        transfer_ns, wait_ns = matched.transfer_ns, matched.wait_ns.sum(1)
-        # Take each collective's description from the rank that knows most about it.
-        sizes = [ranks[i][1].size_bytes[matched.rows[:, c]] for c, i in enumerate(matched.ranks)]
-        speaker = np.where(matched.rows >= 0, np.column_stack(sizes), -1).argmax(1)
-        for column in np.unique(speaker).tolist():
-            info, table = ranks[matched.ranks[column]]
-            spoken = np.flatnonzero(speaker == column)
-            table = table.take(matched.rows[spoken, column])
-            for code in np.unique(table.name).tolist():
-                name = "send" if matched.point_to_point else table.strings[code]
-                key, rows = (matched.group, name), table.name == code
-                total = totals.setdefault(key, Transfer(group=matched.group, name=name))
-                size_bytes = int(table.size_bytes[rows].sum())
-                total.count += int(rows.sum())
-                total.size_bytes += size_bytes
-                total.bus_bytes += round(size_bytes * _bus_factor(name, table, info))
-                total.transfer_ns += int(transfer_ns[spoken[rows]].sum())
-                total.sized_transfer_ns += int(
-                    transfer_ns[spoken[rows & (table.size_bytes > 0)]].sum()
-                )
-                total.wait_ns += int(wait_ns[spoken[rows]].sum())
-    return tuple(sorted(totals.values(), key=lambda t: (-t.transfer_ns, t.group, t.name)))
-
-
-def _bus_factor(name: str, table: Collectives, info: CaptureInfo) -> float:
-    size = int(table.group_size.max()) or info.world_size
-    if size < 2 or name not in ("allreduce", "allgather", "reducescatter", "alltoall"):
-        return 1
-    return (2 if name == "allreduce" else 1) * (size - 1) / size

@@ -13,8 +13,6 @@ from kerneltide.simulator.timeline import timeline
 from kerneltide.simulator.totals import host_ops, host_totals, kernel_totals
 from kerneltide.simulator.what_if import WhatIf
 
-_NO_HOST_OPS = HostOps.of()
-
 
 def simulate(window: Window, what_if: WhatIf | None = None) -> tuple[Graph, Summary]:
     graph, simulation = run_window(window, what_if)
@@ -43,7 +41,7 @@ def measure(window: Window, simulation: Simulation) -> Summary:
         step_kernels=step_kernels,
         collectives=collectives_of(window),
         simulation=simulation,
-        host_ops=_NO_HOST_OPS if window.capture.gpu_events else host_ops(window),
+        host_ops=HostOps.of() if window.capture.gpu_events else host_ops(window),
     )
 
 

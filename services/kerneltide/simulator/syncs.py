@@ -8,11 +8,11 @@ from kerneltide.events.graph import EdgeKind
 from kerneltide.events.groups import lookup
 from kerneltide.events.table import Array
 from kerneltide.events.vendors import Role, Work
+from kerneltide.simulator.awaited import finished_events, latest, record_rank, recorded_sources
 from kerneltide.simulator.latencies import DEFAULT_NS
 from kerneltide.simulator.launches import Launches
 from kerneltide.simulator.links import NOTICEABLE_NS, PAUSE_NS, Found, Latency
 from kerneltide.simulator.scans import NEVER, groups, run_ends, where
-from kerneltide.simulator.stream_waits import finished_events, latest, record_rank, recorded_sources
 
 
 def sync_edges(launches: Launches) -> Iterator[Found]:

@@ -1,6 +1,6 @@
 """One dictionary for all that is said about a window, so that no name is handled by itself."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any, TypeVar
 
@@ -52,6 +52,11 @@ def block(*columns: Array | int) -> Array:
     for at, column in enumerate(columns):
         stacked[at] = column
     return stacked
+
+
+def marked(strings: Sequence[str], test: Callable[[str], object]) -> Array:
+    """Test each word once. Index the result with a text column to mark its rows."""
+    return np.fromiter(map(bool, map(test, strings)), np.bool_, len(strings))
 
 
 def merged(*dictionaries: Sequence[str]) -> tuple[tuple[str, ...], list[Array]]:
