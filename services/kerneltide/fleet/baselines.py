@@ -8,7 +8,6 @@ from kerneltide.fleet.drift.detector import Detector, named_series
 from kerneltide.fleet.drift.gauges import SeriesState, series_states
 from kerneltide.fleet.drift.unit import Group
 from kerneltide.fleet.findings import Finding
-from kerneltide.fleet.names import short_kernel, short_operator
 
 
 class ModelBaseline(NamedTuple):
@@ -61,9 +60,7 @@ def similar_names(detector: Detector, name: str, now_ms: int) -> list[str]:
     """Up to three names that `name` may be a part or a misspelling of; firing ones first."""
     names = [finding.short_name for finding in detector.ledger.firing(now_ms)]
     names += [
-        (short_kernel if series.kind == "kernel" else short_operator)(series.name)
-        for group in detector.groups.values()
-        for series in group.catalog.series
+        series.short_name for group in detector.groups.values() for series in group.catalog.series
     ]
     names = list(dict.fromkeys(names))
     found = [known for known in names if name.lower() in known.lower()]

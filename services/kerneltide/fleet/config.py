@@ -72,6 +72,14 @@ class DriftConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         except re.error as error:
             raise InputError(f"context_kernels is no regular expression: {error}") from None
 
+    @property
+    def grace_ms(self) -> int:
+        return int(self.grace_seconds * 1000)
+
+    @property
+    def baseline_ms(self) -> int:
+        return int(self.baseline_days * 86_400_000)
+
 
 class FleetConfig(msgspec.Struct, frozen=True, kw_only=True):
     metrics: MetricsConfig = msgspec.field(default_factory=MetricsConfig)

@@ -17,7 +17,6 @@ OUTCOMES = ("counted", "old", "repeat", "over_limit")
 _SWEEP_MS = 30_000
 #: Going through more sources than this is left to the sweep.
 _FEW_SOURCES = 256
-_DAY_MS = 86_400_000
 
 
 class Fleet:
@@ -164,5 +163,5 @@ class Fleet:
             self._count_waits(name, workload)
             if not workload.sources:
                 self.counters.pop(name, None)
-                if workload.last_ms < now_ms - self.config.drift.baseline_days * _DAY_MS:
+                if workload.last_ms < now_ms - self.config.drift.baseline_ms:
                     del state.workloads[name]

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from kerneltide.fleet.names import label, rank_ranges, short_kernel, short_operator, utc_text
+from kerneltide.fleet.names import label, rank_ranges, short_name, short_operator, utc_text
 
 Kind = Literal["kernel", "op", "gpu", "straggler"]
 Severity = Literal["page", "notice"]
@@ -72,7 +72,7 @@ class Finding(msgspec.Struct, kw_only=True):
 
     @property
     def short_name(self) -> str:
-        return short_kernel(self.name) if self.kind == "kernel" else short_operator(self.name)
+        return short_name(self.kind, self.name)
 
     def replay_command(self) -> str:
         """The command that analyses the slow stretch, on one of the sources that showed it."""

@@ -48,6 +48,10 @@ def short_operator(name: str) -> str:
     return _marked(name, name) if name == OTHER else label(name)
 
 
+def short_name(kind: str, name: str) -> str:
+    return short_kernel(name) if kind == "kernel" else short_operator(name)
+
+
 @lru_cache(_CACHED_NAMES)
 def label(text: str) -> str:
     """Bound a label's value. Different texts stay different."""

@@ -19,11 +19,10 @@ from kerneltide.fleet.drift.stragglers import Stragglers
 from kerneltide.fleet.drift.track import MIN_BASELINE
 from kerneltide.fleet.drift.unit import Group, Moment, Unit
 from kerneltide.fleet.findings import Place
-from kerneltide.fleet.names import short_kernel, short_operator, stem
+from kerneltide.fleet.names import stem
 
 MAX_MODELS = 16
 MAX_DEVICES = 64
-_DAY_MS = 86_400_000
 _PRUNE_EVERY = 8
 #: A signature with less of its GPU's time is left out of the comparison with peers.
 _PEER_SHARE = 1e-5
@@ -143,7 +142,7 @@ class Detector(msgspec.Struct, dict=True):
     def sweep(self, moment: Moment, max_units: int) -> None:
         """Do what the passing of log time calls for."""
         now_ms, config = moment.now_ms, moment.config
-        self._close(self.rounds.overdue(now_ms - int(config.grace_seconds * 1000)), moment)
+        self._close(self.rounds.overdue(now_ms - config.grace_ms), moment)
         for rank, charge in list(self.stragglers.charges.items()):
             if charge.until_ms < now_ms:
                 self.stragglers.release(rank, self.ledger, now_ms)
@@ -153,14 +152,14 @@ class Detector(msgspec.Struct, dict=True):
             for unit in group.units.values():
                 if unit.live and unit.until_ms < now_ms:
                     self._retire(group, unit, moment)
-            self._forget_unused(group, now_ms - int(config.baseline_days * _DAY_MS), max_units)
+            self._forget_unused(group, now_ms - config.baseline_ms, max_units)
             if not group.units:
                 del self.groups[model]
 
     def _compare_overdue(self, group: Group, moment: Moment) -> None:
         oldest = group.units[next(iter(group.unscored))]
         waited_ms = moment.now_ms - oldest.last_ms
-        if waited_ms > moment.config.grace_seconds * 1000 and peers.is_due(group):
+        if waited_ms > moment.config.grace_ms and peers.is_due(group):
             peers.compare_peers(self._alarms(group, moment))
 
     def _forget_unused(self, group: Group, before_ms: int, max_units: int) -> None:
@@ -227,11 +226,7 @@ def named_series(catalog: Catalog, name: str) -> list[int]:
     return [
         number
         for number, series in enumerate(catalog.series)
-        if number != WHOLE
-        and (
-            stem(name) == series.key
-            or name == (short_kernel if series.kind == "kernel" else short_operator)(series.name)
-        )
+        if number != WHOLE and (stem(name) == series.key or name == series.short_name)
     ]
 
 

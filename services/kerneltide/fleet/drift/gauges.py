@@ -13,7 +13,6 @@ from kerneltide.fleet.drift.detector import Detector
 from kerneltide.fleet.drift.signatures import WHOLE, Series
 from kerneltide.fleet.drift.statistics import QUANTUM, column_medians
 from kerneltide.fleet.drift.unit import Group, Unit
-from kerneltide.fleet.names import short_kernel, short_operator
 
 #: A workload's ratios are the median over this many of its GPUs, evenly spread.
 _SAMPLED_GPUS = 8
@@ -32,7 +31,7 @@ class SeriesState(NamedTuple):
 
     @property
     def short_name(self) -> str:
-        return (short_kernel if self.series.kind == "kernel" else short_operator)(self.series.name)
+        return self.series.short_name
 
 
 class Drift(NamedTuple):

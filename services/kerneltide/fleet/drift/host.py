@@ -2,9 +2,8 @@
 
 import re
 
-import numpy as np
-
 from kerneltide.events.summary import KernelTotals, Summary
+from kerneltide.simulator.words import marked
 
 #: These mostly wait: for other ranks, or for data.
 _WAITING = re.compile(r"c10d|gloo|record_param_comms|wait_tensor|DataLoader")
@@ -12,7 +11,7 @@ _WAITING = re.compile(r"c10d|gloo|record_param_comms|wait_tensor|DataLoader")
 
 def host_table(summary: Summary) -> KernelTotals:
     ops = summary.host_ops
-    waiting = np.array([bool(_WAITING.search(word)) for word in ops.strings])
+    waiting = marked(ops.strings, _WAITING.search)
     ops = ops.take(~waiting[ops.op] & (ops.median_ns > 0))
     return KernelTotals.of(
         ops.strings,

@@ -13,7 +13,8 @@ from kerneltide.events.summary import KernelTotals
 from kerneltide.events.table import Array
 from kerneltide.events.vendors import Work
 from kerneltide.fleet.config import DriftConfig
-from kerneltide.fleet.names import stem
+from kerneltide.fleet.names import short_name, stem
+from kerneltide.simulator.words import marked
 
 #: Signature 0 and series 0 stand for the GPU as a whole: what all its kernels do together.
 WHOLE = 0
@@ -33,6 +34,10 @@ class Series(msgspec.Struct, array_like=True, gc=False):
     name: str
     #: The catalog's age when it was first seen.
     born: int = 0
+
+    @property
+    def short_name(self) -> str:
+        return short_name(self.kind, self.name)
 
 
 class Layout(NamedTuple):
@@ -197,7 +202,7 @@ class Catalog(msgspec.Struct, dict=True):
 def _comparable_rows(table: KernelTotals, device: int) -> Array:
     """Rows whose time says something of speed."""
     # The size of a copy or a fill is known only from its operator's shapes.
-    fills = np.array([word.startswith(_FILLS) for word in table.strings])[table.name]
+    fills = marked(table.strings, lambda word: word.startswith(_FILLS))[table.name]
     unsized = ((table.work == Work.MEMCPY) | fills) & (table.shapes == 0)
     usable = (table.device == device) & (table.work != Work.COMM) & ~unsized
     # Calls launched before the capture began are an accidental sample of a kernel's shapes.

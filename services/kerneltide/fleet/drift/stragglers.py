@@ -119,7 +119,7 @@ class Stragglers(msgspec.Struct):
         info, rank, together = attendee.info, verdicts[0].rank, verdicts[0].together
         others = (i for i, v in enumerate(verdicts) if (v.rank, v.together) != (rank, together))
         run = next(others, len(verdicts))
-        key = ("straggler", str(rank))
+        key = _key(rank)
         if run < _run_needed(verdicts, run, ranks, moment) or not ledger.has_room(key):
             return
         places = tuple(map(_place, accused))
@@ -149,7 +149,7 @@ class Stragglers(msgspec.Struct):
         self, attendee: Attendee, share: float, start_ns: int, ledger: Ledger, moment: Moment
     ) -> None:
         rank = attendee.info.source.rank
-        charge, key = self.charges[rank], ("straggler", str(rank))
+        charge, key = self.charges[rank], _key(rank)
         charge.shares = [share, *charge.shares[: _MAX_RUN - 1]]
         charge.until_ms = attendee.until_ms
         verdicts = self.set_verdicts if charge.together else self.verdicts
@@ -169,14 +169,14 @@ class Stragglers(msgspec.Struct):
 
     def release(self, rank: int, ledger: Ledger, now_ms: int) -> None:
         charge = self.charges.pop(rank)
-        ledger.withdraw(("straggler", str(rank)), (charge.place, _TEST), now_ms)
+        ledger.withdraw(_key(rank), (charge.place, _TEST), now_ms)
 
     def named(self, name: str, ledger: Ledger) -> list[int]:
         """The charges that have this name; all of them for ""."""
         return [
             rank
             for rank in self.charges
-            if name in ("", f"rank {rank}", ledger.entries["straggler", str(rank)].finding.name)
+            if name in ("", f"rank {rank}", ledger.entries[_key(rank)].finding.name)
         ]
 
     def accept(self, rank: int, ledger: Ledger, now_ms: int) -> None:
@@ -194,6 +194,10 @@ def _run_needed(verdicts: list[Verdict], run: int, ranks: int, moment: Moment) -
     rate = min((len(blamed) + 1) / (len(earlier) * ranks), 0.5)
     chance = moment.chance(1.0, max(ranks, moment.fleet_sources))
     return min(max(math.ceil(math.log(chance) / math.log(rate)), MIN_RUN), _MAX_RUN)
+
+
+def _key(rank: int) -> Key:
+    return "straggler", str(rank)
 
 
 def _place(attendee: Attendee) -> Place:
