@@ -56,6 +56,41 @@ def test_any_column_survives_packing(seed):
         word=rng.choice(["", "é", "\n", "x" * 500], rows).tolist(),
     )
     assert columns.unpack(Every, columns.pack(table)) == table
+    received = columns.unpack(Every, columns.pack(table), to_send_on=True)
+    assert columns.pack(received) == columns.pack(table)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        {"plain": np.array([7, 8, 9])},
+        {"word": np.array([3, 3, 1], np.int32)},
+        {"strings": ("", "w", "x", "y", "z")},
+    ],
+    ids=lambda changed: next(iter(changed)),
+)
+def test_what_was_changed_since_it_was_received_is_packed_again(changed):
+    sent = Few.of(plain=[1, 2, 3], word=["a", "b", "c"])
+    received = columns.unpack(Few, columns.pack(sent), to_send_on=True)
+    table = received.replace(**changed)
+    with_old_bytes = Few.made(table.strings, table.arrays(), received.received)
+    assert columns.pack(with_old_bytes) == columns.pack(sent.replace(**changed))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_window_has_the_same_bytes_whether_or_not_its_batches_crossed_the_wire(seed):
+    capture = random_capture(seed)
+    linker = CaptureLinker(capture.info, LinkerConfig())
+    windows = [w for _, message in encode_capture(capture) for w in linker.add(decode(message))]
+    assert list(map(encode, windows)) == list(map(encode, link(capture)))
+
+
+@pytest.mark.parametrize("index", [1, 3, 6])
+def test_a_text_index_is_neither_negative_nor_past_the_dictionary(index):
+    data = zstandard.compress(bytes([2, index]) + np.array([1, 1], "<u4").tobytes() + b"ab")
+    record = {"rows": 2, "layout": "word:p1", "strings": 2, "data": data}
+    with pytest.raises(WireError, match="index that is out of range"):
+        columns.unpack(Few, record)
 
 
 @pytest.mark.parametrize("letters", ["ab", "aé😀", "a\0"])

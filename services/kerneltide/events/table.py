@@ -1,13 +1,16 @@
 """Frozen tables of NumPy columns that share one dictionary of strings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from itertools import compress
 from typing import Annotated, Any, NamedTuple, Self, get_type_hints
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from kerneltide.events.dictionaries import merged
 
 
 class Column(NamedTuple):
@@ -36,6 +39,14 @@ Array = NDArray[Any]
 _SCALARS = (int, float, str, np.generic)
 
 
+class Packed(msgspec.Struct, frozen=True, gc=False):
+    """A column, or a dictionary, with the code and the bytes that it had on the wire."""
+
+    unpacked: object
+    code: str
+    data: Array
+
+
 def constant(value: Any, rows: int, dtype: Any) -> Array:
     """Return a read-only column of one value that takes no memory."""
     return np.ndarray((rows,), dtype, _element(value, dtype), 0, (0,))
@@ -54,7 +65,13 @@ def is_constant(column: Array) -> bool:
 @cache
 def _columns_of(table: type) -> Mapping[str, Column]:
     hints = get_type_hints(table, include_extras=True)
-    return {name: hint.__metadata__[0] for name, hint in hints.items() if name != "strings"}
+    del hints["strings"], hints["received"]
+    return {name: hint.__metadata__[0] for name, hint in hints.items()}
+
+
+@cache
+def _text_columns_of(table: type) -> tuple[str, ...]:
+    return tuple(name for name, spec in _columns_of(table).items() if spec.text)
 
 
 @cache
@@ -76,10 +93,16 @@ class Table:
     """
 
     strings: tuple[str, ...] = ("",)
+    #: Spares the wire packing again what is sent on as the very object that it unpacked.
+    received: Mapping[str, Packed] | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def columns(cls) -> Mapping[str, Column]:
         return _columns_of(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def text_columns(cls) -> tuple[str, ...]:
+        return _text_columns_of(cls)  # type: ignore[arg-type]
 
     @classmethod
     def of(cls, strings: Sequence[str] = ("",), **given: Any) -> Self:
@@ -102,30 +125,34 @@ class Table:
             for name, value in given.items()
             if specs[name].text and not (isinstance(value, np.ndarray) and value.dtype.kind in "iu")
         }
-        # Given strings are mostly in order already, which a dict keeps and a set would not.
-        words = dict.fromkeys(("", *strings))
+        words: dict[str, None] = {"": None}
         for value in spelled.values():
             words |= dict.fromkeys([value] if isinstance(value, str) else map(str, value))
-        index = dict(zip(sorted(words), range(len(words)), strict=True))
-        renumber = np.fromiter(map(index.__getitem__, strings), np.int32, len(strings))
+        strings, (places, renumber) = merged(list(words), strings)
+        index = dict(zip(words, places.tolist(), strict=True))
         built: dict[str, Any] = {}
         for name, spec in specs.items():
             value = given.get(name, spec.fill)
             if name in spelled:
                 value = index[value] if isinstance(value, str) else [index[w] for w in value]
             elif spec.text and name in given:
-                value = _renumbered(value, renumber)
+                value = renumbered(value, renumber)
             scalar = isinstance(value, _SCALARS)
             built[name] = (
                 constant(value, rows, spec.dtype) if scalar else np.asarray(value, spec.dtype)
             )
-        return cls._made(tuple(index), built)
+        return cls.made(strings, built)
 
     @classmethod
-    def _made(cls, strings: tuple[str, ...], columns: Mapping[str, Array]) -> Self:
+    def made(
+        cls,
+        strings: tuple[str, ...],
+        columns: Mapping[str, Array],
+        received: Mapping[str, Packed] | None = None,
+    ) -> Self:
         """Skip the frozen dataclass's constructor, which costs as much as a small table's work."""
         table = object.__new__(cls)
-        table.__dict__.update(columns, strings=strings)
+        table.__dict__.update(columns, strings=strings, received=received)
         return table
 
     @classmethod
@@ -135,13 +162,12 @@ class Table:
             return tables[0] if tables else cls.of()
         strings = tables[0].strings
         if any(t.strings is not strings and t.strings != strings for t in tables):
-            strings = tuple(sorted(set().union(*(t.strings for t in tables))))
-            index = {word: i for i, word in enumerate(strings)}
-            tables = [t._respelled(strings, [index[w] for w in t.strings]) for t in tables]
+            strings, places = merged(*(t.strings for t in tables))
+            tables = [t._respelled(strings, own) for t, own in zip(tables, places, strict=True)]
         joined: dict[str, Any] = {
             name: _joined([getattr(t, name) for t in tables]) for name in cls.columns()
         }
-        return cls._made(strings, joined)
+        return cls.made(strings, joined)
 
     def __len__(self) -> int:
         return len(self.__dict__[_first_column(type(self))])  # type: ignore[arg-type]
@@ -163,28 +189,29 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        held = sum(c.nbytes for c in self.arrays().values() if not is_constant(c))
-        return int(held) + sum(map(len, self.strings))
+        held = sum([c.nbytes for c in self.arrays().values() if c.strides[0]])
+        packed = sum([len(part.data) for part in (self.received or {}).values()])
+        return int(held) + packed + sum(map(len, self.strings))
 
     def take(self, rows: Array | slice) -> Self:
         """Select rows by index, mask or slice. The dictionary is kept whole."""
         if isinstance(rows, slice):
             if rows.indices(len(self)) == (0, len(self), 1):
                 return self
-            return self._made(self.strings, {name: c[rows] for name, c in self.arrays().items()})
+            return self.made(self.strings, {name: c[rows] for name, c in self.arrays().items()})
         if rows.dtype == np.bool_:
             rows = np.flatnonzero(rows)
         taken = {
             name: constant(c[0], len(rows), c.dtype) if is_constant(c) else c.take(rows)
             for name, c in self.arrays().items()
         }
-        return self._made(self.strings, taken)
+        return self.made(self.strings, taken)
 
     def replace(self, **changed: Any) -> Self:
         strings = changed.pop("strings", self.strings)
         if unknown := changed.keys() - self.columns().keys():
             raise ValueError(f"{type(self).__name__} has no column {min(unknown)!r}")
-        return self._made(strings, self.arrays() | changed)
+        return self.made(strings, self.arrays() | changed)
 
     def compact(self) -> Self:
         """Drop the strings that no row uses, which gives equal tables equal dictionaries."""
@@ -192,11 +219,10 @@ class Table:
             return self
         used = np.zeros(len(self.strings), np.bool_)
         used[0] = True
-        for name, spec in self.columns().items():
-            if spec.text:
-                column = getattr(self, name)
-                # Indices of another type than intp take NumPy several times as long.
-                used[column[0] if is_constant(column) else column.astype(np.intp)] = True
+        for name in self.text_columns():
+            column = getattr(self, name)
+            # Indices of another type than intp take NumPy several times as long.
+            used[column[0] if is_constant(column) else column.astype(np.intp)] = True
         if np.count_nonzero(used) == len(used):
             return self
         strings = tuple(compress(self.strings, used.tolist()))
@@ -206,17 +232,12 @@ class Table:
         """Spell out a text column, or a selection of one. For aggregates, not for events."""
         return list(map(self.strings.__getitem__, column.tolist()))
 
-    def _respelled(self, strings: tuple[str, ...], renumber: Any) -> Self:
-        lookup = np.asarray(renumber, np.int32)
-        changed = {
-            name: _renumbered(getattr(self, name), lookup)
-            for name, spec in self.columns().items()
-            if spec.text
-        }
+    def _respelled(self, strings: tuple[str, ...], lookup: Array) -> Self:
+        changed = {name: renumbered(getattr(self, name), lookup) for name in self.text_columns()}
         return self.replace(strings=strings, **changed)
 
 
-def _renumbered(column: Array, lookup: Array) -> Array:
+def renumbered(column: Array, lookup: Array) -> Array:
     if is_constant(column):
         return constant(lookup[column[0]], len(column), np.int32)
     return lookup.take(column)

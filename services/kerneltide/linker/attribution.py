@@ -14,18 +14,18 @@ from kerneltide.linker.nesting import Threads, innermost
 
 def attribute(cpu: CpuEvents, names: Names) -> HostEvents:
     end_ns = cpu.end_ns
-    threads = Threads(cpu.thread)
+    threads = Threads(cpu.thread, end_ns)
     is_annotation = cpu.kind == int(CpuKind.ANNOTATION)
     (annotations,) = is_annotation.nonzero()
     steps = {
         name: step
-        for name in _used_words(cpu.name.take(annotations), len(cpu.strings))
+        for name in _used_words(cpu.name.take(annotations), len(cpu.strings)).tolist()
         if (step := names.step(cpu.strings[name]))
     }
     columns = cpu.arrays()
     columns["role"] = code_by_name(cpu, cpu.kind == int(CpuKind.API), names.role)
-    columns["op"] = threads.innermost(cpu.kind == int(CpuKind.OP), end_ns)
-    columns["annotation"] = threads.innermost(is_annotation, end_ns)
+    columns["op"] = threads.innermost(cpu.kind == int(CpuKind.OP))
+    columns["annotation"] = threads.innermost(is_annotation)
     buckets = [step.bucket for step in steps.values()]
     if steps:
         which = np.full(len(cpu.strings), -1, np.int32)
@@ -43,7 +43,7 @@ def attribute(cpu: CpuEvents, names: Names) -> HostEvents:
     for name, spec in HostEvents.columns().items():
         if name not in columns:
             columns[name] = constant(spec.fill, len(cpu), spec.dtype)
-    return HostEvents(strings=cpu.strings, **columns)
+    return HostEvents.made(cpu.strings, columns, cpu.received)
 
 
 def code_by_name(
@@ -54,17 +54,17 @@ def code_by_name(
     names = events.name.take(rows)
     codes = np.zeros(len(events.strings), np.uint8)
     used = _used_words(names, len(events.strings))
-    codes[used] = [meaning(events.strings[name]) for name in used]
+    meanings = bytes(map(meaning, map(events.strings.__getitem__, used.tolist())))
+    codes[used] = np.frombuffer(meanings, np.uint8)
     coded = np.zeros(len(wanted), np.uint8)
     coded[rows] = codes.take(names)
     return coded
 
 
-def _used_words(text: Array, dictionary_size: int) -> list[int]:
+def _used_words(text: Array, dictionary_size: int) -> Array:
     seen = np.zeros(dictionary_size, np.bool_)
     seen[text.astype(np.intp)] = True
-    used: list[int] = seen.nonzero()[0].tolist()
-    return used
+    return seen.nonzero()[0]
 
 
 def _step_rows(cpu: CpuEvents, own_rows: Array, end_ns: Array, threads: Threads) -> Array:
@@ -74,7 +74,7 @@ def _step_rows(cpu: CpuEvents, own_rows: Array, end_ns: Array, threads: Threads)
     is_step[own_rows] = True
     rows = innermost(is_step, end_ns, until_ns)
     if len(distinct(cpu.thread[own_rows])) > 1:
-        on_thread = threads.innermost(is_step, end_ns, until_ns)
+        on_thread = threads.innermost(is_step, until_ns)
         rows = np.where(on_thread >= 0, on_thread, rows)
     rows[own_rows] = own_rows
     return rows

@@ -1,6 +1,5 @@
 """The linker for one capture: batches and end markers in, windows out."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,7 +28,7 @@ class _SideState:
         self.watermark_ns = start_ns
         self.cut_short = False
         self.waiting: list[Any] = []
-        self.lost = Counter({"over_limit": total - self.wanted})
+        self.lost = {"gap": 0, "never_arrived": 0, "over_limit": total - self.wanted}
 
     @property
     def ended(self) -> bool:
@@ -60,7 +59,7 @@ class _SideState:
         self.cut_short = True
 
     def losses(self) -> dict[str, int]:
-        return {reason: count for reason, count in sorted(self.lost.items()) if count}
+        return {reason: count for reason, count in self.lost.items() if count}
 
 
 class CaptureLinker:
@@ -120,7 +119,8 @@ class CaptureLinker:
         if (events := side.add(batch)) is None:
             return
         self._waiting_rows += len(events)
-        self._waiting_bytes += events.nbytes
+        if not all(each.ended for each in self._sides.values()):
+            self._waiting_bytes += events.nbytes
         if is_first and batch.side == "cpu":
             # Two publishers may label one capture differently. Taking one side's word keeps
             # the output independent of which topic was read first.
@@ -171,8 +171,9 @@ def check_times(events: Spans, earliest_ns: int, watermark_ns: int) -> None:
         return
     start_ns = events.start_ns
     in_order = not np.count_nonzero(start_ns[1:] < start_ns[:-1])
-    if not (in_order and earliest_ns <= start_ns[0] and start_ns[-1] <= watermark_ns):
+    if not (in_order and earliest_ns <= start_ns.item(0) and start_ns.item(-1) <= watermark_ns):
         raise InvalidBatchError("events are out of time order, or outside the watermarks")
     # Read as unsigned, a negative duration is a huge one.
-    if start_ns[-1] >= LATEST_NS or events.dur_ns.view(np.uint64).max() >= LATEST_NS:
+    dur_ns = events.dur_ns.view(np.uint64)
+    if max(start_ns.item(-1), dur_ns.item(dur_ns.argmax())) >= LATEST_NS:
         raise InvalidBatchError("a start or duration is out of range")

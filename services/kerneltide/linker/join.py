@@ -1,13 +1,12 @@
 """Joins GPU events to their launches by correlation id, within event-time bounds."""
 
-from itertools import compress
-
 import numpy as np
 
+from kerneltide.events.dictionaries import merged
 from kerneltide.events.groups import lookup
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind, GpuEvents, GpuKind
-from kerneltide.events.table import Array
+from kerneltide.events.table import Array, constant, renumbered
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import HostEvents, LinkedEvents
 from kerneltide.linker.attribution import code_by_name
@@ -29,27 +28,36 @@ def join(
     work = code_by_name(gpu, gpu.kind == int(GpuKind.KERNEL), config.names.work)
     work[gpu.kind == int(GpuKind.MEMCPY)] = int(Work.MEMCPY)
 
-    # Leaving out the outcomes that did not occur spares packing a renumbering of all text.
-    occurred = np.bincount(outcome, minlength=len(_OUTCOMES)) > 0
-    words = (*gpu.strings, *compress(_OUTCOMES, occurred))
-    outcome = (occurred.cumsum() + (len(gpu.strings) - 1)).take(outcome)
-
     op = lookup(host.op, launch, -1)
-    # Only the words of operators that launched something move to the GPU table's dictionary.
     op_text = np.concatenate([lookup(host.name, op, 0), lookup(host.shapes, op, 0)])
-    used = np.zeros(len(host.strings), np.bool_)
-    used[op_text.astype(np.intp)] = True
-    op_text = (used.cumsum() + (len(words) - 1)).take(op_text)
-    return LinkedEvents.of(
-        (*words, *host.text(used.nonzero()[0])),
-        **gpu.arrays(),
+    # Taking only the words that occur spares packing a renumbering of all text.
+    op_words, op_text = _occurring(host.strings, op_text)
+    outcomes, outcome = _occurring(_OUTCOMES, outcome)
+    strings, (own, op_places, outcome_places) = merged(gpu.strings, op_words, outcomes)
+    op_text = op_places.take(op_text)
+
+    columns = gpu.arrays()
+    for name in gpu.text_columns():
+        columns[name] = renumbered(columns[name], own)
+    columns.update(
         work=work,
-        outcome=outcome,
+        outcome=outcome_places.take(outcome),
         launch=launch,
         op_name=op_text[: len(gpu)],
         op_shapes=op_text[len(gpu) :],
         graph_position=_graph_positions(host, launch, owned),
     )
+    return LinkedEvents.made(strings, columns, gpu.received)
+
+
+def _occurring(words: tuple[str, ...], text: Array) -> tuple[list[str], Array]:
+    """The words that `text` indexes, and `text` as an index into those."""
+    text = text.astype(np.intp, copy=False)
+    places = np.zeros(len(words), np.intp)
+    places[text] = 1
+    (used,) = places.nonzero()
+    places[used] = np.arange(len(used))
+    return list(map(words.__getitem__, used.tolist())), places.take(text)
 
 
 def _outcomes(launch: Array, correlation: Array, first_correlation: int) -> Array:
@@ -99,10 +107,10 @@ def _first_not_before(values: Array, low: Array, high: Array, least: Array) -> A
     return low
 
 
-def _graph_positions(host: HostEvents, launch: Array, owned: Array) -> Array | int:
+def _graph_positions(host: HostEvents, launch: Array, owned: Array) -> Array:
     (rows,) = (lookup(host.role, launch, int(Role.OTHER)) == int(Role.GRAPH_LAUNCH)).nonzero()
     if not len(rows):
-        return -1
+        return constant(-1, len(launch), np.int64)
     rows = rows[np.argsort(launch[rows], kind="stable")]
     graphs, first, counts = np.unique(launch[rows], return_index=True, return_counts=True)
     positions = np.full(len(launch), -1, np.int64)

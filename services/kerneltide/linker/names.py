@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from kerneltide.events.errors import InputError
@@ -25,8 +24,8 @@ STEP_PATTERNS = (
 # The key length grows with every decoded token, so exact values would never meet again.
 _KV_SIGNIFICANT_BITS = 6
 _MAX_DIGITS = 18
-_CACHED_NAMES = 8_192
-_CACHED_NAME_LENGTH = 4_096
+_CACHED_NAMES = 32_768
+_CACHED_CHARACTERS = 8 * 2**20
 
 
 class Step(NamedTuple):
@@ -41,9 +40,9 @@ class Names:
         self._given = tuple(vendors), tuple(step_patterns)
         table = VendorTable(vendors)
         self._patterns = [_step_pattern(p) for p in (*step_patterns, *STEP_PATTERNS)]
-        self.role = _remembering(table.role)
-        self.work = _remembering(table.work)
-        self.step = _remembering(self._step)
+        self.role = _Remembered(table.role).__getitem__
+        self.work = _Remembered(table.work).__getitem__
+        self.step = _Remembered(self._step).__getitem__
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Names, self._given
@@ -71,6 +70,17 @@ def _step_pattern(pattern: str) -> re.Pattern[str]:
         raise InputError(f"bad step pattern {pattern!r}: {error}") from None
 
 
-def _remembering(meaning: Callable[[str], _Meaning]) -> Callable[[str], _Meaning]:
-    cached = lru_cache(_CACHED_NAMES)(meaning)
-    return lambda name: cached(name) if len(name) <= _CACHED_NAME_LENGTH else meaning(name)
+class _Remembered(dict[str, _Meaning]):
+    """Looking up a name that is known runs no Python code."""
+
+    def __init__(self, meaning: Callable[[str], _Meaning]) -> None:
+        self._meaning = meaning
+        self._characters = 0
+
+    def __missing__(self, name: str) -> _Meaning:
+        if len(self) >= _CACHED_NAMES or self._characters >= _CACHED_CHARACTERS:
+            self.clear()
+            self._characters = 0
+        self._characters += len(name)
+        self[name] = meaning = self._meaning(name)
+        return meaning

@@ -44,23 +44,28 @@ def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> A
 class Threads:
     """Answers `innermost` within each thread."""
 
-    def __init__(self, thread: Array) -> None:
-        self._thread = thread
+    def __init__(self, thread: Array, end_ns: Array) -> None:
+        self._end_ns = end_ns
         self._order: Array | None = None
-        if len(thread) and thread.min() != thread.max():
+        if len(thread) and np.count_nonzero(thread != thread[0]):
             # NumPy sorts 16-bit keys by radix, in linear time.
-            keys = thread.astype(np.uint16) if thread.max() < 2**16 else thread
-            self._order = keys.argsort(kind="stable")
+            keys = thread.astype(np.uint16) if thread.item(thread.argmax()) < 2**16 else thread
+            self._order = order = keys.argsort(kind="stable")
+            self._end_ns = end_ns.take(order)
+            self._rows = np.concatenate((order.astype(np.int32), _NO_ROW))
+            keys = keys.take(order)
+            bounds = np.concatenate(((0,), (keys[1:] != keys[:-1]).nonzero()[0] + 1, (len(keys),)))
+            self._thread_starts = bounds[:-1].astype(np.int32).repeat(bounds[1:] - bounds[:-1])
 
-    def innermost(self, is_span: Array, end_ns: Array, until_ns: Array | None = None) -> Array:
+    def innermost(self, is_span: Array, until_ns: Array | None = None) -> Array:
         order = self._order
-        if order is None or not is_span.any():
-            return innermost(is_span, end_ns, until_ns)
-        is_span, end_ns = is_span.take(order), end_ns.take(order)
-        found = innermost(is_span, end_ns, None if until_ns is None else until_ns.take(order))
+        if order is None or not np.count_nonzero(is_span):
+            return innermost(is_span, self._end_ns, until_ns)
+        until_ns = None if until_ns is None else until_ns.take(order)
+        found = innermost(is_span.take(order), self._end_ns, until_ns)
+        np.copyto(found, _NO_ROW, where=found < self._thread_starts)
         rows = np.empty(len(order), np.int32)
-        rows[order] = np.concatenate((order.astype(np.int32), _NO_ROW)).take(found)
-        rows[self._thread.take(rows) != self._thread] = -1
+        rows[order] = self._rows.take(found)
         return rows
 
 

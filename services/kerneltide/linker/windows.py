@@ -87,10 +87,7 @@ class WindowCutter:
         gpu_at = 0
         open_rows = np.arange(host_at)
         while host_at < host_stop or gpu_at < len(gpu):
-            firsts = [*host.start_ns[host_at:host_stop][:1], *gpu.start_ns[gpu_at:][:1]]
-            t0_ns, t1_ns = self._bounds(
-                int(min(firsts)), host.start_ns[host_at:], gpu.start_ns[gpu_at:]
-            )
+            t0_ns, t1_ns = self._bounds(host.start_ns[host_at:], gpu.start_ns[gpu_at:])
             host_to = int(host.start_ns.searchsorted(t1_ns))
             gpu_to = int(gpu.start_ns.searchsorted(t1_ns))
             last = final and host_to == host_stop and gpu_to == len(gpu)
@@ -109,8 +106,9 @@ class WindowCutter:
             yield self._window(t0_ns, t1_ns, own_host, own_gpu, lost=({}, {}) if last else None)
             host_at, gpu_at = host_to, gpu_to
 
-    def _bounds(self, first_ns: int, *coming_starts_ns: Array) -> tuple[int, int]:
-        """The rest of the grid's cell around `first_ns`, or as much of it as the limit allows."""
+    def _bounds(self, *coming_starts_ns: Array) -> tuple[int, int]:
+        """The rest of the grid's cell around the next event, or as much as the limit allows."""
+        first_ns = min([start_ns.item(0) for start_ns in coming_starts_ns if len(start_ns)])
         cell_ns, limit = self.grid_floor(first_ns), self._config.max_window_events
         t1_ns = cell_ns + self._config.window_ns
         for start_ns in coming_starts_ns:
@@ -128,9 +126,8 @@ class WindowCutter:
     ) -> Window:
         """Emit a window, which is the last if `lost` is given."""
         running = self._running
-        active = RunningEvents.concat(
-            [running, RunningEvents(**{c: getattr(gpu, c) for c in RunningEvents.columns()})]
-        )
+        starting = {name: getattr(gpu, name) for name in RunningEvents.columns()}
+        active = RunningEvents.concat([running, RunningEvents.made(("",), starting)])
         window = Window(
             capture=self.info,
             index=self._emitted,

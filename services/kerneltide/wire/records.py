@@ -98,7 +98,7 @@ def _union(members: tuple[Any, ...], defined: set[str]) -> Shape:
         _once({"type": "record", "name": "NamedTable", "fields": fields}, defined),
         lambda table: {"kind": type(table).__name__, "table": columns.pack(table)},
         lambda record: columns.unpack(
-            by_name[_one_of(tuple(by_name), record["kind"])], record["table"]
+            by_name[_one_of(tuple(by_name), record["kind"])], record["table"], to_send_on=True
         ),
     )
 
