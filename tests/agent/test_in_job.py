@@ -184,6 +184,18 @@ def test_a_job_without_steps_is_told_what_to_add(job):
     assert job.done.returncode == 0 and job.done.stderr.count("add --duration") == 1
 
 
+@runs("uneven_ranks")
+def test_all_ranks_wait_for_the_one_that_a_capture_costs_most(job):
+    _, location = ended_well(job)
+    rounds = {}
+    for info, cpu in traces(location):
+        rounds.setdefault(info.round_id, {})[info.source.rank] = step_numbers(cpu)
+    first, second = rounds.values()
+    assert first[0] == first[1] and second[0] == second[1]
+    # A second at 25% takes 80 steps to pay for. Rank 0 alone would have waited 30.
+    assert second[0][0] - first[0][-1] >= 60
+
+
 @runs("vote")
 def test_ranks_agree_through_a_real_store(job):
     assert job.done.returncode == 0, job.done.stderr

@@ -1,4 +1,4 @@
-"""One-process jobs, each of which does something that an agent has to put up with."""
+"""Small jobs, each of which does something that an agent has to put up with."""
 
 import hashlib
 import multiprocessing
@@ -212,6 +212,36 @@ def handler():
         for _ in range(8):
             backward()
             theirs.step()
+
+
+def uneven_ranks():
+    """Only rank 1 pays much for a capture: its export takes a second longer."""
+    worker = multiprocessing.get_context("fork").Process(target=uneven_rank, args=(1,))
+    worker.start()
+    uneven_rank(0)
+    worker.join()
+    assert worker.exitcode == 0
+
+
+def uneven_rank(rank):
+    import kerneltide
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    meeting = Path("meeting").absolute().as_uri()
+    torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=2)
+    profiler = torch.autograd.profiler.profile
+    export = profiler.export_chrome_trace
+    profiler.export_chrome_trace = lambda *given: (time.sleep(rank), export(*given))
+    with kerneltide.Agent("w", budget=0.25, min_interval_s=0) as agent:
+
+        def step():
+            time.sleep(0.05)
+            torch.distributed.barrier()
+            agent.step()
+
+        for _ in range(2):
+            one_capture(step)
+    torch.distributed.destroy_process_group()
 
 
 def vote():
