@@ -81,6 +81,7 @@ class _Joiner:
         self._thread_roots: dict[str, Node] = {}
         roots = (node for node in self.nodes if node.is_root and node.ctrl_deps == node.id)
         self._process = next(roots, None) or self._add(_ROOT_NAME.format("process"), None)
+        self._fresh_tids = count(max(node.number("tid") for node in self.nodes if node.is_root) + 1)
 
     def take_host_nodes(self, pairing: Pairing) -> None:
         roots = {node.id: node for node in self.nodes if node.is_root}
@@ -154,9 +155,8 @@ class _Joiner:
     def _thread_root(self, row: int) -> Node:
         thread = self._threads[row]
         if thread not in self._thread_roots:
-            tid = max(node.number("tid") for node in self.nodes if node.is_root) + 1
             root = self._add(_ROOT_NAME.format("thread"), self._process)
-            root.attrs, root.thread = standard_attributes(tid=tid), thread
+            root.attrs, root.thread = standard_attributes(tid=next(self._fresh_tids)), thread
             self._thread_roots[thread] = root
         return self._thread_roots[thread]
 

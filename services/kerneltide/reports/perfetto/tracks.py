@@ -1,6 +1,10 @@
 """Lays spans out on tracks, on each of which they must nest."""
 
+import heapq
 from dataclasses import dataclass, field
+
+#: So many tracks are tried in turn. Of the rest, only the one that is free first is tried.
+SEARCHED_TRACKS = 32
 
 
 @dataclass
@@ -30,11 +34,19 @@ class Lane:
     def __init__(self, nest: bool) -> None:
         self._nest = nest
         self._tracks: list[_Track] = []
+        #: A heap of the tracks that are not searched: when each is free, and its number.
+        self._further: list[tuple[int, int]] = []
 
     def place(self, start_ns: int, end_ns: int) -> int:
         """Return the number of the span's track. Give spans by start, and the longest first."""
-        for number, track in enumerate(self._tracks):
+        for number, track in enumerate(self._tracks[:SEARCHED_TRACKS]):
             if track.take(start_ns, end_ns, self._nest):
                 return number
-        self._tracks.append(_Track(start_ns, [end_ns]))
-        return len(self._tracks) - 1
+        if self._further and self._tracks[self._further[0][1]].take(start_ns, end_ns, self._nest):
+            number = heapq.heappop(self._further)[1]
+        else:
+            number = len(self._tracks)
+            self._tracks.append(_Track(start_ns, [end_ns]))
+        if number >= SEARCHED_TRACKS:
+            heapq.heappush(self._further, (self._tracks[number].open_ends_ns[0], number))
+        return number
