@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from kerneltide.analysis.export_sources import gather_files
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job
 from kerneltide.events.capture import seal
@@ -16,7 +17,6 @@ from kerneltide.reports.chakra.convert import convert
 from kerneltide.reports.chakra.export import et_paths
 from kerneltide.reports.chakra.link import trace_of_window
 from kerneltide.reports.chakra.replay import replay
-from kerneltide.reports.export_sources import gather_files
 from kerneltide.reports.perfetto.tracks import Lane
 from tests.support.chakra_reader import check_runnable, read_et
 from tests.support.execution_pair import write_pair

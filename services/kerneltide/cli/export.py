@@ -17,8 +17,8 @@ from kerneltide.log.location import LogLocation
 from kerneltide.log.recording.selection import Selection
 
 if TYPE_CHECKING:
+    from kerneltide.analysis.export_sources import Gathered
     from kerneltide.analysis.result import Options
-    from kerneltide.reports.export_sources import Gathered
     from kerneltide.simulator.what_if import WhatIf
 
 app = typer.Typer()
@@ -61,9 +61,9 @@ def export(
 
     The --scale options and --graph-capture are for Perfetto, which shows the simulated run too.
     """
+    from kerneltide.analysis.export_sources import gather_files, gather_log
     from kerneltide.analysis.result import Options
     from kerneltide.reports.chakra.link import unwindowed
-    from kerneltide.reports.export_sources import gather_files, gather_log
     from kerneltide.reports.outputs import refuse_missing_folder
 
     target = target or _TARGETS.get(Path(output.name.lower().removesuffix(".gz")).suffix)

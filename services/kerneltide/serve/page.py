@@ -11,9 +11,10 @@ from kerneltide.fleet.service import FleetStage
 from kerneltide.log.protocol import LogError
 from kerneltide.reports.page import assets
 from kerneltide.serve.http import Request, Response, Route
-from kerneltide.serve.page_api import Api, Query
+from kerneltide.serve.page_api import Api
 from kerneltide.serve.page_fleets import Fleets
 from kerneltide.serve.page_log import Refusal
+from kerneltide.serve.page_query import Query
 
 if TYPE_CHECKING:
     from kerneltide.serve.service import Service

@@ -1,11 +1,9 @@
 """The page's views of a live log. Any simulator gives the same ones."""
 
 import io
-import math
-import re
 import time
-from collections.abc import Mapping, Sequence
-from typing import TypeVar, cast, get_args
+from collections.abc import Sequence
+from typing import TypeVar
 
 import msgspec
 
@@ -27,11 +25,11 @@ from kerneltide.serve.page_cache import Cache
 from kerneltide.serve.page_fleets import IDLE_S, Fleets
 from kerneltide.serve.page_index import CaptureIndex
 from kerneltide.serve.page_log import Refusal, find_windows
+from kerneltide.serve.page_query import Query, integer_of, literal_rule, text_of
 from kerneltide.simulator.rounds import group_rounds
 from kerneltide.simulator.stragglers import find_stragglers
-from kerneltide.simulator.what_if import MAX_FACTOR, Rule, Target, WhatIf
+from kerneltide.simulator.what_if import WhatIf
 
-Query = Mapping[str, str]
 _Detail = TypeVar("_Detail", Graph, Window)
 
 #: A round's report samples this many ranks, those with alerts first.
@@ -64,7 +62,7 @@ class Api:
 
     def rank(self, query: Query) -> fleet_views.View:
         name, _, captures = self._recent(query)
-        rank, host = _integer(query, "rank"), query.get("host")
+        rank, host = integer_of(query, "rank"), query.get("host")
         if rank is None:
             raise Refusal(400, "The parameter 'rank' is missing.")
         own = [c for c in captures if c.rank == rank and host in (None, c.host)]
@@ -80,9 +78,9 @@ class Api:
         return report
 
     def timeline(self, query: Query) -> fleet_views.View:
-        if "," in _text(query, "capture"):
+        if "," in text_of(query, "capture"):
             raise Refusal(400, "A timeline shows one capture.")
-        from_ns, to_ns = _integer(query, "from_ns") or 0, _integer(query, "to_ns")
+        from_ns, to_ns = integer_of(query, "from_ns") or 0, integer_of(query, "to_ns")
         result, logged_ms = self._chosen(query)
         (capture,) = result.captures
 
@@ -93,7 +91,7 @@ class Api:
         return timeline_view(layout, from_ns, to_ns)
 
     def what_if(self, query: Query) -> fleet_views.View:
-        rule = _literal_rule(query)
+        rule = literal_rule(query)
         result, logged_ms = self._chosen(query)
         ranks = self._details(result, logged_ms, Window, MAX_REPLAY_EVENTS)
         try:
@@ -117,7 +115,7 @@ class Api:
         return trace.getvalue()
 
     def _recent(self, query: Query) -> tuple[str, view.WorkloadDetail, list[ListedCapture]]:
-        name = _text(query, "workload")
+        name = text_of(query, "workload")
         detail = view.workload(self._fleets.holding(name), name, _now_ms())
         if detail is None:
             raise Refusal(404, f"No workload named {name} has reported.")
@@ -126,7 +124,7 @@ class Api:
 
     def _chosen(self, query: Query) -> tuple[Result, dict[str, int]]:
         """The captures asked for, or else the latest round; and when each was logged."""
-        name, at_ms = _text(query, "workload"), _integer(query, "at")
+        name, at_ms = text_of(query, "workload"), integer_of(query, "at")
         ids = list(dict.fromkeys(filter(None, query.get("capture", "").split(","))))
         if len(ids) > MAX_ROUND_RANKS:
             raise Refusal(400, f"At most {MAX_ROUND_RANKS} captures can be taken together.")
@@ -226,37 +224,6 @@ def _result_bytes(result: Result) -> int:
     parts = [part for s in summaries for part in msgspec.structs.astuple(s)]
     tables = [part for part in parts if hasattr(part, "strings")]
     return sum(t.nbytes + sum(map(len, t.strings)) for t in tables) + 32_768 * len(summaries)
-
-
-def _literal_rule(query: Query) -> Rule:
-    """Names are matched whole and literally: a pattern could keep the service busy for ever."""
-    target, name = _text(query, "target"), query.get("name", "")
-    if target not in get_args(Target):
-        raise Refusal(400, f"The target must be one of {', '.join(get_args(Target))}.")
-    if not name and target in ("kernel", "op"):
-        raise Refusal(400, "The parameter 'name' is missing.")
-    try:
-        factor = float(_text(query, "factor"))
-    except ValueError:
-        factor = math.nan
-    if not 0 <= factor <= MAX_FACTOR:
-        raise Refusal(400, f"The factor must be a number from 0 to {MAX_FACTOR}.")
-    pattern = re.compile(rf"\A{re.escape(name)}\Z") if name else None
-    return Rule(cast(Target, target), pattern, factor, repr(name) if name else "The change")
-
-
-def _text(query: Query, name: str) -> str:
-    if not query.get(name):
-        raise Refusal(400, f"The parameter {name!r} is missing.")
-    return query[name]
-
-
-def _integer(query: Query, name: str) -> int | None:
-    if name not in query:
-        return None
-    if not re.fullmatch(r"-?[0-9]{1,18}", query[name]):
-        raise Refusal(400, f"The parameter {name!r} must be a whole number.")
-    return int(query[name])
 
 
 def _now_ms() -> int:
