@@ -58,6 +58,19 @@ def test_a_signal_while_writing_leaves_the_old_file_and_no_draft(tmp_path, numbe
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "old"}
 
 
+def test_nor_does_one_that_comes_as_the_draft_is_opened(tmp_path):
+    body = """
+    from pathlib import Path
+
+    open_file = Path.open
+    Path.open = lambda *given: (open_file(*given).close(), signal.raise_signal(number))
+    with atomic_output("out"):
+        pass
+    """
+    assert run(body, signal.SIGINT, tmp_path) == (status_after(signal.SIGINT), b"")
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_signal_that_was_ignored_stays_ignored(tmp_path):
     def nohup():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)

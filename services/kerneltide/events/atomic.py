@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,17 +23,18 @@ def atomic_output(path: Path | str) -> Iterator[BinaryIO]:
         return
     target = path.resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    file = None
+    # Opened inside, so that a signal which comes just then leaves no draft.
     try:
-        file = draft.open("x+b")
-    except OSError as error:
-        raise InputError(f"{path}: cannot write here: {error.strerror}") from None
-    try:
-        with file:
+        with draft.open("x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
+        if file is None:
+            raise InputError(f"{path}: cannot write here: {error.strerror}") from None
         raise KerneltideError(f"{path}: not written: {error.strerror or error}") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
