@@ -27,8 +27,9 @@ from pathlib import Path
 
 from benchmarks.measuring import CACHE, KERNELTIDE, Verdicts, compile_sources, spread
 from kerneltide.log.location import LogLocation
-from kerneltide.log.scan import all_partitions, read_partition
+from kerneltide.log.scan import all_partitions
 from kerneltide.wire.codec import decode
+from tests.support.logs import read_partition
 
 JOB = Path(__file__).with_name("overhead_job.py")
 TURN_STEPS = 10

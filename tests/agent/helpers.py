@@ -4,8 +4,9 @@ from contextlib import closing
 from pathlib import Path
 
 from kerneltide.events.raw import CpuEvents
-from kerneltide.log.scan import all_partitions, read_partition
+from kerneltide.log.scan import all_partitions
 from kerneltide.wire.codec import decode
+from tests.support.logs import read_partition
 
 JOBS = Path(__file__).parent / "jobs"
 

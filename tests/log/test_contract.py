@@ -14,9 +14,18 @@ from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.location import LogLocation
 from kerneltide.log.partitioner import partition_for
 from kerneltide.log.protocol import Expired, LogError, Partition
-from kerneltide.log.scan import all_partitions, latest_values, read_partition, scan
+from kerneltide.log.scan import all_partitions, scan
 from kerneltide.log.topics import MAX_RECORD_BYTES, TOPICS, TopicsConfig
-from tests.support.logs import CPU0, CPU1, GPU0, Watcher, append, values_of
+from tests.support.logs import (
+    CPU0,
+    CPU1,
+    GPU0,
+    Watcher,
+    append,
+    latest_values,
+    read_partition,
+    values_of,
+)
 from tests.support.processes import Process
 
 MEMBER = """

@@ -13,9 +13,17 @@ from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.log.embedded.database import FILE_NAME
 from kerneltide.log.embedded.membership import range_of
 from kerneltide.log.protocol import LogUnavailable, Partition
-from kerneltide.log.scan import latest_values, read_partition
 from kerneltide.log.topics import TopicsConfig
-from tests.support.logs import CPU0, CPU1, GPU0, Watcher, append, values_of
+from tests.support.logs import (
+    CPU0,
+    CPU1,
+    GPU0,
+    Watcher,
+    append,
+    latest_values,
+    read_partition,
+    values_of,
+)
 from tests.support.processes import Process, run
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "embedded-log.v1.sqlite3.gz"

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from kerneltide.events.errors import InputError
-from kerneltide.log.times import format_time, parse_time_ns
+from kerneltide.events.wording import utc_text
+from kerneltide.log.times import parse_time_ns
 
 #: 2026-07-01T12:00:00Z, which is 14:00 in the zone below.
 NOW_NS = 1_782_907_200 * 10**9
@@ -57,7 +58,7 @@ def central_europe():
 )
 def test_spellings(expected, spellings):
     for text in spellings:
-        assert format_time(parse_time_ns(text, now_ns=NOW_NS)) == expected, text
+        assert utc_text(parse_time_ns(text, now_ns=NOW_NS)) == expected, text
 
 
 @pytest.mark.parametrize("text", ["03/01/2026", "13pm", "14:30 CST", "Sun Mar 1 13:30:00 IST 2026"])

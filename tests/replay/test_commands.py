@@ -11,8 +11,9 @@ from kerneltide.demo.kineto import write_job
 from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.log.kafka import KafkaLog
 from kerneltide.log.kafka_config import KafkaConfig
-from kerneltide.log.scan import all_partitions, read_partition
+from kerneltide.log.scan import all_partitions
 from kerneltide.log.topics import RAW_TOPICS, TOPICS
+from tests.support.logs import read_partition
 from tests.support.recordings import START_NS, job, new_log, publish, record
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "recording.v1.avro"

@@ -8,10 +8,11 @@ import pytest
 from kerneltide.analysis.replay import replay_windows
 from kerneltide.events.batch import EndMarker
 from kerneltide.events.errors import InputError
+from kerneltide.events.wording import utc_text
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.log.recording.selection import Selection
-from kerneltide.log.times import format_time, parse_time_ns
+from kerneltide.log.times import parse_time_ns
 from kerneltide.log.topics import TopicsConfig
 from kerneltide.wire.batches import encode_capture
 from kerneltide.wire.codec import decode, encode
@@ -161,7 +162,7 @@ def test_an_expired_range_is_an_error_that_names_a_time_that_works(tmp_path):
 
     kept = job().round(15 * 24 * 60)
     publish(log, *kept)
-    oldest = format_time(min(capture.info.start_ns for capture in kept))
+    oldest = utc_text(min(capture.info.start_ns for capture in kept))
     for expired in (Selection(since_ns=START_NS), Selection(until_ns=START_NS + MINUTE_NS)):
         with pytest.raises(InputError, match=f"expired.* oldest data .* is from {oldest}"):
             record(log, tmp_path / "r.avro", expired)

@@ -13,8 +13,7 @@ from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.partition import PartitionLinker
 from kerneltide.log.loop_checkpoint import Checkpoint, load, store
 from kerneltide.log.protocol import LogUnavailable, Partition
-from kerneltide.log.scan import latest_values
-from tests.support.logs import append
+from tests.support.logs import append, latest_values
 
 PARTITION = Partition("checkpoints", 0)
 FROZEN = Path(__file__).parent.parent / "frozen" / "checkpoint-v1.msgpack"

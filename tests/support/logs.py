@@ -2,8 +2,8 @@
 
 import time
 
-from kerneltide.log.protocol import Partition
-from kerneltide.log.scan import read_partition
+from kerneltide.log.protocol import Partition, Record
+from kerneltide.log.scan import scan
 
 CPU0, CPU1, GPU0 = Partition("cpu", 0), Partition("cpu", 1), Partition("gpu", 0)
 
@@ -50,3 +50,19 @@ class Watcher:
             if condition():
                 return
             assert time.monotonic() < deadline, f"timed out with {vars(self)}"[:2000]
+
+
+def read_partition(log, partition):
+    """Yield what a partition holds now, from its oldest record."""
+    span = log.beginning_offsets([partition])[partition], log.end_offsets([partition])[partition]
+    return (item for item in scan(log, {partition: span}) if isinstance(item, Record))
+
+
+def latest_values(log, partition):
+    """The newest record of each key of a compacted partition, without the deleted keys."""
+    latest = {}
+    for record in read_partition(log, partition):
+        latest.pop(record.key or b"", None)
+        if record.value:
+            latest[record.key or b""] = record
+    return latest

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from kerneltide.demo.faults import KernelDrift
-from kerneltide.log.times import format_time
+from kerneltide.events.wording import utc_text
 from tests.support import recordings
 
 FROZEN = Path(__file__).parents[1] / "frozen/report.v1.xlsx"
@@ -129,7 +129,7 @@ def test_time_ranges_of_the_log_and_of_a_recording(kt, sheets, tmp_path):
     recordings.publish(log, *recordings.job("serve").round(0))
     recordings.record(log, tmp_path / "all.avro")
     log.close()
-    middle = format_time(recordings.START_NS + 5 * recordings.MINUTE_NS // 2)
+    middle = utc_text(recordings.START_NS + 5 * recordings.MINUTE_NS // 2)
     ranges = f"..{middle}", f"{middle}.."
     live = kt(*sides(*ranges), "--data", "log", "--workload", "train", "--format", "json").json
     top = live["sheets"]["Kernel_Changes"][0]

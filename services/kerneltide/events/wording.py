@@ -1,6 +1,7 @@
-"""Counts and lists of numbers, as messages and labels spell them."""
+"""Counts, lists of numbers and times, as messages and labels spell them."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from itertools import groupby, pairwise
 
 
@@ -19,6 +20,11 @@ def missing_ranges(present: Iterable[int], count: int) -> str:
     """The `ranges` of the other numbers below `count`, which a damaged trace can make huge."""
     around = pairwise([-1, *sorted(present), count])
     return ", ".join(_span(a + 1, b - 1) for a, b in around if b - a > 1)
+
+
+def utc_text(time_ns: int) -> str:
+    """To the second, in a form that `--since` takes."""
+    return f"{datetime.fromtimestamp(time_ns // 10**9, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _span(low: int, high: int) -> str:

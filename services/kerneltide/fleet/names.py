@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from functools import lru_cache
 
 from kerneltide.events.wording import ranges
@@ -72,7 +71,3 @@ def printable(text: str) -> str:
 def rank_ranges(ranks: Iterable[int]) -> str:
     """Write ranks as "0-3,7", leaving out unknown ones."""
     return ranges((rank for rank in ranks if rank >= 0), ",")
-
-
-def utc_text(time_ns: int) -> str:
-    return datetime.fromtimestamp(time_ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -72,19 +72,3 @@ class _Lanes:
                 del self._ends[partition]
             elif self._backlogs[partition]:
                 self._reader.pause(partition)
-
-
-def read_partition(log: Log, partition: Partition) -> Iterator[Record]:
-    """Yield what a partition holds now, from its oldest record."""
-    span = log.beginning_offsets([partition])[partition], log.end_offsets([partition])[partition]
-    return (item for item in scan(log, {partition: span}) if isinstance(item, Record))
-
-
-def latest_values(log: Log, partition: Partition) -> dict[bytes, Record]:
-    """The newest record of each key of a compacted partition, without the deleted keys."""
-    latest: dict[bytes, Record] = {}
-    for record in read_partition(log, partition):
-        latest.pop(record.key or b"", None)
-        if record.value:
-            latest[record.key or b""] = record
-    return latest

@@ -1,4 +1,4 @@
-"""Times as people type them, and as messages show them."""
+"""Times as people type them."""
 
 import re
 import time
@@ -32,11 +32,6 @@ def parse_time_ns(text: str, option: str = "the time", now_ns: int | None = None
         f"{option} takes a time such as 2h (ago), 14:30, 2026-03-01, 2026-03-01T14:30 or "
         f"2026-03-01T14:30:00Z, not {text!r}"
     )
-
-
-def format_time(time_ns: int) -> str:
-    """In UTC, to the second, in a form that `parse_time_ns` takes."""
-    return f"{_EPOCH + timedelta(seconds=time_ns // _SECOND_NS):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _time_ns(text: str, now_ns: int) -> int:

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from kerneltide.analysis.backtest import Backtest
-from kerneltide.events.wording import counted
+from kerneltide.events.wording import counted, utc_text
 from kerneltide.fleet.baselines import WorkloadBaseline
 from kerneltide.fleet.drift.track import MIN_BASELINE
 from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
-from kerneltide.fleet.names import rank_ranges, utc_text
+from kerneltide.fleet.names import rank_ranges
 from kerneltide.reports.plain import printable
 
 _SUBJECTS = {"kernel": "kernel ", "op": "operator ", "gpu": "", "straggler": ""}

@@ -9,9 +9,9 @@ from kerneltide.events.batch import Batch, EndMarker
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.delivery import Origin
 from kerneltide.events.losses import Notice, notice
+from kerneltide.events.wording import utc_text
 from kerneltide.log.protocol import Record
 from kerneltide.log.recording.selection import Selection
-from kerneltide.log.times import format_time
 from kerneltide.wire.codec import WireError, codec_for, decode, peek
 
 _FIELDS: dict[type, str] = {Batch: "batch", EndMarker: "marker"}
@@ -123,6 +123,6 @@ class _Seen:
             return ""
         names = ", ".join(repr(name[:80]) for name in sorted(self._workloads))
         return (
-            f"There are others from {format_time(self._start_ns)} to {format_time(self._end_ns)}, "
+            f"There are others from {utc_text(self._start_ns)} to {utc_text(self._end_ns)}, "
             f"of workloads such as {names}."
         )

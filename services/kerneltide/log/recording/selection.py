@@ -4,7 +4,8 @@ import msgspec
 
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.errors import InputError
-from kerneltide.log.times import format_time, parse_time_ns
+from kerneltide.events.wording import utc_text
+from kerneltide.log.times import parse_time_ns
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,7 +21,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
         since_ns, until_ns = self.since_ns, self.until_ns
         if since_ns is not None and until_ns is not None and since_ns >= until_ns:
             raise InputError(
-                f"--since ({format_time(since_ns)}) is not before --until ({format_time(until_ns)})"
+                f"--since ({utc_text(since_ns)}) is not before --until ({utc_text(until_ns)})"
             )
 
     @classmethod

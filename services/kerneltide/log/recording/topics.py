@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from kerneltide.events.errors import InputError
 from kerneltide.events.losses import Notice, notice
+from kerneltide.events.wording import utc_text
 from kerneltide.log.protocol import Expired, Log, Partition, Record
 from kerneltide.log.recording.entry import Entry, Progress, select
 from kerneltide.log.recording.selection import Selection
 from kerneltide.log.scan import all_partitions, scan
-from kerneltide.log.times import format_time
 from kerneltide.log.topics import RAW_TOPICS
 
 #: A capture is appended after it ends, unless its host's clock is ahead by more than this.
@@ -77,7 +77,7 @@ def _check_retained(
     ):
         raise InputError(
             f"that range has expired, in whole or in part: the oldest data in {log.name} is from "
-            f"{format_time(first_ns)}. Use --since {format_time(first_ns)} or later."
+            f"{utc_text(first_ns)}. Use --since {utc_text(first_ns)} or later."
         )
     # A limit on size trims busy partitions sooner than quiet ones.
     short = [p for p, ns in oldest_ns.items() if starts[p] and since_ns and since_ns < ns]
@@ -86,7 +86,7 @@ def _check_retained(
     shortest = max(short, key=oldest_ns.__getitem__)
     detail = (
         f"Some may have been in the range: {_named(shortest)} now begins at "
-        f"{format_time(oldest_ns[shortest])}."
+        f"{utc_text(oldest_ns[shortest])}."
     )
     return [notice(log.name, "expired", len(short), detail)]
 

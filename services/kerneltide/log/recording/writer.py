@@ -10,6 +10,7 @@ import fastavro
 import msgspec
 
 from kerneltide.events.atomic import atomic_output
+from kerneltide.events.wording import counted
 from kerneltide.log.recording.container import EMPTY_KEY, FORMAT_VERSION, VERSION_KEY
 from kerneltide.log.recording.entry import Entry, RecordedMessage
 from kerneltide.log.recording.selection import Selection
@@ -27,10 +28,7 @@ class Tally:
             self.captures.add(entry.capture.id)
 
     def __str__(self) -> str:
-        return ", ".join(
-            f"{count:,} {noun}{'' if count == 1 else 's'}"
-            for count, noun in ((len(self.captures), "capture"), (self.messages, "message"))
-        )
+        return f"{counted(len(self.captures), 'capture')}, {counted(self.messages, 'message')}"
 
 
 def write_recording(path: Path, entries: Iterable[Entry], selection: Selection) -> Tally:
