@@ -1,4 +1,3 @@
-import random
 from collections import Counter
 
 import numpy as np
@@ -6,18 +5,8 @@ import pytest
 
 from kerneltide.events.simulation import IdleCauses
 from kerneltide.linker.capture import link
-from kerneltide.simulator.words import Words, block, marked, merged
+from kerneltide.simulator.words import Words, block, marked
 from tests.support.random_captures import random_capture
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_merged_dictionaries_spell_the_same_words(seed):
-    rng = random.Random(seed)
-    words = ["", "a", "a\0", "ab", "B", "é", "😀", "z" * 300]
-    dictionaries = [rng.choices(words, k=rng.randrange(12)) for _ in range(rng.randrange(1, 5))]
-    strings, codes = merged(*dictionaries)
-    assert strings == tuple(sorted(set().union(*dictionaries)))
-    assert [[strings[code] for code in own] for own in codes] == dictionaries
 
 
 def test_words_are_marked_by_the_truth_of_any_result():

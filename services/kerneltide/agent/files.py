@@ -61,7 +61,7 @@ def publish_paths(
                     publish_capture(producer, rounds.assign(path, capture))
                     seen.add(capture.info.id)
                     result.captures += 1
-                    result.events += capture.info.cpu_events + capture.info.gpu_events
+                    result.events += capture.info.events
             except InputError as error:
                 if is_bystander(path, error, [path] if named else []):
                     result.notices.append(notice(str(path), "skipped_file"))

@@ -52,7 +52,7 @@ class SpoolBusy(KerneltideError):
 def pack(capture: Capture) -> bytes:
     info = capture.info
     messages = list(encode_capture(capture))
-    has_events = bool(info.cpu_events or info.gpu_events)
+    has_events = bool(info.events)
     return msgspec.msgpack.encode(Spooled(1, info.source, info.gpu_events, messages, has_events))
 
 

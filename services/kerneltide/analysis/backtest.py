@@ -69,7 +69,7 @@ def backtest(summaries: Iterable[Summary], config: FleetConfig) -> Backtest:
     for summary in summaries:
         info = summary.capture
         counted = fleet.add(summary, end_ms(summary))
-        result.windows += counted and bool(info.cpu_events or info.gpu_events)
+        result.windows += counted and bool(info.events)
         result.simulated |= info.simulated
         if state := fleet.state.workloads.get(info.source.workload):
             detectors[id(state.detector)] = state.detector

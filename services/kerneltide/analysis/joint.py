@@ -57,7 +57,7 @@ class JointReplay:
             result.joined_comm_ns = time_ns
 
     def _hold(self, info: CaptureInfo, windows: list[Window]) -> None:
-        events = info.cpu_events + info.gpu_events
+        events = info.events
         if info.id not in self._held:
             self._events += events
         own = self._held.setdefault(info.id, [])

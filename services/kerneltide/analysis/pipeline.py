@@ -121,7 +121,7 @@ def _rank_then_time(result: CaptureResult) -> tuple[object, ...]:
 
 def _is_agents_report(info: CaptureInfo) -> bool:
     """Step times, drops and an agent's goodbye travel as captures without events."""
-    return not (info.cpu_events or info.gpu_events or info.format)
+    return not (info.events or info.format)
 
 
 def _loss_notices(result: CaptureResult) -> list[Notice]:

@@ -11,8 +11,8 @@ import numpy as np
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.events.groups import Groups
 from kerneltide.events.losses import LINKED
-from kerneltide.events.simulation import PATH_KINDS, Replay
-from kerneltide.events.summary import Summary, Timeline
+from kerneltide.events.simulation import PATH_KINDS, IdleCauses, PathOperators, Replay, Savings
+from kerneltide.events.summary import KernelTotals, Summary, Timeline
 from kerneltide.events.table import Table
 from kerneltide.events.vendors import Work
 
@@ -83,9 +83,9 @@ class Rollup:
         return wrong_ns / self.replay.measured_ns if self.replay.measured_ns else 0.0
 
     @cached_property
-    def signatures(self) -> Table:
-        """The `KernelTotals` of these GPUs, one window after another."""
-        return self._gathered(lambda summary: summary.kernels)
+    def signatures(self) -> KernelTotals:
+        """Those of these GPUs, one window after another."""
+        return self._gathered(KernelTotals, lambda summary: summary.kernels)
 
     @cached_property
     def kernels(self) -> list[Line]:
@@ -93,8 +93,11 @@ class Rollup:
 
     @cached_property
     def comm_kernels(self) -> dict[str, int]:
-        lines = totals(self.signatures, ["work", "name"], ["total_ns"])
-        return {line["name"]: line["total_ns"] for line in lines if line["work"] == Work.COMM}
+        def comm(summary: Summary) -> KernelTotals:
+            return summary.kernels.take(summary.kernels.work == Work.COMM).compact()
+
+        kernels = self._gathered(KernelTotals, comm)
+        return {line["name"]: line["total_ns"] for line in totals(kernels, ["name"], ["total_ns"])}
 
     @property
     def unjoined_comm_ns(self) -> int:
@@ -114,17 +117,17 @@ class Rollup:
 
     @cached_property
     def idle(self) -> list[Line]:
-        table = self._gathered(lambda summary: summary.simulation.idle)
+        table = self._gathered(IdleCauses, lambda summary: summary.simulation.idle)
         return totals(table, ["cause", "annotation", "op"], ["total_ns", "count"])
 
     @cached_property
     def path(self) -> list[Line]:
-        table = self._gathered(lambda summary: summary.simulation.path)
+        table = self._gathered(PathOperators, lambda summary: summary.simulation.path)
         return totals(table, ["kind", "op"], ["total_ns"])
 
     @cached_property
     def savings(self) -> list[Line]:
-        table = self._gathered(lambda summary: summary.simulation.savings)
+        table = self._gathered(Savings, lambda summary: summary.simulation.savings)
         return totals(table, ["name"], ["saved_ns", "gpu_ns"])
 
     @cached_property
@@ -132,12 +135,8 @@ class Rollup:
         """Each GPU's steps in time order, with their GPU time and their replay."""
         return [line for capture, device in self.gpus for line in _steps(capture, device)]
 
-    def _gathered(self, choose: Callable[[Summary], Table]) -> Table:
-        tables = [_of_device(choose(summary), device) for summary, device in self._parts]
-        return type(tables[0]).concat(tables) if tables else _NO_ROWS
-
-
-_NO_ROWS: Any = ()
+    def _gathered(self, kind: type[_Table], choose: Callable[[Summary], _Table]) -> _Table:
+        return kind.concat([_of_device(choose(summary), device) for summary, device in self._parts])
 
 
 def host_ops(captures: Iterable[CaptureResult]) -> list[Line]:

@@ -77,6 +77,11 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
         identity = self.source.key + self.content_hash.encode()
         return hashlib.blake2b(identity, digest_size=12).hexdigest()
 
+    @property
+    def events(self) -> int:
+        """0 where the capture only carries step times, a count of drops or a source's end."""
+        return self.cpu_events + self.gpu_events
+
     def device(self, index: int) -> Device:
         return next((d for d in self.devices if d.index == index), Device(index))
 

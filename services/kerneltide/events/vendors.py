@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterable
 from enum import IntEnum
+from typing import TypeVar
 
 import msgspec
 
 from kerneltide.events.errors import InputError
+
+_Code = TypeVar("_Code", bound=IntEnum)
 
 
 class Role(IntEnum):
@@ -132,10 +135,10 @@ class VendorTable:
         ]
 
     def role(self, api_name: str) -> Role:
-        return next((role for p, role in self._roles if p.search(api_name)), Role.OTHER)
+        return _first_match(self._roles, api_name, Role.OTHER)
 
     def work(self, kernel_name: str) -> Work:
-        return next((w for p, w in self._kernels if p.search(kernel_name)), Work.COMPUTATION)
+        return _first_match(self._kernels, kernel_name, Work.COMPUTATION)
 
     def for_device(self, device: str) -> Vendor:
         """Look up a device string such as "cuda:1" by its type."""
@@ -145,6 +148,13 @@ class VendorTable:
                 return vendor
         known = ", ".join(sorted({t for v in self.rows for t in v.device_types}))
         raise InputError(f"unknown device {device!r}: use one of {known}, or add a vendor row")
+
+
+def _first_match(rules: list[tuple[re.Pattern[str], _Code]], name: str, otherwise: _Code) -> _Code:
+    for pattern, code in rules:
+        if pattern.search(name):
+            return code
+    return otherwise
 
 
 def _compiled(vendor: Vendor, pattern: str) -> re.Pattern[str]:

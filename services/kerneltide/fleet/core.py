@@ -127,7 +127,7 @@ class Fleet:
         was_ongoing = presence.ongoing
         presence.note(summary, self.state.now_ms)
         # A file published beside a running job says nothing of whether the job has ended.
-        has_events = summary.capture.cpu_events or summary.capture.gpu_events
+        has_events = summary.capture.events
         if was_ongoing or presence.ongoing or not has_events:
             workload.ongoing = presence.ongoing
         workload.last_ms = self.state.now_ms

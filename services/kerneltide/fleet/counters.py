@@ -54,7 +54,7 @@ class SourceCounters:
 
     def add(self, summary: Summary, capture_id: str) -> None:
         info = summary.capture
-        if not (info.cpu_events or info.gpu_events):
+        if not info.events:
             return
         start_ns, end_ns = captured_span(summary)
         self.captured_ns += end_ns - start_ns
@@ -105,11 +105,11 @@ class WorkloadCounters:
         self.source(info.source.host, info.source.rank).add(summary, capture_id)
         self._add_outcomes(summary)
         if summary.index == 0:
-            self.captures += bool(info.cpu_events or info.gpu_events)
+            self.captures += bool(info.events)
             self._add_wall_times(info)
             for reason, count in info.dropped_captures.items():
                 self.dropped_captures[_known_reason(reason)] += count
-        if info.cpu_events or info.gpu_events:
+        if info.events:
             self.latest = summary
             self._add_names(summary)
         self._add_steps(summary)

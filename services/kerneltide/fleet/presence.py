@@ -20,7 +20,7 @@ class Presence(msgspec.Struct, array_like=True, gc=False):
     def note(self, summary: Summary, now_ms: int) -> None:
         info = summary.capture
         self.last_ms = now_ms
-        has_events = bool(info.cpu_events or info.gpu_events)
+        has_events = bool(info.events)
         if has_events and summary.index == 0:
             if self.capture_ms and not self.ended:
                 self.interval_ms = max(now_ms - self.capture_ms, self.interval_ms * 3 // 4)

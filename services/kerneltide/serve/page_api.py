@@ -161,7 +161,7 @@ class Api:
         infos = [capture.info for capture in result.captures]
         if not all(info.timed for info in infos):
             raise Refusal(404, "This profile has durations but no start times.")
-        if (events := sum(info.cpu_events + info.gpu_events for info in infos)) > max_events:
+        if (events := sum(info.events for info in infos)) > max_events:
             advice = "Choose one rank, or use `kerneltide replay` or `kerneltide export`."
             raise Refusal(413, f"{events:,} events are over the limit of {max_events:,}. {advice}")
         topic: Topic = "graphs" if kind is Graph else "linked"

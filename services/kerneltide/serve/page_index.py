@@ -72,7 +72,7 @@ class CaptureIndex:
 
     def _add(self, summary: Summary, logged_ms: int) -> None:
         info = summary.capture
-        if not (info.cpu_events or info.gpu_events):
+        if not info.events:
             return
         if (capture_id := info.id) not in self._captures:
             self._captures[capture_id] = ListedCapture.of(info, logged_ms=logged_ms)

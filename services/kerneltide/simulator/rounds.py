@@ -14,7 +14,7 @@ def group_rounds(infos: Sequence[CaptureInfo], jobs: Sequence[str] = ()) -> list
     """
     together: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for index, info in sorted(enumerate(infos), key=lambda item: item[1].start_ns):
-        if info.source.rank >= 0 and info.timed and info.cpu_events + info.gpu_events:
+        if info.source.rank >= 0 and info.timed and info.events:
             job = jobs[index] if jobs and not info.round_id else ""
             together[info.source.workload, info.world_size, info.round_id, job].append(index)
     rounds = [part for indices in together.values() for part in _split(indices, infos)]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kerneltide.events.dictionaries import merged
 from kerneltide.events.simulation import Savings
 from kerneltide.events.table import Array
 from kerneltide.simulator.network import Network, Timing
 from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.scans import NEVER, sum_by
-from kerneltide.simulator.words import merged
 
 TOP_KERNELS = 10
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kerneltide.events.dictionaries import merged
 from kerneltide.events.groups import Groups, lookup
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.summary import HostOps, HostTotals, KernelTotals
@@ -11,7 +12,6 @@ from kerneltide.events.table import Array
 from kerneltide.events.window import Window
 from kerneltide.simulator.scans import sum_by, where
 from kerneltide.simulator.threads import own_rows
-from kerneltide.simulator.words import merged
 
 #: A span inside another of its name adds no inclusive time, if that is this few levels up.
 _RECURSION_LEVELS = 32

@@ -1,17 +1,16 @@
 """One dictionary for all that is said about a window, so that no name is handled by itself."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate, chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
+from kerneltide.events.dictionaries import merged
 from kerneltide.events.graph import EdgeKind
 from kerneltide.events.groups import Groups
 from kerneltide.events.simulation import IDLE_CAUSES, PATH_KINDS
 from kerneltide.events.table import Array, Table
 from kerneltide.events.window import Window
-from kerneltide.simulator.scans import run_starts
 
 _T = TypeVar("_T", bound=Table)
 _EDGE_KINDS = [kind.name.lower() for kind in EdgeKind]
@@ -57,16 +56,3 @@ def block(*columns: Array | int) -> Array:
 def marked(strings: Sequence[str], test: Callable[[str], object]) -> Array:
     """Test each word once. Index the result with a text column to mark its rows."""
     return np.fromiter(map(bool, map(test, strings)), np.bool_, len(strings))
-
-
-def merged(*dictionaries: Sequence[str]) -> tuple[tuple[str, ...], list[Array]]:
-    """Return the distinct words in order, and each dictionary's positions among them."""
-    bounds = [0, *accumulate(map(len, dictionaries))]
-    words = np.fromiter(chain(*dictionaries), object, bounds[-1])
-    # A stable sort merges runs that are in order already, as a table's strings are.
-    order = words.argsort(kind="stable")
-    words = words[order]
-    is_new = run_starts(words)
-    codes = np.empty(len(words), np.int32)
-    codes[order] = is_new.cumsum(dtype=np.int32) - 1
-    return tuple(words[is_new].tolist()), [codes[first:stop] for first, stop in pairwise(bounds)]

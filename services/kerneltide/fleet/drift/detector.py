@@ -63,7 +63,7 @@ class Detector(msgspec.Struct, dict=True):
             window = unit.windows - 1
         if info.source.rank >= 0 and info.world_size != 1 and info.timed:
             is_longer = summary.index > 0 or not summary.last
-            if len(summary.collectives) or (is_longer and info.cpu_events + info.gpu_events):
+            if len(summary.collectives) or (is_longer and info.events):
                 self._close(self.rounds.add(summary, window, until_ms, moment.now_ms), moment)
         return fresh
 
