@@ -1,15 +1,14 @@
 """Fuzzes the reader of recordings, through to linking. Needs atheris.
 
-mkdir corpus && cp tests/frozen/recording.v1.avro corpus
-python tests/fuzz/fuzz_recording.py corpus -max_total_time=60
+python -m tests.fuzz.fuzz_recording -max_total_time=60
 """
 
-import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import atheris
+
+from tests.fuzz.harness import FOLDER, fuzz
 
 with atheris.instrument_imports(include=["kerneltide"]):
     from kerneltide.analysis.replay import replay_windows
@@ -17,11 +16,11 @@ with atheris.instrument_imports(include=["kerneltide"]):
     from kerneltide.linker.config import LinkerConfig
     from kerneltide.log.recording.selection import Selection
 
-FOLDER = tempfile.TemporaryDirectory()
+SEED = (Path(__file__).parents[1] / "frozen/recording.v1.avro").read_bytes()
 
 
 def replay(data):
-    path = Path(FOLDER.name) / "fuzzed.avro"
+    path = FOLDER / "fuzzed.avro"
     path.write_bytes(data)
     with suppress(InputError):
         for _ in replay_windows(path, Selection(), LinkerConfig(), []):
@@ -29,5 +28,4 @@ def replay(data):
 
 
 if __name__ == "__main__":
-    atheris.Setup(sys.argv, replay)
-    atheris.Fuzz()
+    fuzz(replay, [SEED])

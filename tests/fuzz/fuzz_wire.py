@@ -1,16 +1,17 @@
 """Fuzzes the wire format, through to linking and replay. Needs atheris.
 
-python tests/fuzz/fuzz_wire.py -max_total_time=60
+python -m tests.fuzz.fuzz_wire -max_total_time=60
 
 The input patches a valid message: its Avro bytes, or a table's bytes before they are compressed,
 which random damage to the message could never reach past zstd's checksum.
 """
 
-import sys
 from contextlib import suppress
 
 import atheris
 import zstandard
+
+from tests.fuzz.harness import fuzz
 
 with atheris.instrument_imports(include=["kerneltide"]):
     from kerneltide.demo.job import DemoJob
@@ -53,5 +54,4 @@ def feed(data):
 
 
 if __name__ == "__main__":
-    atheris.Setup(sys.argv, feed)
-    atheris.Fuzz()
+    fuzz(feed)
