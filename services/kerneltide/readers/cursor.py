@@ -8,7 +8,7 @@ import msgspec
 
 from kerneltide.readers import content, limits
 from kerneltide.readers.reading import Tally
-from kerneltide.readers.repair import repair, repair_names
+from kerneltide.readers.repair import UNDECODABLE, repair, repair_names
 from kerneltide.readers.scanner import OVERLAP_BYTES, Scanner
 
 T = TypeVar("T")
@@ -20,7 +20,6 @@ _BETWEEN_OBJECTS = re.compile(rb'\}\s*+,\s*+\{\s*+"')
 _STOPPED_AT = re.compile(r"trailing characters \(byte (\d+)\)")
 _ANY = msgspec.json.Decoder(msgspec.Raw)
 _ANY_LIST = msgspec.json.Decoder(list[msgspec.Raw])
-_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
 _BATCH_RECORDS = 2048
 
 
@@ -159,7 +158,7 @@ class Cursor(Scanner):
         text[start], text[end + 1] = b"[]"
         try:
             batch = decoder.decode(memoryview(text)[start : end + 2])
-        except _UNDECODABLE:
+        except UNDECODABLE:
             return []
         finally:
             text[start], text[end + 1] = covered
@@ -171,7 +170,7 @@ class Cursor(Scanner):
         text, repaired = repair_names(self._text[self._at : end + 1])
         try:
             batch = decoder.decode(b"[%s]" % text)
-        except _UNDECODABLE:
+        except UNDECODABLE:
             return []
         self._tally.add("repaired", repaired)
         self._at = end + 1
@@ -216,11 +215,11 @@ class Cursor(Scanner):
             if end is None:
                 raise limits.event_too_large()
             record = decoder.decode(memoryview(self._text)[self._at : end])
-        except (Malformed, *_UNDECODABLE):
+        except (Malformed, *UNDECODABLE):
             mended, end = self._repaired()
             try:
                 record = decoder.decode(mended)
-            except _UNDECODABLE:
+            except UNDECODABLE:
                 raise Malformed from None
             self._tally.add("repaired")
         self._at = end

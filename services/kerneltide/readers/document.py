@@ -79,9 +79,13 @@ class Document:
         if not self._cursor.looks_at(_EVENT_LIST):
             self._cursor.skip()
             return
+        self._events()
+        if self._cursor.next_byte():
+            self._tally.add("unreadable", 1, "Text follows the end of the trace.")
+
+    def _events(self) -> None:
         for events in self._cursor.records(EVENTS):
             self.kineto.add(events)
-        self._after_the_end()
 
     def _members(self) -> None:
         """Log lines in a header can be damaged in any way, so look for the next key we want."""
@@ -118,15 +122,10 @@ class Document:
         self._tally.add("unreadable" if lost else "repaired")
         return found
 
-    def _after_the_end(self) -> None:
-        if self._cursor.next_byte():
-            self._tally.add("unreadable", 1, "Text follows the end of the trace.")
-
     def _member(self, key: str) -> None:
         if key == "traceEvents" and self._cursor.next_byte() == b"[":
             self._has_event_list = True
-            for events in self._cursor.records(EVENTS):
-                self.kineto.add(events)
+            self._events()
         elif key in kineto_header.KEYS:
             self._header.setdefault(key, self._cursor.decoded())
         elif key == "rocprofiler-sdk-tool":

@@ -184,7 +184,7 @@ def read_execution_trace(path: Path) -> ExecutionTrace:
         raise InputError(f"{path}: {error.strerror or error}") from None
     except limits.Refused as error:
         raise InputError(f"{path}: {error}") from None
-    if any(tally.counts.values()):
+    if tally.counts:
         raise InputError(f"{path}: the gzip stream is truncated or corrupt")
     return parse_execution_trace(data, str(path))
 
@@ -196,9 +196,9 @@ def parse_execution_trace(data: bytes, label: str) -> ExecutionTrace:
     try:
         try:
             trace = _decoded(data, label)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if isinstance(error, msgspec.ValidationError):
-                raise
+        except msgspec.ValidationError:
+            raise
+        except (msgspec.DecodeError, UnicodeDecodeError):
             trace = _decoded(_repaired(data), label)
     except msgspec.ValidationError as error:
         raise InputError(f"{label}: not a PyTorch execution trace: {error}") from None

@@ -15,6 +15,7 @@ import msgspec
 from kerneltide.readers import limits
 
 Buffer = bytes | bytearray
+UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 class _Beyond(Exception):
@@ -86,7 +87,7 @@ def repair_names(events: Buffer) -> tuple[bytes, int]:
 
 def _mended_name(quoted: bytes) -> bytes:
     """Leave a name as it is if it is sound, or if it may end before its last quote."""
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+    with suppress(*UNDECODABLE):
         msgspec.json.decode(quoted)
         return quoted
     mender = _Mender(quoted + b', "pid":', 0)
@@ -113,7 +114,7 @@ class _Mender:
         return self._string(ending) if first == b'"' else self._bare()
 
     def _closes(self, bracket: bytes) -> bool:
-        self.at = end_of(_SPACE, self.text, self.at)
+        self.at = after_space(self.text, self.at)
         if self.at >= len(self.text):
             raise _Beyond
         closes = self.text.startswith(bracket, self.at)
@@ -191,14 +192,19 @@ class _Mender:
         return first
 
     def _bare(self) -> bytes:
-        start, self.at = self.at, end_of(_BARE, self.text, self.at)
+        start, self.at = self.at, _end_of(_BARE, self.text, self.at)
         word = bytes(self.text[start : self.at]).strip()
         if _LITERAL.fullmatch(word):
             return word
         return _quoted(word) if word else b"null"
 
 
-def end_of(pattern: re.Pattern[bytes], text: Buffer, at: int) -> int:
+def after_space(text: Buffer, at: int) -> int:
+    """Commas count as space, since damaged files have too few and too many."""
+    return _end_of(_SPACE, text, at)
+
+
+def _end_of(pattern: re.Pattern[bytes], text: Buffer, at: int) -> int:
     match = pattern.match(text, at)
     return match.end() if match else at
 

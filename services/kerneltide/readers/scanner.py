@@ -4,9 +4,8 @@ import re
 from typing import Any
 
 from kerneltide.readers import content, limits
-from kerneltide.readers.repair import end_of
+from kerneltide.readers.repair import after_space
 
-_SPACE = re.compile(rb"[\s,]*+")
 _LOG_TEXT = re.compile(rb'(?:[^\0-\x08"]++|"(?!(?:ph|ts|dur|cat|args)"))*+')
 #: Longer than any match of a pattern that is searched for across chunks.
 OVERLAP_BYTES = 8192
@@ -24,7 +23,7 @@ class Scanner:
     def next_byte(self) -> bytes:
         """Pass spaces and commas, and show what follows; nothing at the end."""
         while True:
-            self._at = end_of(_SPACE, self._text, self._at)
+            self._at = after_space(self._text, self._at)
             if self._at < len(self._text) or not self._read(1):
                 return bytes(self._text[self._at : self._at + 1])
 
