@@ -1,6 +1,9 @@
+import gc
+
 import pytest
 
 from kerneltide.readers import content
+from kerneltide.readers.columns import CaptureBuilder
 from kerneltide.readers.files import read_file
 
 
@@ -21,3 +24,16 @@ def read(tmp_path):
 @pytest.fixture(params=[61, 3001, content.CHUNK_BYTES])
 def any_chunking(request, monkeypatch):
     monkeypatch.setattr(content, "CHUNK_BYTES", request.param)
+
+
+@pytest.fixture
+def builders_left():
+    """Count the builders that reference counting alone has not freed since the test began."""
+
+    def alive():
+        return sum(type(each) is CaptureBuilder for each in gc.get_objects())
+
+    gc.disable()
+    before = alive()
+    yield lambda: alive() - before
+    gc.enable()

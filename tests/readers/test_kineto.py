@@ -257,3 +257,8 @@ def test_progress_adds_up_to_the_stored_size(read, any_chunking):
     packed, steps = gzip.compress(trace(events(200))), []
     read(packed, progress=steps.append)
     assert sum(steps) == len(packed)
+
+
+def test_the_reader_is_freed_without_the_garbage_collector(read, builders_left):
+    read(trace(events(3)))
+    assert builders_left() == 0

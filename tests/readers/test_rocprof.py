@@ -147,3 +147,9 @@ def test_a_companion_points_at_the_kernel_trace(tmp_path):
 def test_times_that_a_spreadsheet_rounded_are_refused(read):
     with pytest.raises(InputError, match="scientific notation"):
         read(TABLES["kernel_trace"].replace(str(T + 50), "6.3873E+13").encode(), "k.csv")
+
+
+def test_the_readers_are_freed_without_the_garbage_collector(read, builders_left):
+    read(_json(_process()))
+    read(TABLES["kernel_trace"].encode(), "kernel_trace.csv")
+    assert builders_left() == 0

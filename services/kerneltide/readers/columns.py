@@ -23,7 +23,10 @@ _ALWAYS_SHORT = limits.MAX_NAME_BYTES // 4
 
 
 class Memo(dict[Any, int]):
-    """Works out the number of each distinct key once, so that a column costs one look-up a row."""
+    """Works out the number of each distinct key once, so that a column costs one look-up a row.
+
+    `number_of` must not refer to the memo's owner: a cycle keeps a reader's arrays after it ends.
+    """
 
     def __init__(self, number_of: Callable[[Any], int]) -> None:
         self._number_of = number_of

@@ -71,8 +71,8 @@ class RecordIds(NamedTuple):
 
 class KinetoReader:
     def __init__(self, vendors: VendorTable, tally: Tally, keep_ids: bool = False) -> None:
-        self._known = _ROUTES | dict.fromkeys(vendors.api_categories, Route.API)
-        self._routes = Memo(lambda cat: self._known.get(str(cat).lower(), Route.IGNORED))
+        known = _ROUTES | dict.fromkeys(vendors.api_categories, Route.API)
+        self._routes = Memo(lambda cat: known.get(str(cat).lower(), Route.IGNORED))
         self._builder = CaptureBuilder(tally)
         cpu, gpu = self._builder.cpu, self._builder.gpu
         self._cpu_names, self._gpu_names = cpu.texts(), gpu.texts()

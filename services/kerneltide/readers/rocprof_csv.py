@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from kerneltide.events.capture import Capture, CaptureInfo, Device, Source
@@ -33,7 +34,7 @@ class _Run:
         self.pid = -1
         self._host_texts, self._gpu_names = builder.cpu.texts(), builder.gpu.texts()
         self._grids = builder.gpu.texts(lambda sizes: grid_text([_whole(s) for s in sizes]))
-        self._devices = Memo(self._device)
+        self._devices = Memo(partial(_device, self.gpus))
 
     def add_agents(self, block: Block) -> None:
         nodes = _cells(block, "logical_node_id", "node_id")
@@ -81,14 +82,15 @@ class _Run:
             **_spans(block),
         )
 
-    def _device(self, agents: tuple[str, ...]) -> int:
-        """An agent is "2" or "Agent 2", a node; or "GPU 0" under `--agent-index type-relative`."""
-        gpu = next((label for label in agents if label.upper().startswith("GPU")), None)
-        nodes = tuple(row_number(label) for label in agents)
-        if not self.gpus:
-            # CPUs are numbered first, so of a copy's two agents the higher is the GPU.
-            nodes = (max(nodes),)
-        return (row_number(gpu) if gpu else device_of(nodes, self.gpus)) % 2**31
+
+def _device(gpus: dict[int, Device], agents: tuple[str, ...]) -> int:
+    """An agent is "2" or "Agent 2", a node; or "GPU 0" under `--agent-index type-relative`."""
+    gpu = next((label for label in agents if label.upper().startswith("GPU")), None)
+    nodes = tuple(row_number(label) for label in agents)
+    if not gpus:
+        # CPUs are numbered first, so of a copy's two agents the higher is the GPU.
+        nodes = (max(nodes),)
+    return (row_number(gpu) if gpu else device_of(nodes, gpus)) % 2**31
 
 
 _COMPANIONS = {

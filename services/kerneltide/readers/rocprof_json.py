@@ -1,5 +1,6 @@
 """rocprofv3 JSON: one capture for each process in the file."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,8 @@ class _Process:
         self._threads, self._grids = builder.cpu.texts(), builder.gpu.texts(_grid_text)
         self._calls, self._markers = builder.cpu.pending_texts(), builder.cpu.pending_texts()
         self._kernels, self._copies = builder.gpu.pending_texts(), builder.gpu.pending_texts()
-        self._places: Memo = Memo(lambda _: len(self._places))
+        place_numbers = count()
+        self._places = Memo(lambda _: next(place_numbers))
         self._symbols: dict[Number, str] = {}
         self._messages: dict[Number, str] = {}
         self._operations: dict[tuple[Number, Number], str] = {}
