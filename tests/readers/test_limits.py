@@ -14,13 +14,15 @@ MIB = limits.MIB
 #: The caps count from after the imports, and in CPU time, so a busy machine changes nothing.
 UNDER_CAPS = """
 import resource, sys, time
+from pathlib import Path
 from kerneltide.events.errors import InputError
+from kerneltide.readers.execution_trace import read_execution_trace
 from kerneltide.readers.files import read_file
 held = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (held + int(sys.argv[2]) * 2**20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 60,) * 2)
 try:
-    (capture,), notices = read_file(sys.argv[1])
+    (capture,), notices = globals()[sys.argv[3]](Path(sys.argv[1]))
     print(len(capture.gpu), len(capture.gpu.strings), *(notice.code for notice in notices))
 except InputError as error:
     print(error)
@@ -28,10 +30,10 @@ except InputError as error:
 EVENT_LIST = b'{"traceEvents": ['
 
 
-def _under_caps(path, memory_mib=300):
+def _under_caps(path, memory_mib=300, reader="read_file"):
     if sys.platform != "linux":
         pytest.skip("the caps need Linux")
-    command = [sys.executable, "-c", UNDER_CAPS, str(path), str(memory_mib)]
+    command = [sys.executable, "-c", UNDER_CAPS, str(path), str(memory_mib), reader]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -71,6 +73,7 @@ def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
     with (path := tmp_path / "t.json").open("wb") as file:
         file.truncate(limits.MAX_FILE_BYTES + 1)
     assert "limit of 64 GiB" in _under_caps(path)
+    assert "limit of 64 GiB" in _under_caps(path, reader="read_execution_trace")
 
 
 def test_too_many_events_are_refused(read, monkeypatch):

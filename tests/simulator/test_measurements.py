@@ -113,6 +113,13 @@ def test_inclusive_and_exclusive_time():
     }
 
 
+def test_a_host_row_of_an_unknown_kind_is_no_span():
+    cpu = [{"name": "a", "start_ns": 1, "dur_ns": 9}, {"name": "z", "start_ns": 2, "kind": 26}]
+    (window,) = link(capture_of(cpu))
+    (row,) = rows_of(host_totals(window))
+    assert (row["name"], row["exclusive_ns"]) == ("a", 9)
+
+
 def test_subtree_sums_equal_a_walk_up():
     rng = np.random.default_rng(0)
     parent = np.array([max(row - rng.integers(1, 4), -1) for row in range(400)])

@@ -1,6 +1,5 @@
 """Analyses trace files and job folders. One bad file does not hide the others."""
 
-import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -39,9 +38,6 @@ def _gathered(
     vendors = VendorTable(options.linker.vendors)
 
     def add(to: Analysis, file: Path, advance: Callable[[int], None] | None = None) -> Analysis:
-        if len(inputs.sizes) > 1:
-            # The last file's reader is in reference cycles, which keep its buffers.
-            gc.collect(1)
         try:
             reading = read_file(file, vendors=vendors, progress=advance)
         except InputError as error:

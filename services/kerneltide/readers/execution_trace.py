@@ -179,6 +179,7 @@ def read_execution_trace(path: Path) -> ExecutionTrace:
     tally = Tally()
     try:
         with path.open("rb") as file:
+            limits.check_file_bytes(path.stat().st_size)
             data = b"".join(as_utf8(unpacked(file, tally)))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None

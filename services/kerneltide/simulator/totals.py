@@ -89,7 +89,7 @@ def host_ops(window: Window) -> HostOps:
 
 def host_totals(window: Window) -> HostTotals:
     host, gpu = window.host, window.gpu
-    is_span = host.kind != int(CpuKind.API)
+    is_span = host.kind < int(CpuKind.API)
     if not is_span.any():
         return HostTotals.of()
     # Operators nest in operators, and annotations in annotations.
@@ -99,7 +99,9 @@ def host_totals(window: Window) -> HostTotals:
     parent[where(~is_span)] = -1
     # Each row adds to the cell of its kind and name. Row -1, which is no span, has a spare one.
     size, own = len(CpuKind) * len(host.strings), own_rows(window)
-    cell = np.append(host.kind * np.intp(len(host.strings)) + host.name, size)
+    # The wire lets any code through, and one that is unknown is no span either.
+    kinds = np.minimum(host.kind, int(CpuKind.API))
+    cell = np.append(kinds * np.intp(len(host.strings)) + host.name, size)
     used = np.zeros(size + 1, np.bool_)
     used[cell] = True
     kept = where(used[: int(CpuKind.API) * len(host.strings)])
