@@ -8,16 +8,18 @@ import sys
 
 EVERYTHING = (
     ["analyze"],
+    ["parsing"],
     ["linker_core"],
     ["simulator"],
     ["streaming"],
     ["shapes"],
     ["recovery"],
+    ["fleet_scale"],
+    ["overhead"],
+    ["overhead", "--job", "device"],
     ["drift", "power"],
     ["drift", "quiet"],
     ["drift", "week"],
-    ["fleet_scale"],
-    ["overhead"],
 )
 
 

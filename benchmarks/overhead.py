@@ -9,7 +9,10 @@ Overhead is the steps' wall time, the agent's start and its first capture includ
 idle machine; the same figure in CPU time is steadier, but blind to waits. The shipper is another
 process, whose CPU time is given apart: it costs a job nothing only where a core is to spare.
 
-    python -m benchmarks.overhead
+The job `cpu` computes on the CPU. The job `device` runs the same operators on tiny tensors and
+then waits for a simulated device, so that, as with a GPU, its tensors are not on the host's heap.
+
+    python -m benchmarks.overhead [--job device]
 """
 
 import argparse
@@ -81,8 +84,8 @@ def start(command: list[str], log: Path) -> Run:
     return Run(process)
 
 
-def run_pair(python: str, captures: int, folder: Path) -> dict[str, float]:
-    job, log = [python, str(JOB)], folder / "stderr"
+def run_pair(job: list[str], captures: int, folder: Path) -> dict[str, float]:
+    log = folder / "stderr"
     options = ["--min-interval", "0", "--data", str(folder), "--spool", str(folder)]
     launcher = [*KERNELTIDE, "agent", *options, "--"]
     runs = watched, plain = start([*launcher, *job], log), start(job, log)
@@ -181,18 +184,21 @@ def torch_python() -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--torch-python", help="a Python with PyTorch; by default the tests' own")
+    parser.add_argument("--job", choices=("cpu", "device"), default="cpu")
     parser.add_argument("--minutes", type=float, default=6, help="run the pairs that fit, or two")
     parser.add_argument("--captures", type=int, default=10)
     arguments = parser.parse_args()
-    python = arguments.torch_python or torch_python()
+    job = [arguments.torch_python or torch_python(), str(JOB), arguments.job]
     compile_sources()
     pairs: list[dict[str, float]] = []
     began_s = time.monotonic()
     limit_s = 60 * arguments.minutes
     while len(pairs) < 2 or (time.monotonic() - began_s) * (1 + 1 / len(pairs)) < limit_s:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            pairs.append(run_pair(python, arguments.captures, Path(folder)))
+            pairs.append(run_pair(job, arguments.captures, Path(folder)))
         print(json.dumps({k: round(v, 5) for k, v in pairs[-1].items()}), file=sys.stderr)
+    if arguments.job == "device":
+        print("The device is simulated.")
     return report(pairs, arguments.captures)
 
 

@@ -8,17 +8,20 @@ import torch
 
 torch.set_num_threads(1)
 torch.manual_seed(0)
-WIDTH = 256
+# With a simulated device, the host only dispatches operators and then waits, as it does for a GPU.
+WIDTH, ROWS, DEVICE_S = {"cpu": (256, 512, 0), "device": (8, 8, 0.009)}[sys.argv[1]]
 layers = [m for _ in range(4) for m in (torch.nn.Linear(WIDTH, WIDTH), torch.nn.GELU())]
 model = torch.nn.Sequential(*layers)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-batch = torch.randn(512, WIDTH)
+batch = torch.randn(ROWS, WIDTH)
 
 
 def backward() -> torch.Tensor:
     optimizer.zero_grad()
     loss = torch.nn.functional.mse_loss(model(batch + 0.1 * torch.randn(WIDTH)), batch)
     loss.backward()
+    if DEVICE_S:
+        time.sleep(DEVICE_S)
     return loss
 
 

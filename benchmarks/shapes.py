@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.analyze import analyze
-from benchmarks.measuring import Verdicts, compile_sources
+from benchmarks.measuring import Verdicts, compile_sources, spread
 
+ROUNDS = 3
 START_US = 10**9
 DAY_US = 86_400 * 10**6
 
@@ -72,12 +73,14 @@ def main() -> int:
     compile_sources()
     with tempfile.TemporaryDirectory() as folder:
         for shape in SHAPES:
-            path = Path(folder, "trace.json")
-            small, large = (analyze(write(shape, n, path)) for n in (kernels // 10, kernels))
-            if json.loads(large.output)["gpus"][0]["linked"] != kernels:
+            paths = [write(shape, n, Path(folder, f"{n}.json")) for n in (kernels // 10, kernels)]
+            rounds = [[analyze(path) for path in paths] for _ in range(ROUNDS)]
+            if json.loads(rounds[0][1].output)["gpus"][0]["linked"] != kernels:
                 raise SystemExit(f"{shape.__name__}: not every kernel was linked")
-            print(f"{shape.__name__}: CPU {large.cpu_s:.1f} s, peak {large.peak_mb:,.0f} MB")
-            verdicts.at_most("time for ten times the kernels", [large.cpu_s / small.cpu_s], 11)
+            cpu_s, peak_mb = [large.cpu_s for _, large in rounds], rounds[0][1].peak_mb
+            print(f"{shape.__name__}: CPU {spread(cpu_s, ' s')}, peak {peak_mb:,.0f} MB")
+            ratios = [large.cpu_s / small.cpu_s for small, large in rounds]
+            verdicts.at_most("time for ten times the kernels", ratios, 11)
     return verdicts.status
 
 
