@@ -107,6 +107,15 @@ def test_every_step_is_published_once_with_its_own_time(job):
     assert step_numbers(traces(location)[0][1]) == profiled[:3]
 
 
+@runs("new_optimizer", "--steps", "3")
+def test_no_step_is_lost_when_another_optimizer_takes_over(job):
+    output, location = ended_well(job)
+    times = [info.step_times for info in published(location) if info.step_times]
+    assert sum(len(own.wall_ns) for own in times) == int(output) - 1
+    ((_, cpu),) = traces(location)
+    assert cpu.text(cpu.name).count("aten::addmm") == 6
+
+
 @runs("own_profiler")
 def test_it_gives_way_to_the_jobs_own_profiler(job):
     output, location = ended_well(job)

@@ -190,6 +190,21 @@ def counted_by_optimizer():
     count_steps(lambda: (backward(), optimizer.step()))
 
 
+def new_optimizer():
+    """Changes its optimizer during a capture, keeps the old one, and prints its steps."""
+    optimizers, steps = [torch.optim.SGD(model.parameters())], []
+
+    def step():
+        steps.append(backward())
+        optimizers[-1].step()
+
+    until(recording, step)
+    optimizers.append(torch.optim.SGD(model.parameters()))
+    until(lambda: not recording(), step)
+    one_capture(step)
+    print(len(steps))
+
+
 def serve():
     def request():
         time.sleep(0.002)

@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 import weakref
-from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -76,7 +75,8 @@ class _Starter:
         self._stamps = Stamps()
         self._started_in = 0
         self._leader: Callable[[], object] = lambda: None
-        self._followers: Counter[int] = Counter()
+        #: When each other optimizer has stepped since the leading one last did.
+        self._followers: dict[int, list[int]] = {}
         self._first_module = ModuleHook(self._on_module)
         self._stepless: _SteplessWarning | None = None
 
@@ -120,7 +120,7 @@ class _Starter:
 
     def _on_optimizer_step(self, optimizer: object) -> None:
         entered_ns = time.perf_counter_ns()
-        if not self._leads(optimizer):
+        if not self._leads(optimizer, entered_ns):
             return
         if self._started_in != os.getpid():
             self._start()
@@ -129,14 +129,17 @@ class _Starter:
         elif self._recorder:
             self._recorder.step(entered_ns)
 
-    def _leads(self, optimizer: object) -> bool:
+    def _leads(self, optimizer: object, entered_ns: int) -> bool:
         """A job with several optimizers has taken a step when the first of them has."""
         leader = self._leader()
         if leader is not optimizer:
             self._stamps.interrupt()
-            self._followers[id(optimizer)] += 1
-            if leader is not None and self._followers[id(optimizer)] < _TAKE_OVER_STEPS:
+            ends_ns = self._followers.setdefault(id(optimizer), [])
+            if leader is not None and len(ends_ns) < _TAKE_OVER_STEPS - 1:
+                ends_ns.append(entered_ns)
                 return False
+            if ends_ns and self._recorder:
+                self._recorder.catch_up(ends_ns)
             self._leader = weakref.ref(optimizer)
         self._followers.clear()
         return True

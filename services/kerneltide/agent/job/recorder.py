@@ -86,6 +86,20 @@ class Recorder:
         finally:
             self._busy.release()
 
+    def catch_up(self, ends_ns: list[int]) -> None:
+        """Count steps that were not known to be steps. A capture took them for one, so it goes."""
+        if not self._enter():
+            return
+        try:
+            self._count_stamps()
+            for end_ns in ends_ns:
+                self._step += 1
+                self._note_step(end_ns, profiled=self._capture is not None)
+            if self._capture:
+                self._capture.recording.must_end = True
+        finally:
+            self._busy.release()
+
     def close(self) -> None:
         if self._closed or os.getpid() != self._pid:
             return
