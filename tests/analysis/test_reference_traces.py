@@ -56,7 +56,7 @@ def test_the_report_leads_with_the_data_loader(shared):
     result = analyze_paths([shared / "traces/kineto/h100-owlv2.json.gz"], Options())
     first = render(result, width=400).splitlines()[0]
     assert "waiting for the host in enumerate(DataLoader)" in first
-    assert "4 waits of about 12" in first
+    assert "4 waits averaging 12" in first
 
 
 def test_graph_launches_get_their_operators_only_from_the_capture_time_trace(shared):

@@ -48,6 +48,17 @@ def test_the_live_path_names_the_straggler_that_analyze_does_in_any_order(round_
     assert waits["2"] == caused_ns / 1e9
 
 
+@pytest.mark.parametrize("steps", [2, 3, 6])
+def test_the_cost_is_what_the_job_loses_however_few_the_steps(steps):
+    healthy, *late = demo_rounds(4, Straggler(from_round=1, delay_ns=80 * 10**6), steps=steps)
+    usual_ns, slow_ns = (
+        np.median([s.capture.end_ns - s.capture.start_ns for s in summaries])
+        for summaries in (healthy, flat(late))
+    )
+    (found,) = firing(feed(Fleet(), flat([healthy, *late])))
+    assert found.lost_share == pytest.approx(1 - usual_ns / slow_ns, rel=0.1)
+
+
 def test_it_fires_in_the_third_round_and_resolves():
     (found,) = alerts(flat(demo_rounds(10, LATE)))
     assert (found.first_window, found.severity, found.resolved_ms > 0) == (3, "page", True)

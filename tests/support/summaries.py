@@ -17,8 +17,8 @@ def demo_base():
 
 
 @cache
-def demo_rounds(count, *faults, ranks=4):
-    job = DemoJob(ranks=ranks, layers=2, faults=faults)
+def demo_rounds(count, *faults, ranks=4, **options):
+    job = DemoJob(ranks=ranks, layers=2, faults=faults, **options)
     return [[summary_of(capture) for capture in job.round(index)] for index in range(count)]
 
 

@@ -55,9 +55,12 @@ def lone_comm_warning(gpus: Rollup) -> str:
     lone_ns = gpus.unjoined_comm_ns
     if not lone_ns or lone_ns < _WORTH_SAYING * gpus.timeline.total_ns:
         return ""
+    infos = [capture.info for capture, _ in gpus.gpus]
+    given, size = len({info.source.rank for info in infos}), max(i.world_size for i in infos)
+    which = f" ({given:,} of {size:,} were given)" if 1 < given < size else ""
     return (
-        f"{format_duration(lone_ns)} of communication was replayed without the other ranks, so its"
-        " waiting counts as work and simulated changes can be far off."
+        f"{format_duration(lone_ns)} of communication was replayed without the other ranks{which},"
+        " so its waiting counts as work and simulated changes can be far off."
     )
 
 
@@ -85,6 +88,7 @@ def _stragglers(result: Result) -> list[Finding]:
         recurs = count > 1 and 2 * count > len(result.rounds)
         if delay_ns < _WORTH_SAYING * elapsed_ns and not recurs:
             continue
+        delay_ns += sum(c.first_delay_ns for _, c in own)
         rounds = f" in {count} of {len(result.rounds)} rounds" if len(result.rounds) > 1 else ""
         text = (
             f"Rank {rank}{host} keeps the others waiting{rounds}: it is last to"
@@ -111,7 +115,9 @@ def _idle(gpus: Rollup) -> Finding:
     top = _leading_cause(gpus.idle)
     part = top["total_ns"] / timeline.idle_ns
     each = format_duration(top["total_ns"] / max(top["count"], 1))
-    waits = f"{top['count']:,} waits of about {each}" if top["count"] > 1 else f"one wait of {each}"
+    waits = (
+        f"{top['count']:,} waits averaging {each}" if top["count"] > 1 else f"one wait of {each}"
+    )
     cause = _CAUSE_LEAD_INS.get(top["cause"], "") + idle_cause(top)
     text = (
         f"{subject} idle {share:.0%}, {'mostly' if part > 0.5 else 'above all'} {cause}:"

@@ -184,7 +184,7 @@ def _across_ranks(rounds: list[Round], width: int, top: int) -> list[str]:
     ]
     lines = table(["rank", "last to", "wait caused", "of it in the first", ""], waits, width)
     if lines:
-        lines.append("  The wait in a capture's first collective comes from the profilers' starts.")
+        lines.append("  A capture's first collective names no rank, as profilers start apart.")
     matched, unmatched = sum(r.matched for r in rounds), sum(r.unmatched for r in rounds)
     lines.append(f"  Collectives: {matched:,} matched; {unmatched:,} on some rank unmatched.")
     if bubble_ns := sum(one.bubble_ns for one in rounds):

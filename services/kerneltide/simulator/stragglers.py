@@ -40,6 +40,8 @@ class Straggler(msgspec.Struct, kw_only=True):
     first_wait_ns: int = 0
     #: What a waiting rank lost on average, first collectives apart. Alerts use this.
     delay_ns: int = 0
+    #: The same in first collectives, up to the longest later wait: so much is no profiler's doing.
+    first_delay_ns: int = 0
     waited_ns: int = 0
     #: The part of that in first collectives.
     first_waited_ns: int = 0
@@ -70,6 +72,11 @@ class Round(msgspec.Struct, frozen=True, kw_only=True):
         worst, second = sorted(self.stragglers, key=lambda s: -s.delay_ns)[:2]
         costly = worst.delay_ns - second.delay_ns > STRAGGLER_SHARE * self.elapsed_ns
         return worst if costly and worst.delay_ns >= STRAGGLER_LEAD * second.delay_ns else None
+
+    def cost_over_delay(self, ranks: Sequence[int]) -> float:
+        """Ranks that are late in every step are so in the first too, which `delay_ns` omits."""
+        own = [s for s in self.stragglers if s.rank in ranks]
+        return 1 + sum(s.first_delay_ns for s in own) / max(sum(s.delay_ns for s in own), 1)
 
     def late_together(self) -> tuple[list[int], int]:
         """Ranks that are about equally late, as those of one host can be, and the wait for them.
@@ -202,6 +209,9 @@ def _blame(matched: Matched, first: Array, found: list[Straggler]) -> None:
         straggler.collectives_last += int(was_last.sum())
         straggler.wait_caused_ns += int(caused_ns[was_last].sum())
         straggler.first_wait_ns += int(caused_ns[was_last & first].sum())
-        straggler.delay_ns += int(delay_ns[was_last & ~first].sum())
+        later_ns = delay_ns[was_last & ~first]
+        straggler.delay_ns += int(later_ns.sum())
+        first_ns = min(delay_ns[was_last & first].sum(), later_ns.max(initial=0))
+        straggler.first_delay_ns += int(first_ns)
         straggler.waited_ns += int(wait_ns[:, column].sum())
         straggler.first_waited_ns += int(wait_ns[first, column].sum())

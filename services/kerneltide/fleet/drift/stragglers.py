@@ -16,6 +16,7 @@ from kerneltide.simulator.stragglers import Round, compare_ranks
 
 _MEMORY = 64
 _MAX_RUN = 12
+_MAX_SHARE = 0.99
 _TEST: Key = ("straggler", "")
 
 
@@ -36,6 +37,11 @@ class Charge(msgspec.Struct):
     until_ms: int
     #: The ranks that are late together, if it is not one alone.
     together: tuple[int, ...] = ()
+    #: From a share, which is judged without a capture's first collective, to what it costs.
+    scale: float = 1.0
+
+    def cost(self, share: float) -> float:
+        return min(share * self.scale, _MAX_SHARE)
 
 
 class Stragglers(msgspec.Struct):
@@ -80,11 +86,13 @@ class Stragglers(msgspec.Struct):
             taken = {r for first, c in self.charges.items() for r in c.together or (first,)}
             if accused and taken.isdisjoint(accused):
                 attendees = [held.attendees[each] for each in accused]
-                self._charge(attendees, len(shares), ledger, moment, explain)
+                self._charge(attendees, found, ledger, moment, explain)
         for charged in [charged for charged in self.charges if charged in shares]:
-            share = shares[charged]
-            if self.charges[charged].together:
+            charge, share = self.charges[charged], shares[charged]
+            if charge.together:
                 share = self.set_verdicts[0].share * (self.set_verdicts[0].rank == charged)
+            if charged in (rank, *late):
+                charge.scale = found.cost_over_delay(charge.together or [charged])
             self._follow(held.attendees[charged], share, held.start_ns, ledger, moment)
 
     def _judge_set(self, found: Round, start_ns: int, moment: Moment) -> list[int]:
@@ -104,12 +112,12 @@ class Stragglers(msgspec.Struct):
         return {s.rank: self._share(s.rank, s.delay_ns - usual_ns, found) for s in found.stragglers}
 
     def _share(self, rank: int, wait_ns: int, found: Round) -> float:
-        return min(wait_ns / max(found.elapsed_ns, 1), 0.99) - self.accepted.get(rank, 0)
+        return min(wait_ns / max(found.elapsed_ns, 1), _MAX_SHARE) - self.accepted.get(rank, 0)
 
     def _charge(
         self,
         accused: list[Attendee],
-        ranks: int,
+        found: Round,
         ledger: Ledger,
         moment: Moment,
         explain: Callable[[Place], tuple[float, str]],
@@ -120,7 +128,8 @@ class Stragglers(msgspec.Struct):
         others = (i for i, v in enumerate(verdicts) if (v.rank, v.together) != (rank, together))
         run = next(others, len(verdicts))
         key = _key(rank)
-        if run < _run_needed(verdicts, run, ranks, moment) or not ledger.has_room(key):
+        needed = _run_needed(verdicts, run, len(found.stragglers), moment)
+        if run < needed or not ledger.has_room(key):
             return
         places = tuple(map(_place, accused))
         place = places[0]
@@ -129,7 +138,8 @@ class Stragglers(msgspec.Struct):
         if explained_share >= median(shares) / 3:
             return
         members = tuple(each.rank for each in places) if together else ()
-        self.charges[rank] = Charge(place, shares[1:], attendee.until_ms, members)
+        scale = found.cost_over_delay(members or [rank])
+        charge = self.charges[rank] = Charge(place, shares[1:], attendee.until_ms, members, scale)
         before = verdicts[: run + _MAX_RUN][::-1]
         finding = Finding(
             workload=info.source.workload,
@@ -140,7 +150,7 @@ class Stragglers(msgspec.Struct):
             first_window=attendee.window,
             changed=changed,
             first_places=places,
-            history=[(v.start_ns, _ratio(v.share * (v.rank == rank))) for v in before],
+            history=[(v.start_ns, _ratio(charge.cost(v.share * (v.rank == rank)))) for v in before],
         )
         ledger.open(key, finding)
         ledger.entries[key].ranks = {each.rank: True for each in places}
@@ -160,12 +170,13 @@ class Stragglers(msgspec.Struct):
         is_named = any(verdict.rank == rank for verdict in verdicts[:MIN_RUN])
         is_usual = not named and lost_share < 2 * moment.config.straggler_share
         if is_usual or (not is_named and median(charge.shares[:MIN_RUN]) < low):
-            ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(share))
+            ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(charge.cost(share)))
             self.release(rank, ledger, moment.now_ms)
             return
-        reading = Reading(_ratio(lost_share), lost_share, 0, attendee.until_ms)
+        cost = charge.cost(lost_share)
+        reading = Reading(_ratio(cost), cost, 0, attendee.until_ms)
         ledger.report(key, (charge.place, _TEST), reading, True, moment)
-        ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(share))
+        ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(charge.cost(share)))
 
     def release(self, rank: int, ledger: Ledger, now_ms: int) -> None:
         charge = self.charges.pop(rank)
