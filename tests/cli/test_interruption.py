@@ -71,6 +71,21 @@ def test_nor_does_one_that_comes_as_the_draft_is_opened(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(("later_s", "status"), [(0, 0), (1.2, -signal.SIGTERM)])
+def test_a_service_takes_a_signal_that_comes_twice_at_once_for_one(tmp_path, later_s, status):
+    body = f"""
+    import threading, time
+    from kerneltide.serve.signals import stop_on_signals
+
+    stop = stop_on_signals(threading.Event())
+    signal.raise_signal(number)
+    time.sleep({later_s})
+    signal.raise_signal(number)
+    stop.wait()
+    """
+    assert run(body, signal.SIGTERM, tmp_path) == (status, b"")
+
+
 def test_a_signal_that_was_ignored_stays_ignored(tmp_path):
     def nohup():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -3,10 +3,9 @@
 import signal
 import time
 
+from kerneltide.serve.signals import REPEAT_S
+
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-#: `timeout` sends its signal twice, and people press Ctrl-C twice. That must not cut the clearing
-#: up short.
-_REPEAT_S = 1.0
 
 
 class Interruption:
@@ -29,5 +28,5 @@ class Interruption:
 
     def _interrupt(self, number: int, frame: object) -> None:
         if time.monotonic() >= self._quiet_until_s:
-            self.number, self._quiet_until_s = number, time.monotonic() + _REPEAT_S
+            self.number, self._quiet_until_s = number, time.monotonic() + REPEAT_S
             raise KeyboardInterrupt
