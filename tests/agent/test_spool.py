@@ -84,3 +84,11 @@ def test_nesting_equals_the_plain_loop():
     ]
     nested = nested_in_steps(CpuEvents.of(name=names, start_ns=start, dur_ns=dur))
     assert nested.dur_ns.tolist() == expected != dur.tolist()
+
+
+def test_a_drain_says_what_waits_for_another_log(cli, location, spool):
+    folder = Folder.for_destination(str(spool), "another log")
+    with Spool(folder, 10**6) as theirs:
+        theirs.put(pack(DemoJob(ranks=1, layers=1).round(0)[0]))
+    done = cli("agent", "--drain", "--spool", spool, "--data", location.data, check=True)
+    assert "Delivered 0" in done.stderr and f"{folder.path} holds captures" in done.stderr

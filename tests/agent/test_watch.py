@@ -74,6 +74,15 @@ def test_a_bad_file_is_set_aside_with_its_cause_until_it_is_mended(log, location
     assert dropped(published(location), "bad_file") == 1
 
 
+def test_a_bad_file_counts_against_the_workload_of_its_path(log, location, config):
+    (config.folder / "llm").mkdir()
+    (config.folder / "llm/trace.json").write_text('{"traceEvents": [nonsense')
+    with closing(Watcher(log, replace(config, template=PathTemplate("{workload}/*")))) as watcher:
+        look(watcher, 0, 3, 61, 200)
+    (info,) = published(location)
+    assert (info.source.workload, info.dropped_captures) == ("llm", {"bad_file": 1})
+
+
 def test_a_mended_template_brings_back_what_was_set_aside(log, location, config):
     write_job(JOB.round(0), config.folder / "llama")
     outcomes = []

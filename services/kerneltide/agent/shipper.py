@@ -4,9 +4,10 @@ import contextlib
 import threading
 import time
 from contextlib import closing
+from pathlib import Path
 
 from kerneltide.agent.inbox import empty_inbox
-from kerneltide.agent.job.folder import ENTRY, Folder, spool_root
+from kerneltide.agent.job.folder import ENTRY, QUEUED, Folder, spool_root
 from kerneltide.agent.launch import destination_of
 from kerneltide.agent.requests import RequestRelay
 from kerneltide.agent.sender import Sender
@@ -68,6 +69,13 @@ def drain(location: LogLocation, root: str, limit_bytes: int, vendors: VendorTab
                 folder.trouble.unlink(missing_ok=True)
                 sent += spool.sent
     return sent
+
+
+def waiting_for_other_logs(location: LogLocation, root: str) -> list[Path]:
+    """The folders that `drain` leaves alone although they hold something."""
+    ours = {folder.path for folder in _folders_for(destination_of(location), root)}
+    held = (spool_root(root).glob(f"jobs-*/*/*{ending}") for ending in (ENTRY, QUEUED))
+    return sorted({path.parents[1] for paths in held for path in paths} - ours)
 
 
 def _folders_for(destination: str, root: str) -> list[Folder]:

@@ -5,14 +5,14 @@ import os
 import threading
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerneltide.agent.files import read_named
 from kerneltide.agent.job.folder import Folder, short_hash
 from kerneltide.agent.job.settings import DEFAULT_SPOOL_BYTES
-from kerneltide.agent.naming import SIDECAR, Identity, PathTemplate
+from kerneltide.agent.naming import SIDECAR, Identity, PathTemplate, identities
 from kerneltide.agent.rounds import with_watched_round
 from kerneltide.agent.sender import Sender
 from kerneltide.agent.spool import Spool, pack
@@ -136,7 +136,7 @@ class Watcher:
             del self._waiting[name]
             self._doubtful.discard(name)
             if self._full:
-                self.spool.count_drop(self._config.identity.workload or "default", "spool_full")
+                self.spool.count_drop(self._workload_of(name), "spool_full")
         # An empty folder may be a mount that is away, and its files must not be sent again.
         gone = self._state.files.keys() - stamps.keys() if stamps else ()
         for name in gone:
@@ -215,7 +215,7 @@ class Watcher:
 
     def _set_aside(self, name: str, stamp: Stamp, error: InputError) -> bool:
         _logger.warning("set aside %s", error)
-        self.spool.count_drop(self._config.identity.workload or "default", "bad_file")
+        self.spool.count_drop(self._workload_of(name), "bad_file")
         self._done(name, stamp, "set_aside")
         try:
             self._cause_path(name).parent.mkdir(exist_ok=True)
@@ -223,6 +223,13 @@ class Watcher:
         except OSError as failure:
             _logger.warning("the cause was not saved: %s", failure)
         return True
+
+    def _workload_of(self, name: str) -> str:
+        config = self._config
+        known = [config.identity]
+        with suppress(InputError):
+            known = identities(config.folder / path_of(name), config.identity, config.template)
+        return next((each.workload for each in reversed(known) if each.workload), "default")
 
     def _done(self, name: str, stamp: Stamp, outcome: Outcome) -> bool:
         self._state.files[name] = Handled(stamp, outcome)

@@ -47,10 +47,12 @@ def run_shipper(location: LogLocation, path: Path, limit_bytes: int, vendors: Ve
 
 
 def run_drain(location: LogLocation, root: str, limit_bytes: int, vendors: VendorTable) -> None:
-    from kerneltide.agent.shipper import drain
+    from kerneltide.agent.shipper import drain, waiting_for_other_logs
 
     sent = drain(location, root, limit_bytes, vendors)
     say(f"Delivered {sent:,} from the spool.")
+    for folder in waiting_for_other_logs(location, root):
+        say(f"warning: {folder} holds captures for another log; drain with that job's options")
 
 
 def run_watcher(location: LogLocation, config: "WatchConfig", host: str, port: int | None) -> None:

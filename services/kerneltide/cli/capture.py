@@ -55,7 +55,8 @@ def capture(
     if not answers.captures:
         raise KerneltideError(
             f"no agent of {workload!r} answered within {timeout}. Check the name, the rank and "
-            "--prefix, that the job is taking steps, and that it runs no profiler of its own"
+            "--prefix, and that --timeout leaves time for the steps. The job's own log says if a "
+            "fork or another profiler keeps cutting captures short"
         )
     if not answers.complete:
         count = f"{len(answers.captures)} of {answers.expected}"
