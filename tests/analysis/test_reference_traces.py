@@ -59,6 +59,11 @@ def test_the_report_leads_with_the_data_loader(shared):
     assert "4 waits averaging 12" in first
 
 
+def test_a_part_of_a_job_is_called_one(shared):
+    result = analyze_paths([shared / "traces/jobs/two-rank"], Options())
+    assert "without the other ranks (2 of 128 were given)" in render(result, width=400)
+
+
 def test_graph_launches_get_their_operators_only_from_the_capture_time_trace(shared):
     decode, folder = shared / "traces/kineto/vllm-decode.json.gz", shared / "traces/graph-capture"
 
