@@ -2,9 +2,11 @@
 
 import base64
 import logging
+import time
 from contextlib import closing
 
 import pytest
+from kafka.net.transport import KafkaSSLTransport
 
 from kerneltide.events.errors import InputError
 from kerneltide.log.kafka import KafkaLog
@@ -116,6 +118,16 @@ def test_a_refusal_names_its_cause_and_is_not_retried(broker, pem, prefix, chang
         round_trip(address, prefix, timeout_s=1000, **security)
     assert not isinstance(raised.value, LogUnavailable)
     assert security["sasl_password"] not in str(raised.value)
+
+
+def test_a_refusal_is_heard_even_if_the_broker_has_hung_up_by_then(
+    broker, pem, prefix, monkeypatch
+):
+    receive = KafkaSSLTransport._sock_recv
+    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", lambda t: time.sleep(0.5) or receive(t))
+    security = LOGIN | {"tls_ca": pem("broker.crt"), "sasl_password": "wr0ng-guess"}
+    with pytest.raises(LogError, match="refused the login"):
+        round_trip(broker.addresses["SASL_SSL"], prefix, timeout_s=20, **security)
 
 
 def test_a_listener_that_wants_more_says_what_we_offered(broker, pem, prefix):

@@ -47,8 +47,8 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
 
     async def _build_transport(self, *args: Any, **kwargs: Any) -> Any:
         transport = await super()._build_transport(*args, **kwargs)
-        if type(transport) is KafkaTCPTransport:
-            transport._sock_recv = partial(_receive_at_once, transport)
+        is_plain = type(transport) is KafkaTCPTransport
+        transport._sock_recv = partial(_receive_at_once if is_plain else _receive, transport)
         return transport
 
     async def _limit_handshake(self, connection: Any) -> None:
@@ -63,7 +63,13 @@ def _receive_at_once(transport: Any) -> Any:
     with suppress(OSError):
         if data := transport._sock.recv(_RECEIVE_BYTES):
             return data, None
-    return KafkaTCPTransport._sock_recv(transport)
+    return _receive(transport)
+
+
+def _receive(transport: Any) -> Any:
+    """kafka-python drops what a broker sent just before it hung up, such as a login's refusal."""
+    data, error = type(transport)._sock_recv(transport)
+    return data, None if data else error
 
 
 class Cluster:
