@@ -37,6 +37,20 @@ def test_a_crowded_window_is_cut_and_the_grid_is_kept():
     assert seconds == [(0, 25, 25), (25, 50, 25), (50, 60, 10), (60, 120, 10)]
 
 
+def test_windows_do_not_each_repeat_a_very_deep_nest(monkeypatch):
+    monkeypatch.setattr("kerneltide.linker.windows.MAX_AROUND_SPANS", 5)
+    depths = range(1, 201)
+    ops = [{"name": f"op{d}", "start_ns": 100 * d, "dur_ns": 10**5 - 200 * d} for d in depths]
+    calls = [{"start_ns": 100 * d + 1, "dur_ns": 1, "correlation": d} for d in depths]
+    capture = capture_of(ops + [{**call, "kind": CpuKind.API} for call in calls], calls)
+    config = LinkerConfig(window_ns=1000, skew_ns=0, retention_ns=1000)
+    found = list(link(capture, config))
+    assert max(len(window.host) for window in found) == 20 + 5
+    assert [op for w in found for op in w.gpu.text(w.gpu.op_name)] == [op["name"] for op in ops]
+    linker = CaptureLinker(capture.info, config)
+    assert [w for batch in batches_of(capture, 7) for w in linker.add(batch)] == found
+
+
 def test_a_gap_and_the_limit_are_counted():
     capture = steady(10)
     linker = CaptureLinker(capture.info, LinkerConfig(max_events=7))

@@ -15,6 +15,9 @@ from kerneltide.linker.join import join
 
 #: How many enclosing spans come with a launch from another window.
 MAX_CONTEXT_DEPTH = 256
+#: How many spans around all of a window's host events come with it. Were there no limit, each
+#: window would repeat all of a very deep nest, at a cost quadratic in its depth.
+MAX_AROUND_SPANS = 16_384
 
 
 class WindowCutter:
@@ -94,9 +97,12 @@ class WindowCutter:
             own_host, own_gpu = host, gpu.take(slice(gpu_at, gpu_to))
             if host_to - host_at < len(host):
                 open_rows = open_rows[host.start_ns[open_rows] + host.dur_ns[open_rows] > t0_ns]
-                open_rows = np.concatenate([open_rows, np.arange(host_at, host_to)])
+                own_rows = np.arange(host_at, host_to)
+                last_ns = host.start_ns.item(host_to - 1) if len(own_rows) else t0_ns
+                rows = np.concatenate([_nearest(host, open_rows, last_ns), own_rows])
+                open_rows = np.concatenate([open_rows, own_rows])
                 oldest_ns = t0_ns - self._config.retention_ns
-                own_host, own_gpu = _with_context(host, open_rows, own_gpu, oldest_ns)
+                own_host, own_gpu = _with_context(host, rows, own_gpu, oldest_ns)
             else:
                 open_rows = np.arange(0 if last else host_to)
             if own_host is not host:
@@ -158,6 +164,14 @@ class WindowCutter:
             self._accounted_to_ns[device] = to_ns
             spans.append(DeviceSpan(device, from_ns, to_ns))
         return tuple(spans)
+
+
+def _nearest(host: HostEvents, open_rows: Array, last_ns: int) -> Array:
+    """Of the open spans that outlast `last_ns`, leave out the outermost if there are too many."""
+    if len(open_rows) <= MAX_AROUND_SPANS:
+        return open_rows
+    (around,) = (host.start_ns[open_rows] + host.dur_ns[open_rows] > last_ns).nonzero()
+    return np.delete(open_rows, around[:-MAX_AROUND_SPANS])
 
 
 def _with_context(
