@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from kerneltide.events.dictionaries import merged
+from kerneltide.events.dictionaries import merged, remembering
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -15,3 +15,11 @@ def test_merging_equals_sorting_a_set(seed):
     strings, places = merged(*given)
     assert list(strings) == sorted(set().union(*given))
     assert [[strings[at] for at in own] for own in places] == given
+
+
+def test_only_small_dictionaries_are_remembered():
+    remembered = remembering(merged)
+    small, large = ("", "gemm"), ("", "gemm" * 40_000)
+    assert remembered(small, ("add",)) is remembered(small, ("add",))
+    assert remembered(small, ("mul",))[0] == ("", "gemm", "mul")
+    assert remembered(large) is not remembered(large)

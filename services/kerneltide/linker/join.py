@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kerneltide.events.dictionaries import merged
+from kerneltide.events.dictionaries import merged, remembering
 from kerneltide.events.groups import lookup
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind, GpuEvents, GpuKind
@@ -13,6 +13,7 @@ from kerneltide.linker.attribution import code_by_name
 from kerneltide.linker.config import LinkerConfig
 
 _OUTCOMES = (LINKED, "no_launches", "no_correlation", "before_capture", "launch_not_found")
+_merged = remembering(merged)
 
 
 def join(
@@ -33,7 +34,7 @@ def join(
     # Taking only the words that occur spares packing a renumbering of all text.
     op_words, op_text = _occurring(host.strings, op_text)
     outcomes, outcome = _occurring(_OUTCOMES, outcome)
-    strings, (own, op_places, outcome_places) = merged(gpu.strings, op_words, outcomes)
+    strings, (own, op_places, outcome_places) = _merged(gpu.strings, op_words, outcomes)
     op_text = op_places.take(op_text)
 
     columns = gpu.arrays()
@@ -50,14 +51,14 @@ def join(
     return LinkedEvents.made(strings, columns, gpu.received)
 
 
-def _occurring(words: tuple[str, ...], text: Array) -> tuple[list[str], Array]:
+def _occurring(words: tuple[str, ...], text: Array) -> tuple[tuple[str, ...], Array]:
     """The words that `text` indexes, and `text` as an index into those."""
     text = text.astype(np.intp, copy=False)
     places = np.zeros(len(words), np.intp)
     places[text] = 1
     (used,) = places.nonzero()
     places[used] = np.arange(len(used))
-    return list(map(words.__getitem__, used.tolist())), places.take(text)
+    return tuple(map(words.__getitem__, used.tolist())), places.take(text)
 
 
 def _outcomes(launch: Array, correlation: Array, first_correlation: int) -> Array:

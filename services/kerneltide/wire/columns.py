@@ -37,6 +37,8 @@ _ZSTD = zstandard.ZstdCompressionParameters.from_level(
 )
 # A zstd block has entropy tables of its own, which pay for their making from about this size.
 _BLOCK_BYTES = 8192
+# A block of a small table holds several planes anyway, so shorter ones would gain little.
+_MIXED_BLOCK_BYTES = 32_768
 
 _local = threading.local()
 
@@ -60,11 +62,12 @@ def pack(table: Table) -> dict[str, Any]:
     text = words.data if words and words.unpacked is table.strings else pack_words(table.strings)
     lengths_bytes = 4 * (len(table.strings) - 1)
     pieces += [text[:lengths_bytes], text[lengths_bytes:]]
+    block_bytes = _BLOCK_BYTES if rows >= _BLOCK_BYTES else _MIXED_BLOCK_BYTES
     return {
         "rows": rows,
         "layout": ",".join(layout),
         "strings": len(table.strings) - 1,
-        "data": _compress(pieces) if layout or len(text) else b"",
+        "data": _compress(pieces, block_bytes) if layout or len(text) else b"",
     }
 
 
@@ -96,7 +99,7 @@ def unpack(kind: type[_Table], record: dict[str, Any], *, to_send_on: bool = Fal
     return kind.made(strings, columns, received if to_send_on else None)
 
 
-def _compress(pieces: list[Array]) -> bytes:
+def _compress(pieces: list[Array], block_bytes: int) -> bytes:
     if not hasattr(_local, "compressor"):
         _local.compressor = zstandard.ZstdCompressor(compression_params=_ZSTD)
     stream = _local.compressor.compressobj(size=sum(map(len, pieces)))
@@ -104,7 +107,7 @@ def _compress(pieces: list[Array]) -> bytes:
     for piece in pieces:
         out.append(stream.compress(piece))
         in_block += len(piece)
-        if in_block >= _BLOCK_BYTES:
+        if in_block >= block_bytes:
             out.append(stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
             in_block = 0
     return b"".join([*out, stream.flush()])

@@ -4,10 +4,14 @@ import operator
 
 import numpy as np
 
+from kerneltide.events.dictionaries import remembering
 from kerneltide.events.table import Array
 from kerneltide.wire.errors import WireError
 
+_LONG_WORD_BYTES = 48
 
+
+@remembering
 def pack_words(strings: tuple[str, ...]) -> Array:
     """The empty string, with which every dictionary starts, is left out."""
     words = strings[1:]
@@ -21,9 +25,14 @@ def pack_words(strings: tuple[str, ...]) -> Array:
 def unpack_words(data: Array, count: int) -> tuple[str, ...]:
     if len(data) < 4 * count:
         raise WireError("the dictionary is cut short")
-    ends = np.add.accumulate(data[: 4 * count].view("<u4").astype(np.int64))
-    text = data[4 * count :]
-    if len(text) != (ends.item(-1) if count else 0):
+    # Short words hold threads and step numbers, so their dictionaries do not come again.
+    unpack = _unpack_long_words if len(data) > _LONG_WORD_BYTES * count else _unpack
+    return unpack(data[: 4 * count].tobytes(), data[4 * count :].tobytes())
+
+
+def _unpack(lengths: bytes, text: bytes) -> tuple[str, ...]:
+    ends = np.add.accumulate(np.frombuffer(lengths, "<u4").astype(np.int64))
+    if len(text) != (ends.item(-1) if lengths else 0):
         raise WireError("the dictionary's lengths do not add up")
     try:
         strings = _cut(text, ends)
@@ -34,17 +43,17 @@ def unpack_words(data: Array, count: int) -> tuple[str, ...]:
     return tuple(strings)
 
 
-def _cut(text: Array, ends: Array) -> list[str]:
+_unpack_long_words = remembering(_unpack)
+
+
+def _cut(text: bytes, ends: Array) -> list[str]:
     """The empty string, then the words that end at `ends`."""
     # Many short words are split faster at a separator than they are sliced one by one.
-    if len(ends) >= 64 and len(text) <= 48 * len(ends) and np.count_nonzero(text) == len(text):
-        is_text = np.ones(len(text) + len(ends), np.bool_)
-        is_text[0] = is_text[ends[:-1] + np.arange(1, len(ends))] = False
-        separated = np.zeros(len(is_text), np.uint8)
-        separated[is_text] = text
-        return str(separated.data, "utf-8").split("\0")
-    whole, stops = str(text.data, "utf-8"), [0, *ends.tolist()]
-    bounds = zip([0, *stops], stops, strict=False)
-    if whole.isascii():
-        return [whole[start:stop] for start, stop in bounds]
-    return [str(text.data[start:stop], "utf-8") for start, stop in bounds]
+    if len(ends) < 64 or len(text) > _LONG_WORD_BYTES * len(ends) or b"\0" in text:
+        stops = ends.tolist()
+        return ["", *[text[a:b].decode() for a, b in zip([0, *stops], stops, strict=False)]]
+    is_text = np.ones(len(text) + len(ends), np.bool_)
+    is_text[0] = is_text[ends[:-1] + np.arange(1, len(ends))] = False
+    separated = np.zeros(len(is_text), np.uint8)
+    separated[is_text] = np.frombuffer(text, np.uint8)
+    return separated.tobytes().decode().split("\0")
