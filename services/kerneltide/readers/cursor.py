@@ -168,6 +168,8 @@ class Cursor(Scanner):
     def _with_names_repaired(self, decoder: msgspec.json.Decoder[list[T]], end: int) -> list[T]:
         """Like `_all_at_once`, where only names are damaged. One bad name recurs all through."""
         text, repaired = repair_names(self._text[self._at : end + 1])
+        if not repaired:
+            return []
         try:
             batch = decoder.decode(b"[%s]" % text)
         except UNDECODABLE:
