@@ -2,8 +2,8 @@
 
 import time
 
-from kerneltide.log.protocol import Partition, Record
-from kerneltide.log.scan import scan
+from kerneltide.analysis.log_messages import records
+from kerneltide.log.protocol import Partition
 
 CPU0, CPU1, GPU0 = Partition("cpu", 0), Partition("cpu", 1), Partition("gpu", 0)
 
@@ -55,7 +55,7 @@ class Watcher:
 def read_partition(log, partition):
     """Yield what a partition holds now, from its oldest record."""
     span = log.beginning_offsets([partition])[partition], log.end_offsets([partition])[partition]
-    return (item for item in scan(log, {partition: span}) if isinstance(item, Record))
+    return records(log, partition, *span)
 
 
 def latest_values(log, partition):

@@ -189,7 +189,7 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        held = sum([c.nbytes for c in self.arrays().values() if c.strides[0]])
+        held = sum([c.nbytes for c in self.arrays().values() if not is_constant(c)])
         packed = sum([len(part.data) for part in (self.received or {}).values()])
         return int(held) + packed + sum(map(len, self.strings))
 

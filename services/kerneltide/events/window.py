@@ -85,3 +85,8 @@ class Window(msgspec.Struct, frozen=True, kw_only=True):
     #: Events that are in no window, by reason. Only a last window has any.
     lost_cpu: dict[str, int] = {}
     lost_gpu: dict[str, int] = {}
+
+    @property
+    def own_rows(self) -> slice:
+        """The host rows that start in the window; the rest are context."""
+        return slice(*self.host.start_ns.searchsorted([self.t0_ns, self.t1_ns]).tolist())

@@ -19,7 +19,7 @@ def attribute(cpu: CpuEvents, names: Names) -> HostEvents:
     (annotations,) = is_annotation.nonzero()
     steps = {
         name: step
-        for name in _used_words(cpu.name.take(annotations), len(cpu.strings)).tolist()
+        for name in used_words(cpu.name.take(annotations), len(cpu.strings)).tolist()
         if (step := names.step(cpu.strings[name]))
     }
     columns = cpu.arrays()
@@ -53,7 +53,7 @@ def code_by_name(
     (rows,) = wanted.nonzero()
     names = events.name.take(rows)
     codes = np.zeros(len(events.strings), np.uint8)
-    used = _used_words(names, len(events.strings))
+    used = used_words(names, len(events.strings))
     meanings = bytes(map(meaning, map(events.strings.__getitem__, used.tolist())))
     codes[used] = np.frombuffer(meanings, np.uint8)
     coded = np.zeros(len(wanted), np.uint8)
@@ -61,7 +61,7 @@ def code_by_name(
     return coded
 
 
-def _used_words(text: Array, dictionary_size: int) -> Array:
+def used_words(text: Array, dictionary_size: int) -> Array:
     seen = np.zeros(dictionary_size, np.bool_)
     seen[text.astype(np.intp)] = True
     return seen.nonzero()[0]

@@ -9,7 +9,7 @@ from kerneltide.events.raw import CpuKind, GpuEvents, GpuKind
 from kerneltide.events.table import Array, constant, renumbered
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import HostEvents, LinkedEvents
-from kerneltide.linker.attribution import code_by_name
+from kerneltide.linker.attribution import code_by_name, used_words
 from kerneltide.linker.config import LinkerConfig
 
 _OUTCOMES = (LINKED, "no_launches", "no_correlation", "before_capture", "launch_not_found")
@@ -53,10 +53,7 @@ def join(
 
 def _occurring(words: tuple[str, ...], text: Array) -> tuple[tuple[str, ...], Array]:
     """The words that `text` indexes, and `text` as an index into those."""
-    text = text.astype(np.intp, copy=False)
-    places = np.zeros(len(words), np.intp)
-    places[text] = 1
-    (used,) = places.nonzero()
+    used, places = used_words(text, len(words)), np.zeros(len(words), np.intp)
     places[used] = np.arange(len(used))
     return tuple(map(words.__getitem__, used.tolist())), places.take(text)
 

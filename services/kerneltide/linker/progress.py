@@ -1,7 +1,6 @@
 """How far an open capture has come: all that is needed to rebuild it from the log."""
 
 import msgspec
-import numpy as np
 
 from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side
 from kerneltide.events.capture import CaptureInfo
@@ -87,8 +86,8 @@ class Progress(msgspec.Struct):
             self.windows = window.index + 1
             self.finished = window.last
             if not window.last:
-                first, end = np.searchsorted(window.host.start_ns, [window.t0_ns, window.t1_ns])
-                self.cpu.emitted += int(end - first)
+                own = window.own_rows
+                self.cpu.emitted += own.stop - own.start
                 self.gpu.emitted += len(window.gpu)
         return [
             w if w.capture is self.info else msgspec.structs.replace(w, capture=self.info)

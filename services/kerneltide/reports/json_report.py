@@ -11,7 +11,8 @@ from kerneltide.analysis.rollup import Line, Rollup, host_ops, host_steps
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind
 from kerneltide.reports.findings import findings
-from kerneltide.simulator.stragglers import Round, Straggler, Transfer
+from kerneltide.simulator.stragglers import Round, Straggler
+from kerneltide.simulator.transfers import Transfer
 
 _STRAGGLER_SUMS = Straggler.__struct_fields__[2:]
 

@@ -13,7 +13,6 @@ from kerneltide.events.table import Array
 from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, Work
 from kerneltide.events.window import HostEvents, Window
 from kerneltide.simulator.scans import where
-from kerneltide.simulator.threads import own_rows
 
 # A longer name stands before any name that it contains.
 _NAMES = (
@@ -84,7 +83,7 @@ def _on_gpus(window: Window) -> Collectives:
 
 def _on_host(window: Window) -> Collectives:
     host = window.host
-    own = own_rows(window)
+    own = window.own_rows
     rows = where(host.kind[own] == int(CpuKind.ANNOTATION)) + own.start
     names = [n for n in set(host.name[rows].tolist()) if host.strings[n].startswith(HOST_BACKENDS)]
     if not names:

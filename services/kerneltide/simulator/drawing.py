@@ -12,7 +12,6 @@ from kerneltide.simulator.critical_path import Path
 from kerneltide.simulator.outcome import Outcome
 from kerneltide.simulator.scaling import scaled
 from kerneltide.simulator.scans import order_by_code, where
-from kerneltide.simulator.threads import own_rows
 from kerneltide.simulator.words import Words
 
 _KIND_OF_ROLE = np.full(256, NodeKind.CALL, np.uint8)
@@ -24,7 +23,7 @@ def graph_as_measured(window: Window) -> Graph:
     """For a window that has no replay: its nodes, with thread order only."""
     if not (len(window.host) or len(window.gpu)):
         return _graph(window, Nodes.of(), Edges.of())
-    own, kind = own_rows(window), _host_kinds(window)
+    own, kind = window.own_rows, _host_kinds(window)
     count = own.stop - own.start + len(window.gpu)
     flags, unmoved_ns = constant(0, count, np.uint8), constant(0, count, np.int64)
     nodes = _nodes(window, Words(window), kind, flags, unmoved_ns, unmoved_ns)
@@ -34,7 +33,7 @@ def graph_as_measured(window: Window) -> Graph:
 def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
     model = outcome.model
     window, threads, streams, links = model.window, model.threads, model.streams, model.links
-    own, kind = own_rows(window), _host_kinds(window)
+    own, kind = window.own_rows, _host_kinds(window)
     hosts = own.stop - own.start
     # Context has no node; its flags fall into a spare one at the end.
     row_node = np.full(len(window.host), -1, np.int32)
@@ -115,7 +114,7 @@ def _simulated_times(outcome: Outcome, own: slice) -> tuple[Array, Array]:
 def _nodes(
     window: Window, words: Words, kind: Array, flags: Array, shift_ns: Array, stretch_ns: Array
 ) -> Nodes:
-    host, gpu, own = window.host, window.gpu, own_rows(window)
+    host, gpu, own = window.host, window.gpu, window.own_rows
     none = np.full(own.stop - own.start, -1)
     # Row -1, which is no operator, has no name.
     name = np.append(words.host.take(host.name), np.int32(0))

@@ -16,7 +16,6 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.events.vendors import Role
 from kerneltide.events.window import HostEvents, Window
 from kerneltide.simulator.scans import where
-from kerneltide.simulator.threads import own_rows
 from kerneltide.simulator.words import marked
 
 _BEGIN, _END = "StreamBeginCapture", "StreamEndCapture"
@@ -97,7 +96,7 @@ def _calls(windows: list[Window]) -> Iterator[tuple[HostEvents, int]]:
         host = window.host
         marks = marked(host.strings, lambda name: _BEGIN in name or _END in name)
         wanted = np.isin(host.role, (Role.LAUNCH, Role.COPY)) | marks[host.name]
-        own = own_rows(window)
+        own = window.own_rows
         for row in (where((wanted & (host.kind == CpuKind.API))[own]) + own.start).tolist():
             yield host, row
 

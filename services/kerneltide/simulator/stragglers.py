@@ -18,8 +18,6 @@ from kerneltide.simulator.matching import (
 from kerneltide.simulator.transfers import Transfer, transfers_of
 from kerneltide.simulator.words import marked
 
-__all__ = ["Round", "Straggler", "Transfer", "by_rank", "compare_ranks", "find_stragglers"]
-
 #: A rank is named when each peer waits for it this share of the elapsed time more than for others.
 STRAGGLER_SHARE = 0.02
 #: ... and when it causes this many times the wait of the next rank.

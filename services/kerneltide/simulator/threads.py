@@ -22,7 +22,7 @@ class Threads:
         self.start_ns = host.start_ns - window.t0_ns
         self.end_ns = self.start_ns + host.dur_ns
         width_ns = window.t1_ns - window.t0_ns
-        self.own_rows = own_rows(window)
+        self.own_rows = window.own_rows
         if drift:
             self.start_ns += np.floor(self.start_ns * drift).astype(np.int64)
             self.end_ns += np.floor(self.end_ns * drift).astype(np.int64)
@@ -125,11 +125,6 @@ class Threads:
         # `np.where` branches on each row, and takes several times as long.
         result[:-1] = outer + (names - outer) * (self.events.kind == int(kind))
         return result
-
-
-def own_rows(window: Window) -> slice:
-    """The host rows that start in the window; the rest are context."""
-    return slice(*window.host.start_ns.searchsorted([window.t0_ns, window.t1_ns]).tolist())
 
 
 def _time_order(times_ns: Array) -> tuple[Array, Array]:

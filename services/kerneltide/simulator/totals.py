@@ -11,7 +11,6 @@ from kerneltide.events.summary import HostOps, HostTotals, KernelTotals
 from kerneltide.events.table import Array
 from kerneltide.events.window import Window
 from kerneltide.simulator.scans import sum_by, where
-from kerneltide.simulator.threads import own_rows
 
 #: A span inside another of its name adds no inclusive time, if that is this few levels up.
 _RECURSION_LEVELS = 32
@@ -98,7 +97,7 @@ def host_totals(window: Window) -> HostTotals:
     parent[annotations] = host.annotation[annotations]
     parent[where(~is_span)] = -1
     # Each row adds to the cell of its kind and name. Row -1, which is no span, has a spare one.
-    size, own = len(CpuKind) * len(host.strings), own_rows(window)
+    size, own = len(CpuKind) * len(host.strings), window.own_rows
     # The wire lets any code through, and one that is unknown is no span either.
     kinds = np.minimum(host.kind, int(CpuKind.API))
     cell = np.append(kinds * np.intp(len(host.strings)) + host.name, size)

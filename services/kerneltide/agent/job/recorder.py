@@ -92,9 +92,8 @@ class Recorder:
             return
         try:
             self._count_stamps()
-            for end_ns in ends_ns:
-                self._step += 1
-                self._note_step(end_ns, profiled=self._capture is not None)
+            self._stamps.ends_ns.extend(ends_ns)
+            self._count_stamps(profiled=self._capture is not None)
             if self._capture:
                 self._capture.recording.must_end = True
         finally:
@@ -139,10 +138,10 @@ class Recorder:
         if not (profiled or self._capture):
             self._budget.charge(time.perf_counter_ns() - entered_ns)
 
-    def _count_stamps(self) -> None:
+    def _count_stamps(self, *, profiled: bool = False) -> None:
         while self._stamps.ends_ns:
             self._step += 1
-            self._note_step(self._stamps.ends_ns.popleft(), profiled=False)
+            self._note_step(self._stamps.ends_ns.popleft(), profiled)
 
     def _note_step(self, end_ns: int, profiled: bool) -> None:
         # Two threads that step at once may leave their stamps out of order.
