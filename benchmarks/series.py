@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from kerneltide.columns.groups import lookup
+from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, Device, Source
-from kerneltide.events.groups import lookup
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import Collectives, KernelTotals, Summary
-from kerneltide.events.table import Array
 from kerneltide.events.vendors import Work
 from kerneltide.fleet.names import stem
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
+from kerneltide.measure.totals import kernel_totals
 from kerneltide.readers.files import read_file
 from kerneltide.simulator.summary import measure
-from kerneltide.simulator.totals import kernel_totals
 
 START_NS = 1_767_225_600 * 10**9
 INTERVAL_NS = 600 * 10**9

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, seal
-from kerneltide.events.table import Array
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LONGEST_NS, LinkerConfig

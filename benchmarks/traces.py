@@ -6,7 +6,7 @@ from pathlib import Path
 from isal import igzip
 
 from benchmarks.measuring import CACHE
-from kerneltide.events.atomic import atomic_output
+from kerneltide.base.atomic import atomic_output
 from kerneltide.readers.files import read_file
 
 _NUMBERED = re.compile(rb'("ts": |"correlation": |"External id": |"id": |ProfilerStep#)(\d+)')

@@ -4,8 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
-from kerneltide.events.atomic import atomic_output
-from kerneltide.events.errors import InputError, KerneltideError
+from kerneltide.base.atomic import atomic_output
+from kerneltide.base.errors import InputError, KerneltideError
 from monitoring.files import FOLDERS, render
 from monitoring.rules import Site
 

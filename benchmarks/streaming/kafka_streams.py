@@ -12,8 +12,8 @@ from kafka import KafkaAdminClient
 
 from benchmarks.measuring import CACHE
 from benchmarks.streaming.site import Measured, Site, on_one_core
+from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture
-from kerneltide.events.table import Array
 from tests.support.tools import tool
 
 _SOURCES = Path(__file__).parent / "peer"

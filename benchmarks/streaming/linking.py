@@ -11,7 +11,7 @@ from benchmarks.measuring import Verdicts, spread
 from benchmarks.streaming.kafka_streams import Peer
 from benchmarks.streaming.loads import Encoded, as_one, events_of, read, successors
 from benchmarks.streaming.site import PARTITIONS, Cluster, Site
-from kerneltide.events.table import Array
+from kerneltide.columns.table import Array
 from kerneltide.events.window import Window
 from kerneltide.wire.codec import decode_as
 from tests.support.pipeline import send, stored_values

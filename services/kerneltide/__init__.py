@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kerneltide.agent.api import Agent, trace_handler
     from kerneltide.agent.columns import publish_columns
-    from kerneltide.events.errors import InputError, KerneltideError
+    from kerneltide.base.errors import InputError, KerneltideError
 
 __all__ = ["Agent", "InputError", "KerneltideError", "publish_columns", "trace_handler"]
 
 _MODULES = {
     "Agent": "agent.api",
-    "InputError": "events.errors",
-    "KerneltideError": "events.errors",
+    "InputError": "base.errors",
+    "KerneltideError": "base.errors",
     "publish_columns": "agent.columns",
     "trace_handler": "agent.api",
 }

@@ -8,9 +8,9 @@ import pytest
 from kerneltide.agent.feed import PAST_ROUNDS, feed_demo
 from kerneltide.agent.files import publish_paths
 from kerneltide.agent.naming import Identity, PathTemplate
+from kerneltide.base.errors import InputError
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job, write_kineto
-from kerneltide.events.errors import InputError
 from tests.agent.helpers import published
 
 JOB = DemoJob(ranks=2, layers=1)

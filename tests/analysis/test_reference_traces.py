@@ -9,7 +9,7 @@ import pytest
 from kerneltide.analysis.files import analyze_paths
 from kerneltide.analysis.pipeline import analyze_captures
 from kerneltide.analysis.result import Options
-from kerneltide.events.durations import parse_duration_ns
+from kerneltide.base.durations import parse_duration_ns
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.readers.files import read_file
 from kerneltide.reports.json_report import to_json

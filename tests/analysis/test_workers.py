@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from kerneltide.analysis.workers import forked_map
-from kerneltide.events.errors import InputError, KerneltideError
+from kerneltide.base.errors import InputError, KerneltideError
 
 
 def test_answers_come_in_the_order_of_the_items_whichever_is_ready_first():

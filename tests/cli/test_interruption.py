@@ -14,7 +14,7 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 COMMAND = """
 import signal, sys
 from kerneltide.cli import main
-from kerneltide.events.atomic import atomic_output
+from kerneltide.base.atomic import atomic_output
 
 def command(arguments):
     number = int(arguments[0])

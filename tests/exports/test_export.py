@@ -5,19 +5,19 @@ from collections import Counter, defaultdict
 import pytest
 
 from kerneltide.analysis.export_sources import gather_files
+from kerneltide.base.errors import InputError
+from kerneltide.chakra.convert import convert
+from kerneltide.chakra.export import et_paths
+from kerneltide.chakra.link import trace_of_window
+from kerneltide.chakra.replay import replay
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job
 from kerneltide.events.capture import seal
-from kerneltide.events.errors import InputError
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.log.recording.selection import Selection
 from kerneltide.readers.files import read_file
-from kerneltide.reports.chakra.convert import convert
-from kerneltide.reports.chakra.export import et_paths
-from kerneltide.reports.chakra.link import trace_of_window
-from kerneltide.reports.chakra.replay import replay
-from kerneltide.reports.perfetto.tracks import Lane
+from kerneltide.reports.exports.perfetto.tracks import Lane
 from tests.support.chakra_reader import check_runnable, read_et
 from tests.support.execution_pair import write_pair
 

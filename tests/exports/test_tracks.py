@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 
-from kerneltide.reports.perfetto import tracks
+from kerneltide.reports.exports.perfetto import tracks
 
 
 @pytest.mark.parametrize("nest", [False, True])

@@ -8,7 +8,7 @@ import os
 import signal
 
 from kerneltide.cli.main import main
-from kerneltide.log.loop import Loop
+from kerneltide.log.consume.loop import Loop
 
 
 def commit_in_the_wrong_order(loop, numbers):

@@ -14,9 +14,9 @@ import pytest
 
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_kineto
+from kerneltide.log.consume.checkpoint import load
 from kerneltide.log.kafka import KafkaLog
 from kerneltide.log.kafka_config import KafkaConfig
-from kerneltide.log.loop_checkpoint import load
 from kerneltide.log.scan import all_partitions
 from kerneltide.log.topics import TopicsConfig
 from kerneltide.wire.codec import encode

@@ -9,7 +9,7 @@ from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import latest_fleet_state
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.partition import PartitionLinker
-from kerneltide.log.loop_stage import origin_of
+from kerneltide.log.consume.stage import origin_of
 from kerneltide.simulator.summary import simulate
 from kerneltide.wire import codec
 from kerneltide.wire.parts import Assembler

@@ -15,7 +15,7 @@ from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.simulator.stragglers import find_stragglers
+from kerneltide.ranks.stragglers import find_stragglers
 from kerneltide.simulator.summary import measure
 from tests.support.summaries import alerts, by_label, demo_rounds, feed, firing, flat, scrape
 

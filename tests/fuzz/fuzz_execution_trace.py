@@ -13,14 +13,14 @@ from tests.fuzz.harness import FOLDER, fuzz, mutate_json
 from tests.support.execution_pair import SCHEMAS, host_trace, write_pair
 
 with atheris.instrument_imports(
-    include=["kerneltide.readers.execution_trace", "kerneltide.reports"]
+    include=["kerneltide.chakra.execution_trace", "kerneltide.reports"]
 ):
-    from kerneltide.events.errors import InputError
-    from kerneltide.readers.execution_trace import parse_execution_trace
-    from kerneltide.reports.chakra.convert import convert
-    from kerneltide.reports.chakra.et_file import write_et
-    from kerneltide.reports.chakra.link import link_traces, write_linked
-    from kerneltide.reports.chakra.replay import replay
+    from kerneltide.base.errors import InputError
+    from kerneltide.chakra.convert import convert
+    from kerneltide.chakra.et_file import write_et
+    from kerneltide.chakra.execution_trace import parse_execution_trace
+    from kerneltide.chakra.link import link_traces, write_linked
+    from kerneltide.chakra.replay import replay
 
 HOST, DEVICE = write_pair(FOLDER)
 LINKED = Path(__file__).parents[1] / "frozen/linked-trace-v1.json"

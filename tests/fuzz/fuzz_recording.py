@@ -12,7 +12,7 @@ from tests.fuzz.harness import FOLDER, fuzz
 
 with atheris.instrument_imports(include=["kerneltide"]):
     from kerneltide.analysis.replay import replay_windows
-    from kerneltide.events.errors import InputError
+    from kerneltide.base.errors import InputError
     from kerneltide.linker.config import LinkerConfig
     from kerneltide.log.recording.selection import Selection
 

@@ -10,7 +10,7 @@ import atheris
 from tests.fuzz.harness import FOLDER, fuzz, mutate_json
 
 with atheris.instrument_imports(include=["kerneltide.readers"]):
-    from kerneltide.events.errors import InputError
+    from kerneltide.base.errors import InputError
     from kerneltide.readers.files import read_file
     from kerneltide.wire.batches import encode_capture
     from kerneltide.wire.codec import decode

@@ -12,7 +12,7 @@ from tests.fuzz.harness import FOLDER, fuzz
 from tests.support.trace_text import LAYOUTS, events, trace
 
 with atheris.instrument_imports(include=["kerneltide.readers"]):
-    from kerneltide.events.errors import InputError
+    from kerneltide.base.errors import InputError
     from kerneltide.events.losses import REASONS
     from kerneltide.readers import content
     from kerneltide.readers.files import read_file

@@ -1,7 +1,7 @@
 import pytest
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, batches_of
-from kerneltide.events.errors import InputError
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.vendors import Role, Vendor, Work
 from kerneltide.linker.capture import CaptureLinker, InvalidBatchError, link

@@ -3,8 +3,8 @@
 import pytest
 import typer
 
+from kerneltide.base.errors import InputError
 from kerneltide.cli.connection import with_connection
-from kerneltide.events.errors import InputError
 from kerneltide.log.location import LogLocation
 
 

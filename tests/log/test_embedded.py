@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.log.embedded.database import FILE_NAME
 from kerneltide.log.embedded.membership import range_of

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from kafka.net.transport import KafkaSSLTransport
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.log.kafka import KafkaLog
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.protocol import LogError, LogUnavailable

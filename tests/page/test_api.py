@@ -13,8 +13,8 @@ from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.service import FleetStage
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.service import LinkerLimits, LinkerStage
+from kerneltide.log.consume.loop import LoopConfig
 from kerneltide.log.embedded import EmbeddedLog
-from kerneltide.log.loop import LoopConfig
 from kerneltide.log.topics import TopicsConfig
 from kerneltide.serve import page_api, page_index
 from kerneltide.serve.page import add_page

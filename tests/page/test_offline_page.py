@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from kerneltide.analysis.files import analyze_paths
 from kerneltide.analysis.pipeline import analyze_captures
 from kerneltide.analysis.result import Options
+from kerneltide.base.errors import InputError
 from kerneltide.demo.kineto import write_kineto
 from kerneltide.events.capture import Capture
-from kerneltide.events.errors import InputError
 from kerneltide.reports.page import standalone
 from kerneltide.reports.page.standalone import write_html
 from tests.support import pages

@@ -7,10 +7,10 @@ import zlib
 
 import pytest
 
-from kerneltide.events.errors import InputError
-from kerneltide.readers import cursor
+from kerneltide.base.errors import InputError
 from kerneltide.readers.files import NotATrace
-from kerneltide.readers.repair import repair_names
+from kerneltide.readers.json import cursor
+from kerneltide.readers.json.repair import repair_names
 from tests.support.trace_text import HEADER, LAYOUTS, event, events, kernel, trace
 
 layouts = pytest.mark.parametrize("layout", LAYOUTS)

@@ -6,14 +6,14 @@ from decimal import Decimal
 import msgspec
 import pytest
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Device, Source
-from kerneltide.events.errors import InputError
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.vendors import Vendor, VendorTable
 from kerneltide.readers import numbers
 from kerneltide.readers.columns import Memo
 from kerneltide.readers.files import read_file, read_with_record_ids
-from kerneltide.readers.kineto_events import EVENTS
+from kerneltide.readers.formats.kineto_events import EVENTS
 from tests.support.trace_text import BASE_NS, HEADER, LAYOUTS, event, events, kernel, trace
 
 TOKEN = "hf_planted_secret"

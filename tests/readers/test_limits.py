@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.readers import limits
 from tests.support.trace_text import events, kernel, trace
 
@@ -15,8 +15,8 @@ MIB = limits.MIB
 UNDER_CAPS = """
 import resource, sys, time
 from pathlib import Path
-from kerneltide.events.errors import InputError
-from kerneltide.readers.execution_trace import read_execution_trace
+from kerneltide.base.errors import InputError
+from kerneltide.chakra.execution_trace import read_execution_trace
 from kerneltide.readers.files import read_file
 held = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (held + int(sys.argv[2]) * 2**20,) * 2)

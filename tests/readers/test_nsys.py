@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Device, Source
-from kerneltide.events.errors import InputError
 from kerneltide.events.raw import CpuKind
 from kerneltide.readers.files import NotATrace, read_file
 

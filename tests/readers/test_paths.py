@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.readers.files import NotATrace, discover, read_file
 from tests.support.trace_text import events, trace
 

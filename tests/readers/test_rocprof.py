@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Device
-from kerneltide.events.errors import InputError
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.readers.files import NotATrace, read_file
 

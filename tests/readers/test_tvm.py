@@ -3,10 +3,10 @@ import random
 
 import pytest
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Device
-from kerneltide.events.errors import InputError
 from kerneltide.events.raw import CpuKind
-from kerneltide.readers import tvm
+from kerneltide.readers.formats import tvm
 
 
 def _call(name, microseconds, count=1, device="cuda0", shapes="float32[1, 3], int8[]"):

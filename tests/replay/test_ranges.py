@@ -6,13 +6,13 @@ import tracemalloc
 import pytest
 
 from kerneltide.analysis.replay import replay_windows
+from kerneltide.base.errors import InputError
+from kerneltide.base.times import parse_time_ns
+from kerneltide.base.wording import utc_text
 from kerneltide.events.batch import EndMarker
-from kerneltide.events.errors import InputError
-from kerneltide.events.wording import utc_text
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.log.recording.selection import Selection
-from kerneltide.log.times import parse_time_ns
 from kerneltide.log.topics import TopicsConfig
 from kerneltide.wire.batches import encode_capture
 from kerneltide.wire.codec import decode, encode

@@ -8,7 +8,7 @@ import fastavro
 import pytest
 
 from kerneltide.analysis.replay import replay_windows
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.log.protocol import LogUnavailable
 from kerneltide.log.recording.container import VERSION_KEY

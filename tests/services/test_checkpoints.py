@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.errors import KerneltideError
 from kerneltide.linker import checkpoint as linker_checkpoint
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.partition import PartitionLinker
-from kerneltide.log.loop_checkpoint import Checkpoint, load, store
+from kerneltide.log.consume.checkpoint import Checkpoint, load, store
 from kerneltide.log.protocol import LogUnavailable, Partition
 from tests.support.logs import append, latest_values
 

@@ -11,7 +11,7 @@ from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.service import LinkerLimits, LinkerStage
-from kerneltide.log.loop import Loop
+from kerneltide.log.consume.loop import Loop
 from kerneltide.log.topics import MAX_RECORD_BYTES
 from kerneltide.wire.codec import encode
 from tests.support.pipeline import (

@@ -4,9 +4,9 @@ import random
 from contextlib import closing
 
 from kerneltide.events.delivery import Loss, Origin
-from kerneltide.log.loop import Loop
-from kerneltide.log.loop_checkpoint import Checkpoint, load, store
-from kerneltide.log.loop_stage import Stage
+from kerneltide.log.consume.checkpoint import Checkpoint, load, store
+from kerneltide.log.consume.loop import Loop
+from kerneltide.log.consume.stage import Stage
 from kerneltide.log.protocol import Partition
 from kerneltide.wire.codec import encode
 from tests.support.logs import append

@@ -12,7 +12,7 @@ from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import FleetStage, latest_fleet_state
 from kerneltide.linker.capture import link
-from kerneltide.log.loop import Loop
+from kerneltide.log.consume.loop import Loop
 from kerneltide.log.protocol import LogUnavailable, Partition
 from kerneltide.simulator import service as simulator_service
 from kerneltide.simulator.service import SimulateStage

@@ -5,11 +5,11 @@ import random
 import numpy as np
 import pytest
 
+from kerneltide.columns import scans
 from kerneltide.linker.capture import link
-from kerneltide.simulator import scans
+from kerneltide.simulator.lanes.streams import Streams
+from kerneltide.simulator.lanes.threads import Threads
 from kerneltide.simulator.network import Network, Shape, Timing
-from kerneltide.simulator.streams import Streams
-from kerneltide.simulator.threads import Threads
 from tests.support.machine import World
 from tests.support.programs import overlapped_comm
 from tests.support.random_captures import random_capture

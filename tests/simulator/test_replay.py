@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import seal
-from kerneltide.events.errors import InputError
 from kerneltide.events.graph import EdgeKind, Flag, NodeKind
 from kerneltide.events.raw import CpuKind
 from kerneltide.linker.capture import link
@@ -124,8 +124,8 @@ def test_summing_in_batches_changes_nothing(monkeypatch):
     (window,) = link(recorded(programs.overlapped_comm))
     question = WhatIf.parse(host=["8"])
     whole = simulate_window(window, question)
-    monkeypatch.setattr("kerneltide.simulator.idle._BATCH_GAPS", 7)
-    monkeypatch.setattr("kerneltide.simulator.critical_path._STRETCH_POINTS", 7)
+    monkeypatch.setattr("kerneltide.simulator.results.idle._BATCH_GAPS", 7)
+    monkeypatch.setattr("kerneltide.simulator.results.critical_path._STRETCH_POINTS", 7)
     assert simulate_window(window, question) == whole
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from prometheus_client.parser import text_string_to_metric_families
 
 from kerneltide.events.batch import BATCH_EVENTS
-from kerneltide.log.loop import Loop, LoopConfig
+from kerneltide.log.consume.loop import Loop, LoopConfig
 from kerneltide.log.protocol import Record
 from kerneltide.log.scan import all_partitions, scan
 from kerneltide.wire import codec

@@ -7,8 +7,8 @@ import numpy as np
 from kerneltide.events.graph import Flag
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LONGEST_NS, LinkerConfig
+from kerneltide.measure.timeline import timeline
 from kerneltide.readers.files import read_file
-from kerneltide.simulator.timeline import timeline
 
 MIN_GPU_EVENTS = 50
 

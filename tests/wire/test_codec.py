@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import zstandard
 
+from kerneltide.columns.table import Code, Float, Id, Int, Rising, Row, Table, Text
 from kerneltide.events.batch import Batch, batches_of
-from kerneltide.events.table import Code, Float, Id, Int, Rising, Row, Table, Text
 from kerneltide.linker.capture import CaptureLinker, link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.readers.files import read_file

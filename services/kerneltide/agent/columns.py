@@ -13,10 +13,10 @@ import numpy as np
 
 from kerneltide.agent.naming import Identity
 from kerneltide.agent.publish import publish_capture
+from kerneltide.base.errors import InputError
+from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, CaptureInfo, Device, seal
-from kerneltide.events.errors import InputError
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, GpuKind, Spans
-from kerneltide.events.table import Array
 from kerneltide.log.checks import checked_prefix
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.location import LogLocation

@@ -9,7 +9,7 @@ from pathlib import Path
 from kerneltide.agent.naming import Identity, PathTemplate, identities, is_sidecar
 from kerneltide.agent.publish import publish_capture
 from kerneltide.agent.rounds import FolderRounds
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.losses import Notice, notice
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.protocol import Log

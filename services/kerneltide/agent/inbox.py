@@ -12,10 +12,10 @@ import numpy as np
 from kerneltide.agent.job.folder import ENTRY, TRACE
 from kerneltide.agent.publish import without_events
 from kerneltide.agent.spool import Spool, pack
+from kerneltide.base.errors import InputError, KerneltideError
+from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, CaptureInfo, Source, seal
-from kerneltide.events.errors import InputError, KerneltideError
 from kerneltide.events.raw import CpuEvents
-from kerneltide.events.table import Array
 from kerneltide.events.vendors import VendorTable
 from kerneltide.readers.files import read_file
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from kerneltide.agent.job.folder import short_hash
 from kerneltide.agent.job.settings import VARIABLE, Settings
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.vendors import Vendor, VendorTable
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from kerneltide.agent.job.settings import check_names
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Capture
-from kerneltide.events.errors import InputError
 
 SIDECAR = "kerneltide.json"
 _MAX_SIDECAR_BYTES = 65_536

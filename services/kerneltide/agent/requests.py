@@ -6,8 +6,8 @@ import logging
 import time
 
 from kerneltide.agent.job.folder import Folder, write_whole
+from kerneltide.base.errors import InputError
 from kerneltide.events.control import MAX_TTL_MS, CaptureRequest
-from kerneltide.events.errors import InputError
 from kerneltide.log.protocol import Log, LogError, Partition, Reader, Record
 from kerneltide.wire.codec import decode
 from kerneltide.wire.errors import WireError

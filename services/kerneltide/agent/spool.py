@@ -11,10 +11,10 @@ import msgspec
 
 from kerneltide.agent.job.folder import BLOCK_BYTES, QUEUED, Folder, new_name
 from kerneltide.agent.publish import publish_capture, without_events
-from kerneltide.events.atomic import atomic_output
+from kerneltide.base.atomic import atomic_output
+from kerneltide.base.errors import InputError, KerneltideError
 from kerneltide.events.batch import Side
 from kerneltide.events.capture import Capture, CaptureInfo, Source
-from kerneltide.events.errors import InputError, KerneltideError
 from kerneltide.log.protocol import Producer
 from kerneltide.wire.batches import encode_capture
 

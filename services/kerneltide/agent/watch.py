@@ -27,7 +27,7 @@ from kerneltide.agent.watched_files import (
     path_of,
     same_run,
 )
-from kerneltide.events.errors import InputError, KerneltideError
+from kerneltide.base.errors import InputError, KerneltideError
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.protocol import Log
 from kerneltide.readers.bystanders import is_bystander

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from kerneltide.agent.naming import SIDECAR, is_sidecar
-from kerneltide.events.atomic import atomic_output
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.atomic import atomic_output
+from kerneltide.base.errors import KerneltideError
 from kerneltide.readers.paths import ROCPROF_TABLE
 
 Outcome = Literal["shipped", "skipped", "set_aside"]

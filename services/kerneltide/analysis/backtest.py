@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerneltide.analysis.inputs import Progress, unread
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.losses import Notice, notice
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import Summary
@@ -14,7 +14,7 @@ from kerneltide.events.vendors import VendorTable
 from kerneltide.events.window import Window
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.drift.detector import Detector
+from kerneltide.fleet.detectors.detector import Detector
 from kerneltide.fleet.findings import Finding
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from kerneltide.analysis.log_messages import follow, messages, records
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.fleet.baselines import WorkloadBaseline, describe, knows, similar_names
 from kerneltide.fleet.config import FleetConfig

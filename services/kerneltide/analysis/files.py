@@ -8,8 +8,8 @@ from kerneltide.analysis.inputs import Inputs, Progress, unread
 from kerneltide.analysis.pipeline import Analysis
 from kerneltide.analysis.result import Options, Result
 from kerneltide.analysis.rollup import Rollup
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Capture
-from kerneltide.events.errors import InputError
 from kerneltide.events.vendors import VendorTable
 from kerneltide.readers.files import discover, read_file
 
@@ -61,6 +61,6 @@ def _gathered(
 
 
 def _records_graph_capture(capture: Capture) -> bool:
-    from kerneltide.simulator.graph_capture import records_graph_capture
+    from kerneltide.linker.graphs.attribution import records_graph_capture
 
     return records_graph_capture(capture)

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from kerneltide.analysis.result import Options
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.losses import Notice, notice
 from kerneltide.events.vendors import VendorTable
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
-from kerneltide.readers.bystanders import is_bystander
-from kerneltide.readers.files import discover, read_file
-from kerneltide.simulator.graph_capture import (
+from kerneltide.linker.graphs.attribution import (
     Template,
     attribute,
     records_graph_capture,
     templates_of,
 )
+from kerneltide.readers.bystanders import is_bystander
+from kerneltide.readers.files import discover, read_file
 
 _CODES = {
     "by_name": "graph_attributed",

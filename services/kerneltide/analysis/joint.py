@@ -8,8 +8,8 @@ from kerneltide.analysis.result import CaptureResult, Options
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.vendors import Work
 from kerneltide.events.window import Window
-from kerneltide.simulator.matching import matched_gpu_ns
-from kerneltide.simulator.stragglers import by_rank
+from kerneltide.ranks.matching import matched_gpu_ns
+from kerneltide.ranks.stragglers import by_rank
 from kerneltide.simulator.summary import measure
 
 #: Without a what-if only the ranked savings gain from a joint replay, which takes some 500 bytes

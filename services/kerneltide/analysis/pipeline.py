@@ -11,8 +11,8 @@ from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.losses import LINKED, REASONS, Notice, notice
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
-from kerneltide.simulator.rounds import group_rounds
-from kerneltide.simulator.stragglers import find_stragglers
+from kerneltide.ranks.rounds import group_rounds
+from kerneltide.ranks.stragglers import find_stragglers
 from kerneltide.simulator.summary import simulate, summarize
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from prometheus_client.metrics_core import Metric
 
-from kerneltide.events.atomic import atomic_output
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.atomic import atomic_output
+from kerneltide.base.errors import KerneltideError
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet

@@ -8,7 +8,7 @@ from kerneltide.events.graph import Graph
 from kerneltide.events.losses import Notice
 from kerneltide.events.summary import Summary
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.simulator.stragglers import Round
+from kerneltide.ranks.stragglers import Round
 from kerneltide.simulator.what_if import WhatIf
 
 

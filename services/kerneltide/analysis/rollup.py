@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from kerneltide.analysis.result import CaptureResult, Result
-from kerneltide.events.groups import Groups
+from kerneltide.columns.groups import Groups
+from kerneltide.columns.table import Table
 from kerneltide.events.losses import LINKED
 from kerneltide.events.simulation import PATH_KINDS, IdleCauses, PathOperators, Replay, Savings
 from kerneltide.events.summary import KernelTotals, Summary, Timeline
-from kerneltide.events.table import Table
 from kerneltide.events.vendors import Work
 
 _Table = TypeVar("_Table", bound=Table)

@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar, cast
 
-from kerneltide.events.allocator import keep_freed_memory
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.allocator import keep_freed_memory
+from kerneltide.base.errors import KerneltideError
 
 _Item = TypeVar("_Item")
 _Answer = TypeVar("_Answer")

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from kerneltide.agent.naming import Identity, PathTemplate
+from kerneltide.base.durations import parse_duration_ns
+from kerneltide.base.errors import InputError
 from kerneltide.cli import options, serving
 from kerneltide.cli.connection import parse_size_bytes, with_connection
-from kerneltide.events.durations import parse_duration_ns
-from kerneltide.events.errors import InputError
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerneltide.agent.naming import Identity, PathTemplate
+from kerneltide.base.wording import counted
 from kerneltide.cli.messages import say, warn
 from kerneltide.events.losses import Notice
 from kerneltide.events.vendors import VendorTable
-from kerneltide.events.wording import counted
 from kerneltide.log.location import LogLocation
 from kerneltide.serve.signals import stop_on_signals
 

@@ -95,7 +95,7 @@ def _request(
     from kerneltide.analysis.result import Options
 
     if html:
-        from kerneltide.reports.outputs import refuse_missing_folder
+        from kerneltide.base.outputs import refuse_missing_folder
 
         refuse_missing_folder(html)
     options = Options(

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from kerneltide.base.plain import printable
 from kerneltide.cli.connection import with_connection
 from kerneltide.cli.options import Format, FormatOption, TopOption, fleet_config
 from kerneltide.log.location import LogLocation
-from kerneltide.reports.plain import printable
 
 app = typer.Typer(help="Show or accept a workload's baseline.")
 

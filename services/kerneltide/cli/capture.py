@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
+from kerneltide.base.durations import parse_duration_ns
+from kerneltide.base.errors import InputError, KerneltideError
 from kerneltide.cli.analysis_options import Request, with_analysis
 from kerneltide.cli.connection import with_connection
 from kerneltide.cli.messages import say
 from kerneltide.events.control import MAX_STEPS, MAX_TTL_MS, CaptureRequest
-from kerneltide.events.durations import parse_duration_ns
-from kerneltide.events.errors import InputError, KerneltideError
 from kerneltide.log.location import LogLocation
 
 app = typer.Typer()

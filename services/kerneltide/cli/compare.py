@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kerneltide.base.errors import InputError
+from kerneltide.base.times import parse_time_ns
 from kerneltide.cli.connection import with_connection
 from kerneltide.cli.messages import warn
 from kerneltide.cli.selection_options import WorkloadOption
 from kerneltide.cli.table_options import TableRequest, with_tables
-from kerneltide.events.errors import InputError
 from kerneltide.log.location import LogLocation
 from kerneltide.log.recording.selection import Selection
-from kerneltide.log.times import parse_time_ns
 
 if TYPE_CHECKING:
-    from kerneltide.analysis.tables.sources import Loaded
+    from kerneltide.analysis.compare.sources import Loaded
 
 app = typer.Typer()
 
@@ -60,8 +60,8 @@ def compare(
     location: LogLocation,
 ) -> None:
     """Rank kernels and operators by the time that they gained or lost, or gate CI on it."""
-    from kerneltide.analysis.tables import comparison, gate
-    from kerneltide.analysis.tables.runs import side_of
+    from kerneltide.analysis.compare import comparison, gate
+    from kerneltide.analysis.compare.runs import side_of
     from kerneltide.reports.tables.comparison import comparison_document
 
     limit = None if fail_above is None else gate.parse_limit(fail_above)
@@ -92,7 +92,7 @@ def compare(
 def _load(
     texts: list[str], option: str, workload: str | None, request: TableRequest, where: LogLocation
 ) -> tuple["Loaded", list[Path]]:
-    from kerneltide.analysis.tables.sources import load_log
+    from kerneltide.analysis.compare.sources import load_log
 
     if "" in texts:
         raise InputError(f"{option} is empty. {_SIDE}")

@@ -13,10 +13,10 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from kerneltide.base.durations import parse_duration_ns
+from kerneltide.base.errors import InputError
 from kerneltide.cli.option_groups import option_group
 from kerneltide.cli.settings import section
-from kerneltide.events.durations import parse_duration_ns
-from kerneltide.events.errors import InputError
 from kerneltide.log.checks import checked_prefix
 from kerneltide.log.kafka_config import MECHANISMS, KafkaConfig
 from kerneltide.log.location import LogLocation

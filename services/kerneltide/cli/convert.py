@@ -33,12 +33,12 @@ def pytorch(
     log_filename: LogFile = None,
 ) -> None:
     """Convert a linked PyTorch execution trace."""
-    from kerneltide.reports.chakra import messages
-    from kerneltide.reports.chakra.convert import convert_file
-    from kerneltide.reports.chakra.et_file import write_et
-    from kerneltide.reports.chakra.replay import replay
-    from kerneltide.reports.outputs import output_file, refuse_overwrite
-    from kerneltide.reports.plain import printable
+    from kerneltide.base.outputs import output_file, refuse_overwrite
+    from kerneltide.base.plain import printable
+    from kerneltide.chakra import messages
+    from kerneltide.chakra.convert import convert_file
+    from kerneltide.chakra.et_file import write_et
+    from kerneltide.chakra.replay import replay
 
     log_path = log_filename or context.obj
     refuse_overwrite(output, [source])

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kerneltide.base.errors import InputError
 from kerneltide.cli.analysis_options import with_what_if
 from kerneltide.cli.connection import refuse_log_as_output, with_connection
 from kerneltide.cli.messages import say, warn
 from kerneltide.cli.options import GraphCaptureOption, linker_config
 from kerneltide.cli.selection_options import with_selection
-from kerneltide.events.errors import InputError
 from kerneltide.log.location import LogLocation
 from kerneltide.log.recording.selection import Selection
 
@@ -63,8 +63,8 @@ def export(
     """
     from kerneltide.analysis.export_sources import gather_files, gather_log
     from kerneltide.analysis.result import Options
-    from kerneltide.reports.chakra.link import unwindowed
-    from kerneltide.reports.outputs import refuse_missing_folder
+    from kerneltide.base.outputs import refuse_missing_folder
+    from kerneltide.chakra.link import unwindowed
 
     target = target or _TARGETS.get(Path(output.name.lower().removesuffix(".gz")).suffix)
     if target is None:
@@ -89,8 +89,8 @@ def export(
 
 
 def _as_chakra(gathered: "Gathered", output: Path) -> None:
-    from kerneltide.reports.chakra.export import export_chakra
-    from kerneltide.reports.chakra.messages import conversion_warnings, describe_conversion
+    from kerneltide.chakra.export import export_chakra
+    from kerneltide.chakra.messages import conversion_warnings, describe_conversion
 
     for path, conversion in export_chakra(gathered.windows, output, gathered.files):
         for warning in conversion_warnings(conversion):
@@ -100,8 +100,8 @@ def _as_chakra(gathered: "Gathered", output: Path) -> None:
 
 def _as_perfetto(gathered: "Gathered", output: Path, options: "Options") -> None:
     from kerneltide.analysis.pipeline import Analysis
-    from kerneltide.reports.outputs import output_file, refuse_overwrite
-    from kerneltide.reports.perfetto.export import export_perfetto
+    from kerneltide.base.outputs import output_file, refuse_overwrite
+    from kerneltide.reports.exports.perfetto.export import export_perfetto
 
     refuse_overwrite(output, gathered.files)
     analysis = Analysis(options)

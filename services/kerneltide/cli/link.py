@@ -40,11 +40,11 @@ def link(
     ] = LogLevel.INFO,
 ) -> None:
     """Join a PyTorch execution trace with its Kineto trace."""
-    from kerneltide.reports.chakra.link import link_traces, write_linked
-    from kerneltide.reports.chakra.messages import describe_links
-    from kerneltide.reports.outputs import output_file as opened
-    from kerneltide.reports.outputs import refuse_overwrite
-    from kerneltide.reports.plain import printable
+    from kerneltide.base.outputs import output_file as opened
+    from kerneltide.base.outputs import refuse_overwrite
+    from kerneltide.base.plain import printable
+    from kerneltide.chakra.link import link_traces, write_linked
+    from kerneltide.chakra.messages import describe_links
 
     paths = (chakra_host_trace, chakra_device_trace)
     refuse_overwrite(output_file, paths)

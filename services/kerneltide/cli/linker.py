@@ -9,7 +9,7 @@ from kerneltide.cli.connection import with_connection
 from kerneltide.log.location import LogLocation
 
 if TYPE_CHECKING:
-    from kerneltide.log.loop import LoopConfig
+    from kerneltide.log.consume.loop import LoopConfig
 
 app = typer.Typer()
 

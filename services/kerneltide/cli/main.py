@@ -6,9 +6,9 @@ import signal
 import sys
 from typing import NoReturn
 
+from kerneltide.base.errors import InputError, KerneltideError
 from kerneltide.cli.commands import COMMANDS, load_command
 from kerneltide.cli.interruption import Interruption
-from kerneltide.events.errors import InputError, KerneltideError
 
 
 def main() -> NoReturn:
@@ -45,7 +45,7 @@ def _status_of(arguments: list[str]) -> int:
         sys.stdout.flush()
         return status
     except (InputError, KerneltideError) as error:
-        from kerneltide.reports.plain import printable
+        from kerneltide.base.plain import printable
 
         print(f"kerneltide: {printable(str(error), keep_lines=True)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

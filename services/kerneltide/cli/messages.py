@@ -2,8 +2,8 @@
 
 import sys
 
+from kerneltide.base.plain import printable
 from kerneltide.events.losses import REASONS, Notice
-from kerneltide.reports.plain import printable
 
 
 def say(line: str) -> None:

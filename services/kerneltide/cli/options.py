@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
+from kerneltide.base.durations import parse_duration_ns
 from kerneltide.cli import settings
-from kerneltide.events.durations import parse_duration_ns
 from kerneltide.events.vendors import Vendor
 
 if TYPE_CHECKING:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from kerneltide.base.durations import parse_duration_ns
+from kerneltide.base.errors import InputError
 from kerneltide.cli.analysis_options import Request, with_analysis
 from kerneltide.cli.connection import refuse_log_as_output, with_connection
 from kerneltide.cli.messages import say, warn
 from kerneltide.cli.options import fleet_config
 from kerneltide.cli.progress import progress_bar
 from kerneltide.cli.selection_options import with_selection
-from kerneltide.events.durations import parse_duration_ns
-from kerneltide.events.errors import InputError
 from kerneltide.events.losses import Notice
 from kerneltide.log.location import LogLocation
 from kerneltide.log.protocol import Log
@@ -75,7 +75,7 @@ def replay(
 
 
 def _check_outputs(outputs: list[Path], file: Path | None, location: LogLocation) -> None:
-    from kerneltide.reports.outputs import refuse_missing_folder, refuse_overwrite
+    from kerneltide.base.outputs import refuse_missing_folder, refuse_overwrite
 
     for output in outputs:
         refuse_missing_folder(output)

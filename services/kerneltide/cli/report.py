@@ -33,7 +33,7 @@ def report(
     request: TableRequest,
 ) -> None:
     """Write the GPU timeline over the ranks of a job, or rank the configurations of a sweep."""
-    from kerneltide.analysis.tables.sweep import sweep
+    from kerneltide.analysis.compare.sweep import sweep
     from kerneltide.reports.tables.report import report_document
 
     keys = [key.strip() for text in group_by or () for key in text.split(",") if key.strip()]

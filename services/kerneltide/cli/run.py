@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from kerneltide.base.errors import InputError
 from kerneltide.cli import serving
 from kerneltide.cli.connection import with_connection
 from kerneltide.cli.options import fleet_config
-from kerneltide.events.errors import InputError
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
 
 if TYPE_CHECKING:
-    from kerneltide.log.loop import LoopConfig
+    from kerneltide.log.consume.loop import LoopConfig
 
 app = typer.Typer()
 

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kerneltide.base.durations import parse_duration_ns
+from kerneltide.base.errors import InputError
 from kerneltide.cli.connection import parse_size_bytes
 from kerneltide.cli.option_groups import option_group
 from kerneltide.cli.options import WindowOption, linker_config
-from kerneltide.events.durations import parse_duration_ns
-from kerneltide.events.errors import InputError
 
 if TYPE_CHECKING:
     from kerneltide.linker.config import LinkerConfig
     from kerneltide.linker.service import LinkerLimits
-    from kerneltide.log.loop import LoopConfig
+    from kerneltide.log.consume.loop import LoopConfig
 
     Linking = tuple[LinkerConfig, LinkerLimits]
 
@@ -69,7 +69,7 @@ def _loop(
     log_format: LogFormatOption = LogFormat.AUTO,
     log_level: LogLevelOption = LogLevel.INFO,
 ) -> "LoopConfig":
-    from kerneltide.log.loop import LoopConfig
+    from kerneltide.log.consume.loop import LoopConfig
     from kerneltide.serve import logs
 
     logs.configure(log_format, log_level)

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from kerneltide.base.errors import InputError
 from kerneltide.cli.commands import COMMANDS, load_command
-from kerneltide.events.errors import InputError
 
 _Section = TypeVar("_Section")
 

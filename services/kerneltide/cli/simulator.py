@@ -10,7 +10,7 @@ from kerneltide.cli.options import fleet_config
 from kerneltide.log.location import LogLocation
 
 if TYPE_CHECKING:
-    from kerneltide.log.loop import LoopConfig
+    from kerneltide.log.consume.loop import LoopConfig
 
 app = typer.Typer()
 

@@ -22,8 +22,8 @@ from kerneltide.cli.options import (
 from kerneltide.cli.progress import progress_bar
 
 if TYPE_CHECKING:
+    from kerneltide.analysis.compare.sources import Loaded
     from kerneltide.analysis.result import Options
-    from kerneltide.analysis.tables.sources import Loaded
     from kerneltide.log.recording.selection import Selection
     from kerneltide.reports.tables.document import Document
 
@@ -37,8 +37,8 @@ class TableRequest:
     top: int
 
     def load(self, paths: Sequence[Path], selection: "Selection") -> "Loaded":
-        from kerneltide.analysis.tables.sources import load_paths
-        from kerneltide.reports.outputs import refuse_overwrite
+        from kerneltide.analysis.compare.sources import load_paths
+        from kerneltide.base.outputs import refuse_overwrite
 
         with progress_bar("Reading") as progress:
             loaded = load_paths(paths, self.options, selection, progress)

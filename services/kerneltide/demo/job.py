@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from kerneltide.columns.table import Array, Table, constant, is_constant
 from kerneltide.demo.faults import Fault, KernelDrift, SlowGpu, Straggler
 from kerneltide.demo.program import COMM_STREAM, Program, build_program
 from kerneltide.demo.timing import StepTiming, time_step
 from kerneltide.events.capture import Capture, CaptureInfo, Device, Source, StepTimes, seal
 from kerneltide.events.raw import CpuEvents, GpuEvents, GpuKind
-from kerneltide.events.table import Array, Table, constant, is_constant
 
 GPUS_PER_HOST = 8
 STEPS_PER_ROUND = 1000

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from kerneltide.events.atomic import atomic_output
+from kerneltide.base.atomic import atomic_output
+from kerneltide.columns.table import Table
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
-from kerneltide.events.table import Table
 
 _CPU_CATEGORIES = {
     CpuKind.OP: "cpu_op",

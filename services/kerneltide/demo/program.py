@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kerneltide.columns.table import Array, Table
 from kerneltide.demo import model
 from kerneltide.events.raw import Collective, CpuEvents, CpuKind, GpuEvents, GpuKind
-from kerneltide.events.table import Array, Table
 
 MAIN_THREAD, BACKWARD_THREAD = "1", "2"
 COMPUTE_STREAM, COMM_STREAM = 7, 20

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kerneltide.columns.table import Array
 from kerneltide.demo.program import COMM_STREAM, Program
-from kerneltide.events.table import Array
 
 LAUNCH_LATENCY_NS = 4_000
 QUEUE_GAP_NS = 1_200

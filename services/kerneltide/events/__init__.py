@@ -1,1 +1,1 @@
-"""The values that every stage shares. Nothing here imports another part of kerneltide."""
+"""The values that the stages share, the registry of losses and the vendor table."""

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from kerneltide.events.groups import distinct
+from kerneltide.columns.groups import distinct
+from kerneltide.columns.table import Array, is_constant
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
-from kerneltide.events.table import Array, is_constant
 
 _Events = TypeVar("_Events", bound=Spans)
 

@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 MAX_STEPS = 100
 MAX_TTL_MS = 600_000

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from kerneltide.columns.table import Code, Id, Int, Row, Table, Text
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.raw import Spans
-from kerneltide.events.table import Code, Id, Int, Row, Table, Text
 
 
 class NodeKind(IntEnum):

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kerneltide.events.table import Code, Id, Int, Rising, Table, Text
+from kerneltide.columns.table import Code, Id, Int, Rising, Table, Text
 
 
 class CpuKind(IntEnum):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kerneltide.events.table import Id, Int, Rising, Table, Text
+from kerneltide.columns.table import Id, Int, Rising, Table, Text
 
 PATH_KINDS = ("host", "launch", "computation", "comm", "memcpy", "unexplained")
 ANCHOR_CAUSES = ("before_capture", "other_window", "unexplained")

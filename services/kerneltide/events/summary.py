@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import msgspec
 
+from kerneltide.columns.table import Code, Id, Int, Rising, Table, Text
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.simulation import Simulation
-from kerneltide.events.table import Code, Id, Int, Rising, Table, Text
 
 
 class Timeline(msgspec.Struct, frozen=True, kw_only=True):

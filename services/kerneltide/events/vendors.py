@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 _Code = TypeVar("_Code", bound=IntEnum)
 

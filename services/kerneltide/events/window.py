@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import msgspec
 
+from kerneltide.columns.table import Code, Id, Int, Row, Text
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.raw import CpuEvents, GpuEvents, Spans
-from kerneltide.events.table import Code, Id, Int, Row, Text
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,9 +4,9 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.drift.detector import Detector, named_series
-from kerneltide.fleet.drift.gauges import SeriesState, series_states
-from kerneltide.fleet.drift.unit import Group
+from kerneltide.fleet.detectors.detector import Detector, named_series
+from kerneltide.fleet.detectors.gauges import SeriesState, series_states
+from kerneltide.fleet.detectors.unit import Group
 from kerneltide.fleet.findings import Finding
 
 

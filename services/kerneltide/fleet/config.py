@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 
 class MetricsConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

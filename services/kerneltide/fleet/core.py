@@ -8,8 +8,8 @@ from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.counters import WorkloadCounters
-from kerneltide.fleet.drift.detector import Detector
-from kerneltide.fleet.drift.unit import Moment
+from kerneltide.fleet.detectors.detector import Detector
+from kerneltide.fleet.detectors.unit import Moment
 from kerneltide.fleet.presence import Presence
 from kerneltide.fleet.state import FleetState, WorkloadState, decode_state, encode_state
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from kerneltide.columns.table import Array, Table
 from kerneltide.events.capture import CaptureInfo, Device
 from kerneltide.events.losses import LINKED, REASONS
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import IDLE_CAUSES, PATH_KINDS, Simulation
 from kerneltide.events.summary import Summary, Timeline
-from kerneltide.events.table import Array, Table
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.names import OTHER, short_kernel, short_operator
 from kerneltide.fleet.top import TopCounters

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from kerneltide.events.wording import utc_text
+from kerneltide.base.wording import utc_text
 from kerneltide.fleet.names import label, rank_ranges, short_name, short_operator
 
 Kind = Literal["kernel", "op", "gpu", "straggler"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from kerneltide.events.wording import ranges
+from kerneltide.base.wording import ranges
 
 OTHER = "other"
 LABEL_CHARACTERS = 128

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.counters import TIME_KINDS, WorkloadCounters
-from kerneltide.fleet.drift import gauges
+from kerneltide.fleet.detectors import gauges
 from kerneltide.fleet.graph import operator_graph
 from kerneltide.fleet.names import label
 from kerneltide.fleet.state import WorkloadState

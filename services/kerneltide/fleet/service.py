@@ -8,8 +8,8 @@ from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.log import loop_checkpoint
-from kerneltide.log.loop_stage import Outbox, Stage
+from kerneltide.log.consume import checkpoint as loop_checkpoint
+from kerneltide.log.consume.stage import Outbox, Stage
 from kerneltide.log.partitioner import partition_for
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.wire.errors import WireError

@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 import zstandard
 
-from kerneltide.events.errors import KerneltideError
-from kerneltide.fleet.drift.detector import Detector
+from kerneltide.base.errors import KerneltideError
+from kerneltide.fleet.detectors.detector import Detector
 from kerneltide.fleet.presence import Presence
 from kerneltide.fleet.repeats import Repeats
 

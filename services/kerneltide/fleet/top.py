@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kerneltide.events.table import Array, Table
+from kerneltide.columns.table import Array, Table
 from kerneltide.fleet.names import OTHER, short_operator
 
 _PENDING_TABLES = 32

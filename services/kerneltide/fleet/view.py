@@ -7,7 +7,7 @@ import msgspec
 from kerneltide.events.capture import Device
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.counters import TIME_KINDS, RecentWindow, SourceCounters, WorkloadCounters
-from kerneltide.fleet.drift import gauges
+from kerneltide.fleet.detectors import gauges
 from kerneltide.fleet.findings import Finding
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kerneltide.events.groups import distinct
+from kerneltide.columns.groups import distinct
+from kerneltide.columns.table import Array, constant
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents
-from kerneltide.events.table import Array, constant
 from kerneltide.events.window import HostEvents
 from kerneltide.linker.names import Names
 from kerneltide.linker.nesting import Threads, innermost

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from kerneltide.base.errors import KerneltideError
 from kerneltide.events.batch import Side
-from kerneltide.events.errors import KerneltideError
 from kerneltide.linker.closed import Closed
 from kerneltide.linker.partition import PartitionLinker
 from kerneltide.linker.progress import Progress

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from kerneltide.events.dictionaries import merged, remembering
-from kerneltide.events.groups import lookup
+from kerneltide.columns.dictionaries import merged, remembering
+from kerneltide.columns.groups import lookup
+from kerneltide.columns.table import Array, constant, renumbered
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind, GpuEvents, GpuKind
-from kerneltide.events.table import Array, constant, renumbered
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import HostEvents, LinkedEvents
 from kerneltide.linker.attribution import code_by_name, used_words

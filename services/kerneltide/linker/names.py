@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.vendors import Vendor, VendorTable
 
 _Meaning = TypeVar("_Meaning")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kerneltide.events.table import Array, constant
+from kerneltide.columns.table import Array, constant
 
 # Climbing settles real traces in a few rounds. What is left after this many is nested very
 # deeply, and goes to a search whose cost does not depend on depth.

@@ -19,8 +19,8 @@ from kerneltide.linker.partition import (
     Output,
     PartitionLinker,
 )
-from kerneltide.log.loop_reread import read_offsets
-from kerneltide.log.loop_stage import Outbox, Stage, origin_of
+from kerneltide.log.consume.reread import read_offsets
+from kerneltide.log.consume.stage import Outbox, Stage, origin_of
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.log.topics import RAW_TOPICS
 from kerneltide.wire import codec

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kerneltide.columns.groups import distinct
+from kerneltide.columns.table import Array
 from kerneltide.events.capture import CaptureInfo
-from kerneltide.events.groups import distinct
 from kerneltide.events.raw import CpuEvents, GpuEvents
-from kerneltide.events.table import Array
 from kerneltide.events.window import DeviceSpan, HostEvents, LinkedEvents, RunningEvents, Window
 from kerneltide.linker.attribution import attribute
 from kerneltide.linker.config import LinkerConfig

@@ -1,0 +1,1 @@
+"""The log that joins the stages: Kafka, the embedded log and recordings."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.log.partitioner import partition_for
 from kerneltide.log.protocol import LogError
 from kerneltide.log.topics import MAX_RECORD_BYTES, TOPICS, Topic, TopicsConfig, TopicSpec

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import msgspec
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 if TYPE_CHECKING:
     from ssl import SSLContext

@@ -7,7 +7,7 @@ time. None survives a fork.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.errors import KerneltideError
 from kerneltide.log.topics import Topic
 
 

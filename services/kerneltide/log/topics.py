@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 #: A topic's name without the prefix. Only the two logs know the prefix.
 Topic = Literal[

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.readers.reading import NotATrace
 
 _NAMED_LIKE_A_TRACE = re.compile(r"(?i)(rank[-_]?\d|trace).*\.json(\.gz)?$|\.nsys-rep$")

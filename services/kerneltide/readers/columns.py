@@ -7,9 +7,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
+from kerneltide.columns.table import Array, constant, is_constant
 from kerneltide.events.capture import Capture, CaptureInfo, seal, time_order
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
-from kerneltide.events.table import Array, constant, is_constant
 from kerneltide.readers import limits
 from kerneltide.readers.numbers import NO_TIME, integer, integers
 from kerneltide.readers.reading import Tally

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Capture
-from kerneltide.events.errors import InputError
 from kerneltide.events.vendors import VendorTable
 from kerneltide.readers import limits
 from kerneltide.readers.content import Chunks, Progress, as_utf8, peek, unpacked
-from kerneltide.readers.document import Document
-from kerneltide.readers.kineto import RecordIds
+from kerneltide.readers.formats.kineto import RecordIds
+from kerneltide.readers.json.document import Document
 from kerneltide.readers.limits import Refused
 from kerneltide.readers.paths import discover, rank_in
 from kerneltide.readers.reading import NotATrace, Reading, Tally
@@ -88,12 +88,12 @@ def _read(path: Path, chunks: Chunks, vendors: VendorTable, tally: Tally) -> lis
     head, chunks = peek(chunks)
     _refuse_known_strangers(path, head)
     if head.startswith(b"SQLite format 3\0"):
-        from kerneltide.readers import nsys
+        from kerneltide.readers.formats import nsys
 
         return nsys.read(path, chunks, tally)
     head, text = peek(as_utf8(chunks))
     if _CSV_COLUMN.search(head) and not head.lstrip().startswith((b"{", b"[")):
-        from kerneltide.readers import rocprof_csv
+        from kerneltide.readers.formats import rocprof_csv
 
         return rocprof_csv.read(path, text, tally)
     if _is_json(path, head):

@@ -1,6 +1,6 @@
 """What a trace file may hold. Each limit is far above what profilers write."""
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 

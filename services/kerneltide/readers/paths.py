@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 _BEFORE_RANK = r"(?i)(?<![a-z])rank[-_=]?"
 #: What makes a file or a folder one rank's own, such as "rank3" or "Rank_03".

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Capture
-from kerneltide.events.errors import InputError
 from kerneltide.events.losses import Notice, notice
 
 

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import BinaryIO
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.readers.limits import KIB, MIB
 
 MAX_UNPACKED_BYTES = 256 * MIB

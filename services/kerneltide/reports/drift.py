@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 
 from kerneltide.analysis.backtest import Backtest
-from kerneltide.events.wording import counted, utc_text
+from kerneltide.base.plain import printable
+from kerneltide.base.wording import counted, utc_text
 from kerneltide.fleet.baselines import WorkloadBaseline
-from kerneltide.fleet.drift.track import MIN_BASELINE
+from kerneltide.fleet.detectors.track import MIN_BASELINE
 from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
 from kerneltide.fleet.names import rank_ranges
-from kerneltide.reports.plain import printable
 
 _SUBJECTS = {"kernel": "kernel ", "op": "operator ", "gpu": "", "straggler": ""}
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from kerneltide.analysis.result import Result
 from kerneltide.analysis.rollup import Line, Rollup, host_ops
-from kerneltide.events.durations import format_duration
+from kerneltide.base.durations import format_duration
+from kerneltide.base.plain import shortened
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import IDLE_CAUSES
 from kerneltide.events.vendors import HOST_BACKENDS
 from kerneltide.fleet.names import short_kernel
-from kerneltide.reports.plain import shortened
 
 _NAME_WIDTH = 70
 #: Shares of the elapsed time below which there is nothing to say.

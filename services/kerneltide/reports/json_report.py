@@ -10,9 +10,9 @@ from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.analysis.rollup import Line, Rollup, host_ops, host_steps
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind
+from kerneltide.ranks.stragglers import Round, Straggler
+from kerneltide.ranks.transfers import Transfer
 from kerneltide.reports.findings import findings
-from kerneltide.simulator.stragglers import Round, Straggler
-from kerneltide.simulator.transfers import Transfer
 
 _STRAGGLER_SUMS = Straggler.__struct_fields__[2:]
 

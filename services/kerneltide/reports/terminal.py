@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from kerneltide.reports.plain import shortened
+from kerneltide.base.plain import shortened
 
 _INDENT = "  "
 _NARROWEST_NAME = 30

@@ -4,15 +4,15 @@ import textwrap
 
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.analysis.rollup import Line, Rollup, host_ops, host_steps
-from kerneltide.events.durations import format_duration as duration
+from kerneltide.base.durations import format_duration as duration
+from kerneltide.base.plain import printable
+from kerneltide.base.wording import ranges
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind
-from kerneltide.events.wording import ranges
+from kerneltide.ranks.stragglers import Round
 from kerneltide.reports.findings import findings, idle_cause, lone_comm_warning
 from kerneltide.reports.json_report import merged_stragglers
-from kerneltide.reports.plain import printable
 from kerneltide.reports.terminal import section, share, table
-from kerneltide.simulator.stragglers import Round
 
 _TIMELINE = ("computation", "exposed_comm", "exposed_memcpy", "idle")
 _MAX_GPU_LINES = 64

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from kerneltide.events.allocator import keep_freed_memory
+from kerneltide.base.allocator import keep_freed_memory
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.service import LinkerLimits, LinkerStage
+from kerneltide.log.consume.loop import LoopConfig
 from kerneltide.log.location import LogLocation
-from kerneltide.log.loop import LoopConfig
 from kerneltide.serve.metrics import LinkerCollector
 from kerneltide.serve.service import Service
 from kerneltide.serve.signals import stop_on_signals

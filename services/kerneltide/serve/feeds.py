@@ -8,7 +8,7 @@ from kerneltide.agent.feed import feed_demo
 from kerneltide.agent.files import publish_paths
 from kerneltide.agent.naming import Identity
 from kerneltide.agent.watch import WatchConfig, watch
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.vendors import VendorTable
 from kerneltide.serve.service import Service
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.errors import KerneltideError
 
 _CLIENT_TIMEOUT_S = 30
 _COMPRESS_FROM_BYTES = 4096

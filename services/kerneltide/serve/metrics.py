@@ -6,8 +6,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from kerneltide.linker.service import LinkerStage
-from kerneltide.log.loop import Loop
-from kerneltide.log.loop_stage import Status
+from kerneltide.log.consume.loop import Loop
+from kerneltide.log.consume.stage import Status
 
 _Reading = tuple[str, str, Callable[[Status], float]]
 

@@ -9,7 +9,7 @@ import msgspec
 
 from kerneltide.analysis.pipeline import analyze_windows
 from kerneltide.analysis.result import CaptureResult, Options, Result
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.graph import Graph
 from kerneltide.events.losses import REASONS, notice
 from kerneltide.events.summary import Summary
@@ -17,6 +17,8 @@ from kerneltide.events.window import Window
 from kerneltide.fleet import view
 from kerneltide.log.protocol import Log
 from kerneltide.log.topics import Topic
+from kerneltide.ranks.rounds import group_rounds
+from kerneltide.ranks.stragglers import find_stragglers
 from kerneltide.reports.page import fleet_views
 from kerneltide.reports.page.listing import ListedCapture
 from kerneltide.reports.page.report_view import report_view, what_if_view
@@ -26,8 +28,6 @@ from kerneltide.serve.page_fleets import IDLE_S, Fleets
 from kerneltide.serve.page_index import CaptureIndex
 from kerneltide.serve.page_log import Refusal, find_windows
 from kerneltide.serve.page_query import Query, integer_of, literal_rule, text_of
-from kerneltide.simulator.rounds import group_rounds
-from kerneltide.simulator.stragglers import find_stragglers
 from kerneltide.simulator.what_if import WhatIf
 
 _Detail = TypeVar("_Detail", Graph, Window)
@@ -103,7 +103,7 @@ class Api:
         return what_if_view(result, after)
 
     def perfetto(self, query: Query) -> bytes:
-        from kerneltide.reports.perfetto.export import export_perfetto
+        from kerneltide.reports.exports.perfetto.export import export_perfetto
 
         result, logged_ms = self._chosen(query)
         graphs = self._details(result, logged_ms, Graph, MAX_REPLAY_EVENTS)

@@ -10,7 +10,7 @@ from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.counters import WorkloadCounters
 from kerneltide.fleet.service import FleetStage
-from kerneltide.log import loop_checkpoint
+from kerneltide.log.consume import checkpoint as loop_checkpoint
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.log.scan import scan
 from kerneltide.serve.page_log import new_assembler, partition_of

@@ -8,8 +8,8 @@ from contextlib import closing
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-from kerneltide.log.loop import Loop, LoopConfig
-from kerneltide.log.loop_stage import Stage
+from kerneltide.log.consume.loop import Loop, LoopConfig
+from kerneltide.log.consume.stage import Stage
 from kerneltide.log.protocol import Log
 from kerneltide.serve.http import METRICS_TYPE, Request, Response, Server, verdict
 from kerneltide.serve.metrics import LoopCollector

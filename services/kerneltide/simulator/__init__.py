@@ -1,0 +1,1 @@
+"""Builds a window's execution graph and runs it, as recorded or with changed durations."""

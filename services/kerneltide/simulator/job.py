@@ -5,22 +5,22 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from kerneltide.columns.scans import NEVER, groups, where
+from kerneltide.columns.table import Array
 from kerneltide.events.graph import Graph
 from kerneltide.events.simulation import Savings, Simulation
 from kerneltide.events.summary import Collectives
-from kerneltide.events.table import Array
 from kerneltide.events.window import Window
-from kerneltide.simulator.collectives import collectives_of
-from kerneltide.simulator.drawing import graph_of
-from kerneltide.simulator.findings import findings
-from kerneltide.simulator.matching import match_collectives
+from kerneltide.measure.collectives import collectives_of
+from kerneltide.ranks.matching import match_collectives
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.network import Network, Shape, Solution, Timing
-from kerneltide.simulator.outcome import Outcome
+from kerneltide.simulator.results.drawing import graph_of
+from kerneltide.simulator.results.findings import findings
+from kerneltide.simulator.results.outcome import Outcome
+from kerneltide.simulator.results.savings import savings
 from kerneltide.simulator.run import has_replay, paths_of, run_window, simulate_window
-from kerneltide.simulator.savings import savings
 from kerneltide.simulator.scaling import factors_of, scaled_timing
-from kerneltide.simulator.scans import NEVER, groups, where
 from kerneltide.simulator.what_if import WhatIf
 
 _T = TypeVar("_T")

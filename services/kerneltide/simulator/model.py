@@ -4,13 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
+from kerneltide.columns.scans import NEVER, NO_ROWS, covered_rows, where
+from kerneltide.columns.table import Array
 from kerneltide.events.graph import EdgeKind
-from kerneltide.events.table import Array
 from kerneltide.events.window import Window
-from kerneltide.simulator.clock_drift import clock_drift
-from kerneltide.simulator.contention import contention_edges, gpu_was_busy
-from kerneltide.simulator.hand_offs import hand_off_edges
-from kerneltide.simulator.latencies import (
+from kerneltide.events.words import Words
+from kerneltide.simulator.edges.clock_drift import clock_drift
+from kerneltide.simulator.edges.contention import contention_edges, gpu_was_busy
+from kerneltide.simulator.edges.hand_offs import hand_off_edges
+from kerneltide.simulator.edges.latencies import (
     DEFAULT_GAP_NS,
     DEFAULT_NS,
     expected_latencies,
@@ -18,16 +20,14 @@ from kerneltide.simulator.latencies import (
     intolerable,
     usual_ns,
 )
-from kerneltide.simulator.launch_queue import queue_edges
-from kerneltide.simulator.launches import SYNC_ROLES, Launches
-from kerneltide.simulator.links import NOTICEABLE_NS, Found, Links
+from kerneltide.simulator.edges.launch_queue import queue_edges
+from kerneltide.simulator.edges.launches import SYNC_ROLES, Launches
+from kerneltide.simulator.edges.links import NOTICEABLE_NS, Found, Links
+from kerneltide.simulator.edges.stream_waits import stream_wait_edges
+from kerneltide.simulator.edges.syncs import sync_edges
+from kerneltide.simulator.lanes.streams import Streams
+from kerneltide.simulator.lanes.threads import Threads
 from kerneltide.simulator.network import Network, Shape, Timing
-from kerneltide.simulator.scans import NEVER, NO_ROWS, covered_rows, where
-from kerneltide.simulator.stream_waits import stream_wait_edges
-from kerneltide.simulator.streams import Streams
-from kerneltide.simulator.syncs import sync_edges
-from kerneltide.simulator.threads import Threads
-from kerneltide.simulator.words import Words
 
 #: The longest that a synchronising call takes when it has nothing to wait for.
 _IDLE_SYNC_NS = 4 * NOTICEABLE_NS

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kerneltide.events.table import Array
-from kerneltide.simulator.scans import (
+from kerneltide.columns.scans import (
     NEVER,
     run_ends,
     run_starts,
@@ -24,6 +23,7 @@ from kerneltide.simulator.scans import (
     spread,
     where,
 )
+from kerneltide.columns.table import Array
 
 #: How many edge weights to hold at once when trying several changes.
 _BATCH_CELLS = 1 << 18

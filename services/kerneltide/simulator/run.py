@@ -3,15 +3,15 @@
 from kerneltide.events.graph import Graph
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.window import Window
-from kerneltide.simulator.critical_path import Path, critical_paths
-from kerneltide.simulator.drawing import graph_as_measured, graph_of
-from kerneltide.simulator.findings import findings
+from kerneltide.simulator.lanes.streams import Streams
+from kerneltide.simulator.lanes.threads import Threads
 from kerneltide.simulator.model import Model
-from kerneltide.simulator.outcome import Outcome
-from kerneltide.simulator.savings import savings
+from kerneltide.simulator.results.critical_path import Path, critical_paths
+from kerneltide.simulator.results.drawing import graph_as_measured, graph_of
+from kerneltide.simulator.results.findings import findings
+from kerneltide.simulator.results.outcome import Outcome
+from kerneltide.simulator.results.savings import savings
 from kerneltide.simulator.scaling import factors_of, scaled_timing
-from kerneltide.simulator.streams import Streams
-from kerneltide.simulator.threads import Threads
 from kerneltide.simulator.what_if import WhatIf
 
 _NO_REPLAY = Simulation()

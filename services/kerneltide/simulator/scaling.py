@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
+from kerneltide.columns.scans import where
+from kerneltide.columns.table import Array
 from kerneltide.events.raw import CpuKind
-from kerneltide.events.table import Array
 from kerneltide.events.vendors import Work
+from kerneltide.events.words import marked
+from kerneltide.simulator.lanes.streams import Streams
+from kerneltide.simulator.lanes.threads import Threads
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.network import Timing
-from kerneltide.simulator.scans import where
-from kerneltide.simulator.streams import Streams
-from kerneltide.simulator.threads import Threads
 from kerneltide.simulator.what_if import Rule, WhatIf
-from kerneltide.simulator.words import marked
 
 #: About 70 years: sums of this size still fit in 64 bits with room to compare them.
 _MAX_TOTAL_NS = 2.0**61

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from kerneltide.events.delivery import Loss
 from kerneltide.events.window import Window
-from kerneltide.log.loop_stage import Outbox, Stage, origin_of
+from kerneltide.log.consume.stage import Outbox, Stage, origin_of
 from kerneltide.log.protocol import Record
 from kerneltide.simulator.summary import simulate
 from kerneltide.wire.errors import WireError

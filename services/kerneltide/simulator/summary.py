@@ -6,11 +6,11 @@ from kerneltide.events.graph import Graph
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import GpuSummary, HostOps, Summary, Timeline
 from kerneltide.events.window import DeviceSpan, Window
-from kerneltide.simulator.collectives import collectives_of
+from kerneltide.measure.collectives import collectives_of
+from kerneltide.measure.steps import step_totals
+from kerneltide.measure.timeline import timeline
+from kerneltide.measure.totals import host_ops, host_totals, kernel_totals
 from kerneltide.simulator.run import run_window, simulate_window
-from kerneltide.simulator.steps import step_totals
-from kerneltide.simulator.timeline import timeline
-from kerneltide.simulator.totals import host_ops, host_totals, kernel_totals
 from kerneltide.simulator.what_if import WhatIf
 
 

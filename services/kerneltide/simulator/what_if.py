@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 Target = Literal["kernel", "op", "host", "comm"]
 

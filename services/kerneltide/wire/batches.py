@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from kerneltide.base.errors import InputError
 from kerneltide.events.batch import BATCH_EVENTS, Batch, Side, batches_of
 from kerneltide.events.capture import Capture
-from kerneltide.events.errors import InputError
 from kerneltide.wire.codec import encode
 from kerneltide.wire.parts import MAX_MESSAGE_BYTES
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import zstandard
 
-from kerneltide.events.table import Array, Packed, Table, constant
+from kerneltide.columns.table import Array, Packed, Table, constant
 from kerneltide.wire.errors import WireError
 from kerneltide.wire.planes import CODES, MAX_ROWS, pack_column, unpack_column
 from kerneltide.wire.words import pack_words, unpack_words

@@ -8,7 +8,7 @@ plane at a time, which puts the bytes that rarely change side by side for zstd.
 
 import numpy as np
 
-from kerneltide.events.table import Array, Column, Packed, constant, is_constant
+from kerneltide.columns.table import Array, Column, Packed, constant, is_constant
 from kerneltide.wire.errors import WireError
 
 MAX_ROWS = 200_000_000

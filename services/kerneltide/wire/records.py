@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from kerneltide.events.table import Table
+from kerneltide.columns.table import Table
 from kerneltide.wire import columns
 from kerneltide.wire.errors import WireError
 

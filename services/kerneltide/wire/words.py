@@ -4,8 +4,8 @@ import operator
 
 import numpy as np
 
-from kerneltide.events.dictionaries import remembering
-from kerneltide.events.table import Array
+from kerneltide.columns.dictionaries import remembering
+from kerneltide.columns.table import Array
 from kerneltide.wire.errors import WireError
 
 _LONG_WORD_BYTES = 48

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 ENTRY_VERSION = 1
 ENTRY, TRACE, QUEUED = ".entry", ".trace.json", ".spool"

@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import asdict, dataclass, field
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 
 VARIABLE = "KERNELTIDE_JOB_SETTINGS"
 DEFAULT_SPOOL_BYTES = 2 << 30

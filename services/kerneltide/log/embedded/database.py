@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kerneltide.events.errors import InputError, KerneltideError
+from kerneltide.base.errors import InputError, KerneltideError
 from kerneltide.log.protocol import LogError, LogFull, LogUnavailable
 
 FILE_NAME = "log.sqlite3"

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from sqlite3 import Connection
 
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.errors import KerneltideError
 from kerneltide.log import checks
 from kerneltide.log.embedded import retention
 from kerneltide.log.embedded.database import Database

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.errors import KerneltideError
 from kerneltide.log.embedded.database import Database
 from kerneltide.log.group import Share
 from kerneltide.log.protocol import Partition

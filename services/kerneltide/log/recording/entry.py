@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from kerneltide.base.wording import utc_text
 from kerneltide.events.batch import Batch, EndMarker
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.delivery import Origin
 from kerneltide.events.losses import Notice, notice
-from kerneltide.events.wording import utc_text
 from kerneltide.log.protocol import Record
 from kerneltide.log.recording.selection import Selection
 from kerneltide.wire.codec import WireError, codec_for, decode, peek

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
 from kerneltide.events.losses import Notice, notice
 from kerneltide.log.recording.compatibility import readable_schema
 from kerneltide.log.recording.container import EMPTY_KEY, FORMAT_VERSION, VERSION_KEY, Container

@@ -2,10 +2,10 @@
 
 import msgspec
 
+from kerneltide.base.errors import InputError
+from kerneltide.base.times import parse_time_ns
+from kerneltide.base.wording import utc_text
 from kerneltide.events.capture import CaptureInfo
-from kerneltide.events.errors import InputError
-from kerneltide.events.wording import utc_text
-from kerneltide.log.times import parse_time_ns
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True):

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator
 
-from kerneltide.events.errors import InputError
+from kerneltide.base.errors import InputError
+from kerneltide.base.wording import utc_text
 from kerneltide.events.losses import Notice, notice
-from kerneltide.events.wording import utc_text
 from kerneltide.log.protocol import Expired, Log, Partition, Record
 from kerneltide.log.recording.entry import Entry, Progress, select
 from kerneltide.log.recording.selection import Selection

@@ -9,8 +9,8 @@ from typing import Any
 import fastavro
 import msgspec
 
-from kerneltide.events.atomic import atomic_output
-from kerneltide.events.wording import counted
+from kerneltide.base.atomic import atomic_output
+from kerneltide.base.wording import counted
 from kerneltide.log.recording.container import EMPTY_KEY, FORMAT_VERSION, VERSION_KEY
 from kerneltide.log.recording.entry import Entry, RecordedMessage
 from kerneltide.log.recording.selection import Selection

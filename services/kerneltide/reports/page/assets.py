@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from kerneltide.events.errors import KerneltideError
+from kerneltide.base.errors import KerneltideError
 
 _STATIC = Path(__file__).with_name("static")
 #: They share one scope, and only the last one runs anything as it loads.

@@ -8,9 +8,9 @@ import numpy as np
 
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.analysis.rollup import Line, Rollup, host_ops, totals
+from kerneltide.base.wording import missing_ranges
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import OperatorEdges
-from kerneltide.events.wording import missing_ranges
 from kerneltide.fleet.counters import TIME_KINDS
 from kerneltide.fleet.names import short_kernel, short_operator
 from kerneltide.reports.findings import findings, idle_cause

@@ -12,10 +12,10 @@ import msgspec
 
 from kerneltide.analysis.backtest import end_ms, in_time_order
 from kerneltide.analysis.result import CaptureResult, Result
+from kerneltide.base.outputs import output_file, refuse_overwrite
 from kerneltide.fleet import view
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.reports.outputs import output_file, refuse_overwrite
 from kerneltide.reports.page import assets
 from kerneltide.reports.page.fleet_views import (
     View,
@@ -98,7 +98,7 @@ def _workload_entries(
     yield "report", {"workload": name}, report_view(whole)
     timed = [capture for capture in whole.captures if capture.graphs and capture.info.timed]
     if timed and sum(map(_size, timed)) <= MAX_PERFETTO_EVENTS:
-        from kerneltide.reports.perfetto.export import export_perfetto
+        from kerneltide.reports.exports.perfetto.export import export_perfetto
 
         export_perfetto(trace := io.BytesIO(), replace(whole, captures=timed))
         yield "perfetto", {"workload": name}, trace.getvalue()

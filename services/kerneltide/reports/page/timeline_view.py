@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kerneltide.columns.groups import Groups
+from kerneltide.columns.table import Array
 from kerneltide.events.graph import EdgeKind, Edges, Flag, Graph, NodeKind, Nodes
-from kerneltide.events.groups import Groups
-from kerneltide.events.table import Array
 from kerneltide.fleet.names import short_kernel
 from kerneltide.reports.page.fleet_views import View
 

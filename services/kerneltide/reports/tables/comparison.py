@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kerneltide.analysis.tables.comparison import VISIBLE_MS, Comparison, Difference
-from kerneltide.analysis.tables.gate import Verdict, why_inconclusive
-from kerneltide.analysis.tables.model import TYPES, Times, Unit
-from kerneltide.analysis.tables.noise import Change
-from kerneltide.analysis.tables.runs import ZEROS_IN_GEOMETRIC_MEAN, percent_of
+from kerneltide.analysis.compare.comparison import VISIBLE_MS, Comparison, Difference
+from kerneltide.analysis.compare.gate import Verdict, why_inconclusive
+from kerneltide.analysis.compare.model import TYPES, Times, Unit
+from kerneltide.analysis.compare.noise import Change
+from kerneltide.analysis.compare.runs import ZEROS_IN_GEOMETRIC_MEAN, percent_of
 from kerneltide.fleet.names import short_kernel
 from kerneltide.reports.tables.document import (
     TOP_BARS,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kerneltide.events.durations import format_duration
+from kerneltide.base.durations import format_duration
 
 Cell = str | int | float | bool | None
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from kerneltide.events.atomic import atomic_output
-from kerneltide.events.errors import InputError
-from kerneltide.reports.outputs import refuse_missing_folder
+from kerneltide.base.atomic import atomic_output
+from kerneltide.base.errors import InputError
+from kerneltide.base.outputs import refuse_missing_folder
 from kerneltide.reports.tables.document import Document
 from kerneltide.reports.tables.text_formats import to_csv, to_json, to_markdown
 from kerneltide.reports.tables.web import to_html

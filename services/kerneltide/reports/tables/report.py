@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from kerneltide.analysis.tables.model import TYPES, Run, Unit, by_kernel, by_operator
-from kerneltide.analysis.tables.runs import ZEROS_IN_GEOMETRIC_MEAN
-from kerneltide.analysis.tables.sweep import Placing, Sweep
-from kerneltide.analysis.tables.workbooks import CONFIG
-from kerneltide.events.wording import counted, ranges
+from kerneltide.analysis.compare.model import TYPES, Run, Unit, by_kernel, by_operator
+from kerneltide.analysis.compare.runs import ZEROS_IN_GEOMETRIC_MEAN
+from kerneltide.analysis.compare.sweep import Placing, Sweep
+from kerneltide.analysis.compare.workbooks import CONFIG
+from kerneltide.base.wording import counted, ranges
 from kerneltide.fleet.names import short_kernel
 from kerneltide.readers.workbook import folded
 from kerneltide.reports.tables.document import TOP_BARS, Cell, Chart, Document, Sheet, format_ms

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kerneltide.analysis.tables.model import TYPES, Key, Run, Times, Unit, by_kernel, by_operator
-from kerneltide.analysis.tables.runs import mean_over_ranks, percent_of
-from kerneltide.analysis.tables.workbooks import (
+from kerneltide.analysis.compare.model import TYPES, Key, Run, Times, Unit, by_kernel, by_operator
+from kerneltide.analysis.compare.runs import mean_over_ranks, percent_of
+from kerneltide.analysis.compare.workbooks import (
     COMBINED,
     FORMAT_VERSION,
     RUNS,

@@ -8,9 +8,9 @@ import textwrap
 
 import msgspec
 
-from kerneltide.analysis.tables.workbooks import COMBINED, SAMPLE_KERNELS
+from kerneltide.analysis.compare.workbooks import COMBINED, SAMPLE_KERNELS
+from kerneltide.base.plain import printable, shortened
 from kerneltide.reports import terminal
-from kerneltide.reports.plain import printable, shortened
 from kerneltide.reports.tables.document import NAME_COLUMNS, Cell, Document, Sheet, shown
 
 JSON_VERSION = 1

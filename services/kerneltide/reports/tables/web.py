@@ -2,7 +2,7 @@
 
 from html import escape
 
-from kerneltide.reports.plain import printable, shortened
+from kerneltide.base.plain import printable, shortened
 from kerneltide.reports.tables.document import (
     COLORS,
     NAME_COLUMNS,

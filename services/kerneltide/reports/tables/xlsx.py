@@ -6,7 +6,7 @@ from typing import Any
 
 import xlsxwriter
 
-from kerneltide.reports.plain import printable
+from kerneltide.base.plain import printable
 from kerneltide.reports.tables.document import (
     COLORS,
     NAME_COLUMNS,

@@ -1,0 +1,90 @@
+"""Decides whether a comparison fails a limit on slowdown."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kerneltide.analysis.compare.comparison import Comparison
+from kerneltide.analysis.compare.noise import Change
+from kerneltide.base.errors import InputError
+
+_UNPROVEN = "over the limit, but noise could explain that; profile more steps"
+_LONE_CAUTION = 3
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    limit: float
+    reason: str
+
+
+def parse_limit(text: str) -> float:
+    """The sign is required: 0.03 could mean 3% or 0.03%."""
+    if not (match := re.fullmatch(r"\s*\+?(\d{1,6}(?:\.\d*)?|\.\d+)\s*%\s*", text)):
+        raise InputError(f"--fail-above takes a percentage such as 3%, not {text!r}")
+    return float(match[1]) / 100
+
+
+def why_inconclusive(comparison: Comparison) -> str:
+    if not comparison.pairing.same_load:
+        return "no step of one side has the load (batch size, context) of a step of the other"
+    if not comparison.pairing.degrees:
+        return f"a single {comparison.unit} per side gives no estimate of noise"
+    return ""
+
+
+def judge(comparison: Comparison, limit: float) -> Verdict:
+    if reason := why_inconclusive(comparison):
+        return Verdict(Outcome.INCONCLUSIVE, limit, reason)
+    if reason := _regression(comparison, limit):
+        return Verdict(Outcome.FAIL, limit, reason)
+    computation, length = comparison.computation, comparison.length
+    computing, lasting = _said("computation", computation), _said(_name(comparison), length)
+    if _is_over(computation, limit):
+        return Verdict(Outcome.INCONCLUSIVE, limit, f"{computing}: {_UNPROVEN}")
+    if _is_over(length, max(limit, _noise(length))):
+        return Verdict(Outcome.INCONCLUSIVE, limit, f"{lasting}: {_UNPROVEN}")
+    lasting += ", within noise" if _is_over(length, limit) else ""
+    reason = f"{computing}; {lasting}" if computation.baseline_ms else lasting
+    return Verdict(Outcome.PASS, limit, reason)
+
+
+def _regression(comparison: Comparison, limit: float) -> str:
+    """Name the measure that is over the limit for certain, if any is."""
+    computation, length = comparison.computation, comparison.length
+    lone, noise = comparison.pairing.has_lone_side, _noise(computation)
+    if _is_over(computation, limit + noise if lone else max(limit, noise)):
+        return _said("computation", computation)
+    # Where the sum is too noisy to tell, most kernels can still show a slowdown. Where the sum
+    # is surely under the limit, a gain in some kernels has paid for the loss in the others.
+    typical = comparison.typical_kernel
+    may_be_over = _is_over(computation, limit - noise * (_LONE_CAUTION if lone else 2))
+    if typical and may_be_over and _is_over(typical, max(limit, _noise(typical))):
+        return _said("the typical kernel", typical)
+    # A step's length wanders with the host and other ranks, in stretches that look like a change.
+    if _is_over(length, limit + _noise(length) * (_LONE_CAUTION if lone else 1)):
+        return _said(_name(comparison), length)
+    return ""
+
+
+def _name(comparison: Comparison) -> str:
+    return f"{comparison.unit} time"
+
+
+def _is_over(change: Change, ratio: float) -> bool:
+    return (change.ratio or 0) > ratio + 1e-9
+
+
+def _noise(change: Change) -> float:
+    return (change.noise_ms or 0) / change.baseline_ms if change.baseline_ms else 0.0
+
+
+def _said(name: str, change: Change) -> str:
+    return f"{name} {change.ratio or 0:+z.1%} (noise ±{_noise(change):.1%})"

@@ -1,0 +1,120 @@
+"""Reduces an analysed capture to one piece for each of its GPUs."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from kerneltide.analysis.compare.model import (
+    TYPES,
+    Key,
+    Moment,
+    Piece,
+    Samples,
+    Unit,
+    kernel_key,
+    storable,
+    whole_capture,
+)
+from kerneltide.analysis.result import CaptureResult
+from kerneltide.analysis.rollup import Rollup, host_steps, totals
+from kerneltide.columns.groups import Groups
+from kerneltide.columns.table import Array
+from kerneltide.events.summary import StepKernels, Summary
+from kerneltide.events.vendors import Work
+
+_NS_PER_MS = 1e6
+
+
+def pieces_of(capture: CaptureResult) -> list[Piece]:
+    info, source = capture.info, capture.info.source
+    common = Piece(
+        path=capture.path,
+        identity=info.id,
+        rank=source.rank,
+        gpu=(source.host,),
+        world_size=info.world_size,
+        simulated=info.simulated,
+        labels={**info.labels, "workload": source.workload, "host": source.host},
+    )
+    if not capture.devices:
+        return [replace(common, samples={Unit.STEP: _host_steps(capture)})]
+    return [_on_gpu(common, capture, device) for device in capture.devices]
+
+
+def _on_gpu(common: Piece, capture: CaptureResult, device: int) -> Piece:
+    rollup = Rollup([(capture, device)])
+    timeline_ns = msgspec.structs.astuple(rollup.timeline)
+    times = {name: ns / _NS_PER_MS for name, ns in zip(TYPES, timeline_ns, strict=True)}
+    work: dict[Key, tuple[float, float]] = {}
+    for line in totals(rollup.signatures, ["name", "op", "shapes"], ["total_ns", "count"]):
+        key = kernel_key(line["name"], line["op"], line["shapes"])
+        time_ms, events = work.get(key, (0, 0))
+        work[key] = time_ms + line["total_ns"] / _NS_PER_MS, events + line["count"]
+    model = storable(capture.info.device(device).model)
+    return replace(
+        common,
+        identity=f"{common.identity}/{device}",
+        gpu=(*common.gpu, device),
+        models=(model,) if model else (),
+        labels={"gpu": model, **common.labels},
+        times=times,
+        samples={Unit.CAPTURE: whole_capture(times, work), Unit.STEP: _steps(capture, device)},
+    )
+
+
+def _host_steps(capture: CaptureResult) -> Samples:
+    steps = [step for step in host_steps(capture) if not step["partial"]]
+    return Samples(
+        moments=[Moment(0, step["number"], storable(step["bucket"])) for step in steps],
+        length_ms=np.array([step["host_dur_ns"] / _NS_PER_MS for step in steps]),
+        computation_ms=np.zeros(len(steps)),
+        time_ms=np.zeros((len(steps), 0)),
+    )
+
+
+def _steps(capture: CaptureResult, device: int) -> Samples:
+    moments: list[Moment] = []
+    lengths_ns, step_parts, kernel_parts = [], [], []
+    for summary in capture.summaries:
+        steps, kernels = summary.steps, summary.step_kernels
+        rows = np.flatnonzero((steps.device == device) & (steps.partial == 0))
+        kernels = kernels.take(np.isin(kernels.step, rows))
+        step_parts.append(np.searchsorted(rows, kernels.step) + len(moments))
+        kernel_parts.append(kernels)
+        lengths_ns.append(_lengths_ns(summary)[rows])
+        numbers, buckets = steps.number[rows].tolist(), steps.text(steps.bucket[rows])
+        moments += [Moment(0, n, storable(b)) for n, b in zip(numbers, buckets, strict=True)]
+    if not moments:
+        return Samples()
+    kernels, step = StepKernels.concat(kernel_parts), np.concatenate(step_parts)
+    keys, column = _keys(kernels)
+    spent_ms = kernels.total_ns / _NS_PER_MS
+    time_ms = np.zeros((len(moments), len(keys)))
+    np.add.at(time_ms, (step, column), spent_ms)
+    computing_ms = spent_ms * (kernels.work == Work.COMPUTATION)
+    return Samples(
+        moments=moments,
+        length_ms=np.concatenate(lengths_ns) / _NS_PER_MS,
+        computation_ms=np.bincount(step, computing_ms, len(moments)),
+        keys=keys,
+        time_ms=time_ms,
+        events=np.bincount(column, kernels.count, len(keys)) / len(moments),
+    )
+
+
+def _lengths_ns(summary: Summary) -> Array:
+    """The host's span misses a GPU that lags behind; the GPU's misses the wait for a batch."""
+    steps = summary.steps
+    lengths_ns: Array = np.maximum(steps.host_dur_ns, steps.gpu_end_ns - steps.gpu_start_ns)
+    return lengths_ns
+
+
+def _keys(kernels: StepKernels) -> tuple[list[Key], Array]:
+    """Return the distinct keys, and each row's place among them."""
+    parts = (kernels.name, kernels.op, kernels.shapes)
+    groups = Groups(*parts)
+    places: dict[Key, int] = {}
+    named = zip(*(kernels.text(part[groups.first]) for part in parts), strict=True)
+    column = np.array([places.setdefault(kernel_key(*names), len(places)) for names in named])
+    return list(places), column[groups.of_row()]

@@ -1,0 +1,1 @@
+"""Tables of NumPy columns, and the array steps that work on them."""

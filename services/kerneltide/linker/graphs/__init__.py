@@ -1,0 +1,1 @@
+"""Gives the kernels of CUDA and HIP graph launches their operators."""

@@ -1,0 +1,105 @@
+"""Gives the GPU events of graph launches the operators that they were captured from."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from kerneltide.columns.groups import lookup
+from kerneltide.columns.table import Array
+from kerneltide.events.raw import GpuKind
+from kerneltide.events.vendors import Work
+from kerneltide.events.window import LinkedEvents, Window
+from kerneltide.linker.graphs.matching import Launch, Match, match
+from kerneltide.linker.graphs.templates import Template, records_graph_capture, templates_of
+
+__all__ = ["Attribution", "Template", "attribute", "records_graph_capture", "templates_of"]
+
+#: The parts of a step's load bucket that add up to the size of the graph that served it.
+_LOAD = re.compile(r"\b(?:batch|tokens)=(\d{1,9})\b")
+
+
+class Attribution(NamedTuple):
+    windows: list[Window]
+    #: GPU events of graph launches. Given an operator: "by_name", "by_position". Left with their
+    #: launch: "no_template", "no_operator" (none was recorded, or fitting graphs differ on it).
+    counts: Counter[str]
+
+
+class _Part(NamedTuple):
+    """The rows of one window's GPU events that belong to one launch, in order of position."""
+
+    window: int
+    rows: Array
+
+
+def attribute(capture_windows: Iterable[Window], templates: Sequence[Template]) -> Attribution:
+    """Take all the windows of one capture, since a launch is matched whole and may span several."""
+    windows = list(capture_windows)
+    latest_ns = max((int(w.gpu.start_ns[-1]) for w in windows if len(w.gpu)), default=0)
+    matches: dict[Launch, Match] = {}
+    found: list[list[tuple[Array, Match, int]]] = [[] for _ in windows]
+    counts: Counter[str] = Counter()
+    for parts in _launches(windows):
+        launch = _described(windows, parts, latest_ns)
+        if launch not in matches:
+            matches[launch] = match(launch, templates)
+        matched = matches[launch]
+        unknown = [op for op, _ in matched.origins].count("")
+        counts += Counter({matched.how: len(launch.names) - unknown, "no_operator": unknown})
+        at = 0
+        for part in parts if matched.origins else ():
+            found[part.window].append((part.rows, matched, at))
+            at += len(part.rows)
+    return Attribution(list(map(_with_origins, windows, found)), counts)
+
+
+def _launches(windows: list[Window]) -> Iterable[list[_Part]]:
+    parts: dict[tuple[int, int], list[_Part]] = defaultdict(list)
+    for index, window in enumerate(windows):
+        gpu = window.gpu
+        rows = np.flatnonzero(gpu.graph_position >= 0)
+        rows = rows[np.argsort(gpu.launch[rows], kind="stable")]
+        launches, firsts = np.unique(gpu.launch[rows], return_index=True)
+        for launch, own in zip(launches.tolist(), np.split(rows, firsts[1:]), strict=False):
+            key = int(window.host.start_ns[launch]), int(window.host.correlation[launch])
+            parts[key].append(_Part(index, own))
+    return parts.values()
+
+
+def _described(windows: list[Window], parts: list[_Part], latest_ns: int) -> Launch:
+    events = LinkedEvents.concat([windows[part.window].gpu.take(part.rows) for part in parts])
+    is_kernel = events.kind == GpuKind.KERNEL
+    copies = is_kernel & (events.work == Work.MEMCPY)
+    host = windows[parts[0].window].host
+    step = lookup(host.step, events.launch[:1], -1)
+    bucket = host.strings[lookup(host.bucket, step, 0)[0]]
+    return Launch(
+        names=tuple(events.text(events.name)),
+        is_kernel=tuple(np.where(copies, np.array(None), is_kernel).tolist()),
+        one_stream=bool((events.stream == events.stream[0]).all()),
+        may_be_cut=int(events.start_ns[-1]) == latest_ns,
+        batch_size=sum(map(int, _LOAD.findall(bucket))),
+    )
+
+
+def _with_origins(window: Window, found: list[tuple[Array, Match, int]]) -> Window:
+    if not found:
+        return window
+    gpu = window.gpu
+    words = list(gpu.strings)
+    origins = np.stack([gpu.op_name, gpu.op_shapes], axis=1)
+    coded: dict[int, Array] = {}
+    for rows, matched, at in found:
+        if id(matched) not in coded:
+            codes = len(words) + np.arange(2 * len(matched.origins)).reshape(-1, 2)
+            codes[[not op for op, _ in matched.origins]] = -1
+            coded[id(matched)] = codes
+            words += [word for origin in matched.origins for word in origin]
+        codes = coded[id(matched)][at : at + len(rows)]
+        origins[rows] = np.where(codes >= 0, codes, origins[rows])
+    columns = gpu.arrays() | {"op_name": origins[:, 0], "op_shapes": origins[:, 1]}
+    return msgspec.structs.replace(window, gpu=LinkedEvents.of(words, **columns))

@@ -1,0 +1,1 @@
+"""The one loop in which every stage consumes the log."""

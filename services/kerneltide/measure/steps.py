@@ -1,0 +1,107 @@
+"""Measures each step on the GPU events that it launched."""
+
+import numpy as np
+
+from kerneltide.columns.groups import Groups, lookup
+from kerneltide.columns.scans import where
+from kerneltide.columns.table import Array
+from kerneltide.events.summary import StepKernels, StepTotals
+from kerneltide.events.vendors import Role, Work
+from kerneltide.events.window import LinkedEvents, Window
+from kerneltide.measure.timeline import newly_covered_ns
+
+# Stopping the profiler closes the step that has just begun. It is told from a real step by
+# having less than this share of the usual number of host events.
+_STUB_SHARE = 0.5
+
+
+def step_totals(window: Window) -> tuple[StepTotals, StepKernels]:
+    host = window.host
+    step_rows = where(host.step == np.arange(len(host), dtype=np.int32))
+    if not len(step_rows):
+        return StepTotals.of(), StepKernels.of()
+    gpu, step = window.gpu, lookup(host.step, window.gpu.launch, -1)
+    if len(in_step := where(step >= 0)) < len(step):
+        gpu, step = gpu.take(in_step), step[in_step]
+    groups = Groups(step, gpu.device)
+    start_ns = host.start_ns[step_rows]
+    is_idle = (start_ns >= window.t0_ns) & (start_ns < window.t1_ns)
+    is_idle[step_rows.searchsorted(step[groups.first])] = False
+    without_gpu = step_rows[is_idle]
+    rows = np.concatenate([step[groups.first], without_gpu])
+    order = np.argsort(rows, kind="stable")
+    rows = rows[order]
+
+    def per_step(measured: Array, missing: int = 0) -> Array:
+        return np.concatenate([measured, np.full(len(without_gpu), missing)], dtype=np.int64)[order]
+
+    computation_ns, with_comm_ns, busy_ns = _unions_ns(gpu, groups)
+    totals = StepTotals(
+        strings=host.strings,
+        host_start_ns=host.start_ns[rows],
+        host_dur_ns=host.dur_ns[rows],
+        number=host.step_number[rows],
+        bucket=host.bucket[rows],
+        device=per_step(gpu.device[groups.first], -1),
+        partial=_partial(window, step_rows)[rows].astype(np.uint8),
+        gpu_events=per_step(groups.counts),
+        gpu_start_ns=per_step(groups.min(gpu.start_ns)),
+        gpu_end_ns=per_step(groups.max(gpu.end_ns)),
+        computation_ns=per_step(computation_ns),
+        exposed_comm_ns=per_step(with_comm_ns - computation_ns),
+        exposed_memcpy_ns=per_step(busy_ns - with_comm_ns),
+    )
+    return totals.compact(), _step_kernels(gpu, np.argsort(order)[groups.of_row()])
+
+
+def _unions_ns(gpu: LinkedEvents, groups: Groups) -> list[Array]:
+    """Per group: the union of computation, of that with communication, and of everything."""
+    first_ns = groups.min(gpu.start_ns)
+    length_ns = groups.max(gpu.end_ns) - first_ns
+    # Laying the groups end to end lets one running maximum serve them all.
+    shift_ns = np.repeat(np.cumsum(length_ns) - length_ns - first_ns, groups.counts)
+    start_ns = gpu.start_ns[groups.order] + shift_ns
+    dur_ns, work = gpu.dur_ns[groups.order], gpu.work[groups.order]
+    return [
+        np.add.reduceat(newly_covered_ns(start_ns, start_ns + dur_ns * counted), groups.starts)
+        for counted in (work == int(Work.COMPUTATION), work != int(Work.MEMCPY), True)
+    ]
+
+
+def _partial(window: Window, step_rows: Array) -> Array:
+    """Mark, by host row, the steps of which this window does not hold all."""
+    host = window.host
+    partial: Array = (host.start_ns < window.t0_ns) | (host.start_ns >= window.t1_ns)
+    if not window.last:
+        partial |= host.end_ns > window.t1_ns
+    if window.capture.gpu_events:
+        launches = where((host.role == int(Role.LAUNCH)) | (host.role == int(Role.GRAPH_LAUNCH)))
+        answered = np.zeros(len(host) + 1, np.bool_)
+        answered[window.gpu.launch] = True
+        unanswered = launches[~answered[launches]]
+        if len(unanswered):
+            # A driver call shares its id with the runtime call that has the link.
+            ids = host.correlation[unanswered]
+            unanswered = unanswered[~np.isin(ids, window.gpu.correlation)]
+        steps = host.step[unanswered]
+        partial[steps[steps >= 0]] = True
+    final = step_rows[-1]
+    alike = step_rows[:-1][host.bucket[step_rows[:-1]] == host.bucket[final]]
+    if window.last and len(alike):
+        sizes = np.bincount(host.step[host.step >= 0], minlength=len(host))
+        partial[final] |= sizes[final] < _STUB_SHARE * np.sort(sizes[alike])[(len(alike) - 1) // 2]
+    return partial
+
+
+def _step_kernels(gpu: LinkedEvents, step: Array) -> StepKernels:
+    groups = Groups(step, gpu.name, gpu.work, gpu.op_name, gpu.op_shapes)
+    return StepKernels(
+        strings=gpu.strings,
+        step=step[groups.first],
+        name=gpu.name[groups.first],
+        work=gpu.work[groups.first],
+        op=gpu.op_name[groups.first],
+        shapes=gpu.op_shapes[groups.first],
+        count=groups.counts,
+        total_ns=groups.sum(gpu.dur_ns),
+    ).compact()

@@ -1,0 +1,231 @@
+"""PyTorch profiler (Kineto) events to columns."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerneltide.columns.table import Array
+from kerneltide.events.capture import Capture
+from kerneltide.events.raw import Collective, CpuKind, GpuKind
+from kerneltide.events.vendors import BACKEND_ANNOTATION, VendorTable
+from kerneltide.readers.columns import CaptureBuilder, Memo
+from kerneltide.readers.formats.kineto_events import (
+    ABSENT,
+    Args,
+    Event,
+    Scalar,
+    args_of,
+    collective_of,
+    collective_of_inputs,
+)
+from kerneltide.readers.formats.kineto_header import Header, base_time_ns, capture_info
+from kerneltide.readers.numbers import Ints, integer, integers, microseconds_to_ns, row_number
+from kerneltide.readers.reading import Tally
+
+
+class Route(IntEnum):
+    """Where an event goes. The first three are `CpuKind`, the next three follow `GpuKind`."""
+
+    OP = CpuKind.OP
+    ANNOTATION = CpuKind.ANNOTATION
+    API = CpuKind.API
+    KERNEL = 3 + GpuKind.KERNEL
+    MEMCPY = 3 + GpuKind.MEMCPY
+    MEMSET = 3 + GpuKind.MEMSET
+    SYNC = 6
+    OTHER_DEVICE = 7
+    IGNORED = 8
+
+
+_ROUTES = {
+    "cpu_op": Route.OP,
+    "operator": Route.OP,
+    "user_annotation": Route.ANNOTATION,
+    "kernel": Route.KERNEL,
+    "gpu_memcpy": Route.MEMCPY,
+    "memcpy": Route.MEMCPY,
+    "gpu_memset": Route.MEMSET,
+    "memset": Route.MEMSET,
+    "cuda_sync": Route.SYNC,
+    "mtia_ccp_events": Route.OTHER_DEVICE,
+    "hpu_op": Route.OTHER_DEVICE,
+}
+_SIZE_DECORATION = re.compile(rb'"|\.0++(?!\d)')
+_SYNC_COLUMNS = ("device", "stream", "wait_stream", "wait_correlation")
+#: Enough to hide NumPy's cost per call, and few enough to stay in the processor's cache.
+_BATCH_EVENTS = 600
+#: Waiting events keep their chunks of text alive.
+_BATCH_CHUNKS = 8
+
+
+class RecordIds(NamedTuple):
+    """For each row of a capture's host table, the ids by which an execution trace knows it."""
+
+    record_function: Ints
+    external: Ints
+
+
+class KinetoReader:
+    def __init__(self, vendors: VendorTable, tally: Tally, keep_ids: bool = False) -> None:
+        known = _ROUTES | dict.fromkeys(vendors.api_categories, Route.API)
+        self._routes = Memo(lambda cat: known.get(str(cat).lower(), Route.IGNORED))
+        self._builder = CaptureBuilder(tally)
+        cpu, gpu = self._builder.cpu, self._builder.gpu
+        self._cpu_names, self._gpu_names = cpu.texts(), gpu.texts()
+        self._shapes = cpu.texts(_sizes_text)
+        self._grids = gpu.texts(_grid_text)
+        self._cpu_collectives = cpu.texts(Collective.to_text)
+        self._gpu_collectives = gpu.texts(Collective.to_text)
+        self._threads = cpu.pending_texts()
+        self._ids: list[Array] | None = [np.zeros((2, 0), np.int64)] if keep_ids else None
+        self._waiting: list[Event] = []
+        self._waiting_chunks = 0
+        self.saw_events = False
+
+    def add(self, events: list[Event]) -> None:
+        self.saw_events = self.saw_events or any(event.ph for event in events)
+        routes, ignored = self._routes, int(Route.IGNORED)
+        self._waiting += [e for e in events if e.ph == "X" and routes[e.cat] != ignored]
+        self._waiting_chunks += 1
+        if len(self._waiting) >= _BATCH_EVENTS or self._waiting_chunks >= _BATCH_CHUNKS:
+            self._flush()
+
+    def finish(self, header: Header) -> Capture:
+        self._flush()
+        info = capture_info(header, self._name_threads())
+        base_ns = base_time_ns(header)
+        if self._counts_from_1970(base_ns):
+            base_ns = 0
+        return self._builder.finish(info, base_ns)
+
+    def record_ids(self) -> RecordIds:
+        assert self._ids is not None
+        return RecordIds(*np.concatenate(self._ids, axis=1)[:, self._builder.cpu_order])
+
+    def _flush(self) -> None:
+        events, self._waiting, self._waiting_chunks = self._waiting, [], 0
+        routes = self._routes.steady_column([event.cat for event in events])
+        for add, first, last in (
+            (self._add_cpu, Route.OP, Route.API),
+            (self._add_gpu, Route.KERNEL, Route.MEMSET),
+            (self._add_syncs, Route.SYNC, Route.SYNC),
+        ):
+            rows = ((routes >= first.value) & (routes <= last.value)).nonzero()[0]
+            if len(rows):
+                some = events if len(rows) == len(events) else [events[i] for i in rows.tolist()]
+                add(some, args_of(some), routes[rows] - first.value)
+        self._builder.tally.add("unsupported_device", int((routes == Route.OTHER_DEVICE).sum()))
+
+    def _add_cpu(self, events: list[Event], args: list[Args], kind: Array) -> None:
+        columns = _times(events) | _collectives(args, self._cpu_collectives)
+        for row in np.flatnonzero(kind == CpuKind.ANNOTATION).tolist():
+            if not args[row].collective and BACKEND_ANNOTATION.match(str(events[row].name)):
+                if "collective" not in columns:
+                    columns["collective"] = np.zeros(len(events), np.int32)
+                columns["collective"][row] = self._cpu_collectives[collective_of_inputs(args[row])]
+        is_api = kind == CpuKind.API
+        if is_api.any():
+            columns["correlation"] = integers([a.correlation for a in args], 0) * is_api
+            columns["kernel"] = self._cpu_names.steady_column([a.kernel for a in args]) * is_api
+        if not is_api.all():
+            columns["shapes"] = self._shapes.column(_compact([a.shapes for a in args]))
+            autograd = integers([a.autograd_sequence for a in args], -1)
+            own = columns.get("sequence", autograd)
+            columns["sequence"] = np.where(own >= 0, own, autograd)
+        self._builder.cpu.append(
+            kind=kind,
+            thread=self._threads.steady_column([e.pid for e in events], [e.tid for e in events]),
+            name=self._cpu_names.column([event.name for event in events]),
+            **columns,
+        )
+        if self._ids is not None:
+            ids = [a.record_id for a in args] + [a.external_id for a in args]
+            self._ids.append(integers(ids, -1).reshape(2, -1))
+
+    def _add_gpu(self, events: list[Event], args: list[Args], kind: Array) -> None:
+        device = integers([a.device for a in args], ABSENT)
+        for row in np.flatnonzero(device == ABSENT).tolist():
+            device[row] = row_number(events[row].pid)
+        stream = integers([a.stream for a in args], ABSENT)
+        for row in np.flatnonzero(stream == ABSENT).tolist():
+            queue = args[row].queue
+            stream[row] = row_number(events[row].tid if queue is None else queue)
+        grids, blocks = _compact([a.grid for a in args]), _compact([a.block for a in args])
+        self._builder.gpu.append(
+            kind=kind,
+            device=device,
+            stream=stream,
+            name=self._gpu_names.column([event.name for event in events]),
+            correlation=integers([a.correlation for a in args], 0),
+            grid=self._grids.column(zip(grids, blocks, strict=True)),
+            size_bytes=integers([a.size_bytes for a in args], 0),
+            **_times(events),
+            **_collectives(args, self._gpu_collectives),
+        )
+
+    def _add_syncs(self, _events: list[Event], args: list[Args], _kind: Array) -> None:
+        fields = {name: integers([getattr(a, name) for a in args], -1) for name in _SYNC_COLUMNS}
+        for values in fields.values():
+            # CUPTI's "no stream" is the largest uint32, which some versions print as it is.
+            values[(values == ABSENT) | (values == 2**32 - 1)] = -1
+        self._builder.add_syncs(integers([a.correlation for a in args], 0), **fields)
+
+    def _name_threads(self) -> int:
+        """Return the pid of most host events. A thread of another is named "pid/tid"."""
+        cpu = self._builder.cpu
+        counts = np.bincount(cpu.column("thread"), minlength=len(cpu.strings))
+        events_of: dict[str, int] = defaultdict(int)
+        for (pid, _), number in self._threads.items():
+            events_of[_id_text(pid)] += int(counts[number])
+        main = max(sorted(events_of), key=events_of.__getitem__, default="")
+        cpu.spell(self._threads, lambda ids: "/".join(map(_id_text, ids)).removeprefix(f"{main}/"))
+        return max(integer(main, -1), -1)
+
+    def _counts_from_1970(self, base_ns: int) -> bool:
+        """Tools that rewrite a trace with absolute times leave its base time in the header."""
+        side = self._builder.cpu if self._builder.cpu.rows else self._builder.gpu
+        return base_ns > 10**18 and 2 * int((side.column("start_ns") >= base_ns).sum()) > side.rows
+
+
+def _times(events: list[Event]) -> dict[str, Array]:
+    return {
+        "start_ns": microseconds_to_ns([event.ts for event in events]),
+        "dur_ns": microseconds_to_ns([event.dur for event in events]),
+    }
+
+
+def _collectives(args: list[Args], texts: Memo) -> dict[str, Array]:
+    if not any([a.collective for a in args]):  # noqa: C419 - a generator takes twice as long
+        return {}
+    return {
+        "collective": texts.column([collective_of(a) if a.collective else None for a in args]),
+        "sequence": integers([a.sequence if a.collective else -1 for a in args], -1),
+    }
+
+
+def _compact(values: Sequence[Any]) -> list[bytes]:
+    """Strip the layout from pieces of JSON in one pass. Sound JSON holds no zero byte."""
+    return b"\0".join(values).translate(None, b" \t\r\n").split(b"\0")
+
+
+def _sizes_text(sizes: bytes) -> str:
+    """Give sizes one spelling, though a tool has rewritten 8 as "8" or 8.0."""
+    if not sizes.translate(None, b"[],0123456789"):
+        return sizes.decode()
+    plain = _SIZE_DECORATION.sub(b"", sizes)
+    text = sizes if plain.translate(None, b"[],-0123456789") else plain
+    return "" if text == b"null" else text.decode(errors="replace")
+
+
+def _grid_text(grid_and_block: tuple[bytes, bytes]) -> str:
+    parts = [_sizes_text(part).strip("[]").replace(",", "x") for part in grid_and_block]
+    return "/".join(filter(None, parts))
+
+
+def _id_text(value: Scalar) -> str:
+    number = integer(value, ABSENT)
+    return str(number) if number != ABSENT else "" if value is None else str(value)

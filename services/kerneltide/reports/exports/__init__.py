@@ -1,0 +1,1 @@
+"""Captures in other tools' formats."""

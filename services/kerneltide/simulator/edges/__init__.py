@@ -1,0 +1,1 @@
+"""The rules that find what each point of the graph waited for."""

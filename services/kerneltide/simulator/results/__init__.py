@@ -1,0 +1,1 @@
+"""What is read out of a simulation: critical path, idle causes, savings and the graph."""

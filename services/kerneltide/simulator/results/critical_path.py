@@ -1,0 +1,116 @@
+"""The chain of work and waits that decided when a GPU finished."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kerneltide.columns.scans import expand_ranges, groups, shifted, where
+from kerneltide.columns.table import Array
+from kerneltide.events.simulation import PATH_KINDS
+from kerneltide.events.words import block
+from kerneltide.simulator.model import Model
+from kerneltide.simulator.network import Solution, Timing
+
+_HOST, _LAUNCH, _FIRST_WORK, _UNEXPLAINED = map(
+    PATH_KINDS.index, ("host", "launch", "computation", "unexplained")
+)
+_STRETCH_POINTS = 1 << 16
+
+
+class Path(NamedTuple):
+    #: In time order.
+    points: Array
+    #: The network's edge that leads to each point, or -1 for the step along its lane.
+    edges: Array
+    #: Time on the way to each point, within the GPU's span. They sum to the span, less `lead_ns`.
+    piece_ns: Array
+    #: Time from the span's beginning to the anchor at which the path begins.
+    lead_ns: int
+
+
+def critical_paths(model: Model, solution: Solution, from_ns: Array) -> list[Path]:
+    """Walk back from each GPU's last event. The walk jumps a lane's whole stretch at a time."""
+    shape, streams, time_ns = model.shape, model.streams, solution.time_ns
+    via = np.full(shape.points, -1, np.int32)
+    via[shape.target[solution.deciding]] = solution.deciding
+    is_stop = via >= 0
+    is_stop[shape.lane_firsts] = True
+    stops = where(is_stop)
+    sources = np.append(shape.source, -1)[via[stops]]
+    earlier = (stops.searchsorted(sources, "right") - 1).tolist()
+    lasts, lane_gpu = streams.end_point(streams.lane_lasts), streams.gpu[streams.lane_lasts]
+    paths = []
+    for gpu, begin_ns in enumerate(from_ns.tolist()):
+        own = lasts[lane_gpu == gpu]
+        last = own[time_ns[own].argmax()]
+        visited, stop = [], int(stops.searchsorted(last, "right")) - 1
+        while stop >= 0:
+            visited.append(stop)
+            stop = earlier[stop]
+        chain = np.array(visited[::-1])
+        points, _ = expand_ranges(stops[chain], np.append(sources[chain[1:]], last) + 1)
+        # With skewed clocks an effect can come before its cause; time still only goes forward.
+        reached_ns = np.maximum(np.minimum.accumulate(time_ns[points][::-1])[::-1], begin_ns)
+        piece_ns = reached_ns - shifted(reached_ns, reached_ns[0])
+        inside = slice(max(int(reached_ns.searchsorted(begin_ns, "right")) - 1, 0), None)
+        lead_ns = int(reached_ns[0]) - begin_ns
+        paths.append(Path(points[inside], via[points[inside]], piece_ns[inside], lead_ns))
+    return paths
+
+
+def path_times(model: Model, solution: Solution, path: Path) -> Array:
+    """A path's time as a block of kind (a position in `PATH_KINDS`), operator and time.
+
+    It is summed a stretch at a time to keep the memory down, so a pair may come more than once.
+    """
+    parts = [block(_UNEXPLAINED, 0, path.lead_ns)]
+    for first in range(0, len(path.points), _STRETCH_POINTS):
+        rows = slice(first, first + _STRETCH_POINTS)
+        stretch = Path(path.points[rows], path.edges[rows], path.piece_ns[rows], 0)
+        parts += _stretch_times(model, solution.timing, stretch)
+    times = np.concatenate(parts, axis=1)
+    return times.take(where(times[-1] > 0), 1)
+
+
+def _stretch_times(model: Model, timing: Timing, path: Path) -> Iterator[Array]:
+    threads, streams = model.threads, model.streams
+    explained_ns = timing.step_ns[path.points]
+    think_ns = np.zeros(len(path.points), np.int64)
+    jumps = where(path.edges >= 0)
+    links = model.crossing[path.edges[jumps]]
+    explained_ns[jumps] = timing.delay_ns[path.edges[jumps]]
+    think_ns[jumps] = explained_ns[jumps] - model.latency_ns[model.links.latency[links]]
+    known_ns = np.minimum(np.maximum(explained_ns, 0), path.piece_ns)
+    rest_ns = path.piece_ns - known_ns
+    on_host = path.points < threads.points
+
+    if len(host := where(on_host)):
+        owners = threads.owner[path.points[host]]
+        names = threads.op_name.take(owners)
+        outside = where(names == 0)
+        names[outside] = threads.annotation_name.take(owners[outside])
+        parts = [(_HOST, known_ns[host]), (_UNEXPLAINED, rest_ns[host])]
+        yield _summed(model.words.host, names, parts)
+
+    gpu = where(~on_host)
+    events = streams.event_of(path.points[gpu])
+    is_end = (path.points[gpu] - threads.points) & 1
+    kinds = np.where(is_end, _FIRST_WORK + streams.work[events], _LAUNCH)
+    staging_ns = np.minimum(think_ns[gpu], known_ns[gpu])
+    yield _summed(
+        model.words.gpu,
+        streams.op_name[events],
+        [(kinds, known_ns[gpu] - staging_ns), (_HOST, staging_ns), (_UNEXPLAINED, rest_ns[gpu])],
+    )
+
+
+def _summed(codes: Array, names: Array, parts: Sequence[tuple[Array | int, Array]]) -> Array:
+    used, name = groups(names)
+    cells, size = name * len(PATH_KINDS), len(used) * len(PATH_KINDS)
+    sums = np.zeros(size, np.int64)
+    for kinds, time_ns in parts:
+        np.add.at(sums, cells + kinds, time_ns)
+    filled = where(sums > 0)
+    label, kind = np.divmod(filled, len(PATH_KINDS))
+    return block(kind, codes[used[label]], sums[filled])

@@ -1,0 +1,123 @@
+"""Why each GPU was idle, in measured time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kerneltide.columns.groups import lookup
+from kerneltide.columns.scans import expand_ranges, groups, run_starts, sum_by, where
+from kerneltide.columns.table import Array
+from kerneltide.events.graph import EdgeKind
+from kerneltide.events.simulation import IdleCauses
+from kerneltide.events.words import block
+from kerneltide.simulator.edges.links import NOTICEABLE_NS
+from kerneltide.simulator.model import Model
+
+#: Stretches of host time: the gap that each lies in, a host point, and its bounds.
+Stretches = tuple[Array, Array, Array, Array]
+
+_BATCH_GAPS = 8192
+
+
+def idle_causes(model: Model) -> IdleCauses:
+    """The event that ends a gap explains it: up to its launch, by what the host was doing, and
+    from there on by the edge that it waited for.
+    """
+    streams, launches, words = model.streams, model.launches, model.words
+    parts: list[Array] = []
+    for gpu, span in enumerate(streams.spans):
+        events, begin_ns = streams.gaps(gpu)
+        if not len(events):
+            continue
+        end_ns = streams.start_ns[events]
+        place = np.where(streams.launch[events] >= 0, launches.linked.searchsorted(events), -1)
+        issue_ns = lookup(launches.issue_ns, place, 0) + launches.skew_ns
+        split_ns = np.where(place >= 0, np.clip(issue_ns, begin_ns, end_ns), begin_ns)
+        late = where(split_ns > begin_ns)
+        if len(late):
+            bounds = begin_ns[late] - launches.skew_ns, split_ns[late] - launches.skew_ns
+            parts += _host_totals(model, span.device, (late, launches.point[place[late]], *bounds))
+        for cause, chosen in _edge_causes(model, events, end_ns - split_ns):
+            waited_ns = (end_ns - split_ns)[chosen]
+            if count := int(np.count_nonzero(waited_ns)):
+                code = words.idle_causes[cause]
+                parts.append(block(span.device, code, 0, 0, count, int(waited_ns.sum())))
+    return words.ranked(IdleCauses, parts, amounts=2)
+
+
+def _edge_causes(model: Model, events: Array, waited_ns: Array) -> list[tuple[str, Array]]:
+    binding = model.binding[model.streams.start_point(events)]
+    mystery = (binding < 0) | (model.excess_ns[events] > NOTICEABLE_NS)
+    mystery &= waited_ns > NOTICEABLE_NS
+    kind = lookup(model.links.kind, binding, 0)
+    crossed = ~mystery & ((kind == int(EdgeKind.STREAM_WAIT)) | (kind == int(EdgeKind.CONTENTION)))
+    return [("unexplained", mystery), ("stream_wait", crossed), ("launch", ~(mystery | crossed))]
+
+
+def _host_totals(model: Model, device: int, wanted: Stretches) -> Iterator[Array]:
+    """Take the gaps a batch at a time, to keep the memory down."""
+    blocked = np.zeros(len(model.threads.events) + 1, np.bool_)
+    blocked[model.blocked] = True
+    # A blocking copy waits only after it has issued the copy, which is what ends the gap.
+    blocked[model.launches.call[model.launches.blocking]] = False
+    for first in range(0, len(wanted[0]), _BATCH_GAPS):
+        gap, point, begin_ns, end_ns = (column[first : first + _BATCH_GAPS] for column in wanted)
+        yield block(device, *_host_causes(model, (gap, point, begin_ns, end_ns), blocked))
+
+
+def _host_causes(model: Model, wanted: Stretches, blocked: Array) -> tuple[Array, ...]:
+    """Return columns of cause, annotation, operator, gaps and time."""
+    threads, words = model.threads, model.words
+    gap, point, begin_ns, end_ns = _follow_hand_offs(model, _cut(model, wanted))
+    owner = threads.owner[point]
+    strings = threads.events.strings
+    places, place = groups(threads.annotation_name[owner])
+    keys, key = groups((place * len(strings) + threads.op_name[owner]) * 2 + blocked[owner])
+    pairs = np.sort(gap * len(keys) + key, kind="stable")
+    counts = np.bincount(pairs[run_starts(pairs)] % len(keys), minlength=len(keys))
+    annotation, op = np.divmod(keys >> 1, len(strings))
+    cause = np.where(keys & 1, words.idle_causes["sync"], words.idle_causes["host"])
+    totals_ns = sum_by(key, end_ns - begin_ns, len(keys))
+    return cause, words.host[places[annotation]], words.host[op], counts, totals_ns
+
+
+def _cut(model: Model, wanted: Stretches) -> Stretches:
+    """Cut stretches at the points of a thread. Each comes with a point on its thread, and each
+    piece with the point whose step it lies in.
+    """
+    threads = model.threads
+    gap, point, begin_ns, end_ns = wanted
+    lanes = threads.lane(point)
+    firsts, lasts = np.empty_like(point), np.empty_like(point)
+    for lane in groups(lanes)[0].tolist():
+        own, points = lanes == lane, threads.lane_points(lane)
+        time_ns = threads.time_ns[points][:-1]
+        firsts[own] = points.start + time_ns.searchsorted(begin_ns[own], "right")
+        lasts[own] = points.start + time_ns.searchsorted(end_ns[own])
+    point, of = expand_ranges(firsts, np.maximum(lasts + 1, firsts))
+    from_ns = np.where(point == firsts[of], begin_ns[of], threads.time_ns[point - 1])
+    to_ns = np.where(point == lasts[of], end_ns[of], threads.time_ns[point])
+    kept = where(to_ns > from_ns)
+    return gap[of[kept]], point[kept], from_ns[kept], to_ns[kept]
+
+
+def _follow_hand_offs(model: Model, pieces: Stretches) -> Stretches:
+    """While a thread sleeps, the one that will wake it is to blame."""
+    if len(model.threads.lane_firsts) < 2:
+        return pieces
+    gap, point, begin_ns, end_ns = pieces
+    binding, links = model.binding[point], model.links
+    asleep = lookup(links.kind, binding, 0) == int(EdgeKind.HAND_OFF)
+    if not asleep.any():
+        return pieces
+    waker = links.source[binding[asleep]]
+    released_ns = np.clip(model.threads.time_ns[waker], begin_ns[asleep], end_ns[asleep])
+    theirs = _cut(model, (gap[asleep], waker, begin_ns[asleep], released_ns))
+    begin_ns = begin_ns.copy()
+    begin_ns[asleep] = released_ns
+    kept = end_ns > begin_ns
+    gap, point, begin_ns, end_ns = (
+        np.concatenate([ours[kept], other])
+        for ours, other in zip((gap, point, begin_ns, end_ns), theirs, strict=True)
+    )
+    return gap, point, begin_ns, end_ns
