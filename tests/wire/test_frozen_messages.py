@@ -1,10 +1,15 @@
-"""One message of each type as its first version was written. The files never change."""
+"""One message of each type as each of its versions was written. The files never change."""
+
+import json
+
+import pytest
 
 from kerneltide.events.batch import Batch, EndMarker
 from kerneltide.linker.capture import CaptureLinker
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.wire.codec import decode
+from kerneltide.wire.codec import HEADER_BYTES, decode
 from kerneltide.wire.messages import message_types
+from kerneltide.wire.schemas import folder, header_of
 from tests.support.random_captures import rows_of
 from tests.support.tools import ROOT
 
@@ -17,7 +22,18 @@ def frozen(name):
 
 
 def test_every_type_has_a_sample():
-    assert {type(frozen(path.stem)) for path in FOLDER.iterdir()} == set(message_types())
+    samples = [path.read_bytes() for path in FOLDER.parent.glob("messages-v*/*.bin")]
+    assert {type(decode(sample)) for sample in samples} == set(message_types())
+    versions = {header_of(json.loads(path.read_text())) for path in folder().glob("*.avsc")}
+    assert {sample[:HEADER_BYTES] for sample in samples} == versions
+
+
+@pytest.mark.parametrize("name", ["batch-cpu", "end-marker", "window", "graph", "summary"])
+def test_version_2_adds_the_agents_status(name):
+    old, new = frozen(name), decode((FOLDER.with_name("messages-v2") / f"{name}.bin").read_bytes())
+    assert (old.capture.not_captured, old.capture.cut_short) == ("", {})
+    assert (new.capture.not_captured, new.capture.cut_short) == ("paused", {"fork": 2})
+    assert new.capture.id == old.capture.id
 
 
 def test_raw_batches_keep_their_id_and_link_to_the_stored_window():
@@ -46,5 +62,6 @@ def test_the_small_messages():
     assert (frozen("loss").reason, frozen("loss").count) == ("late", 3)
     assert frozen("dead-letter").value == b"garbage"
     assert (frozen("capture-request").workload, frozen("capture-request").steps) == ("sample", 5)
+    assert (frozen("pause").workload, frozen("pause").paused) == ("sample", True)
     assert frozen("accept-baseline").reason == "new driver"
     assert (frozen("part").index, frozen("part").count, frozen("part").data) == (1, 2, b"tail")

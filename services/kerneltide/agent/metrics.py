@@ -23,7 +23,8 @@ class WatchCollector(Collector):
             drops.add_metric([reason], spool.dropped[reason])
         yield drops
         for name, text, value in (
-            ("waiting_files", "Files that are unfinished or wait for room.", watcher.waiting),
+            ("waiting_files", "Files that are unfinished or must wait.", watcher.waiting),
+            ("paused_files", "Those of them whose workload is paused.", len(watcher.paused)),
             ("spool_bytes", "What the spool holds.", spool.size_bytes),
             ("spool_limit_bytes", "What the spool may hold.", spool.limit_bytes),
             ("log_up", "1 if the log took the last write.", watcher.sender.ready),

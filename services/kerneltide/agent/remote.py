@@ -1,4 +1,4 @@
-"""Asks running agents for a capture, and collects their answers from the raw topics."""
+"""Asks running agents for a capture or a pause, and collects captures from the raw topics."""
 
 import time
 from collections import defaultdict
@@ -6,10 +6,13 @@ from contextlib import closing
 
 import msgspec
 
-from kerneltide.agent.requests import CONTROL
+from kerneltide.agent.control import CONTROL, after, read_pauses
+from kerneltide.agent.job.pauses import FLEET, is_paused
+from kerneltide.base.errors import KerneltideError
+from kerneltide.base.wording import utc_text
 from kerneltide.events.batch import SIDES, Batch, Side
 from kerneltide.events.capture import Capture, CaptureInfo
-from kerneltide.events.control import CaptureRequest
+from kerneltide.events.control import CaptureRequest, Pause
 from kerneltide.events.raw import CpuEvents, GpuEvents
 from kerneltide.log.protocol import Log
 from kerneltide.log.scan import all_partitions
@@ -20,8 +23,29 @@ from kerneltide.wire.errors import WireError
 def ask(log: Log, request: CaptureRequest) -> None:
     request.check()
     log.ensure_topics()
+    if is_paused(read_pauses(log), request.workload):
+        raise KerneltideError(
+            f"{request.workload!r} is paused; run this command with --resume first"
+        )
+    _send(log, request)
+
+
+def set_pause(log: Log, pause: Pause) -> str:
+    """Return a sentence on what was done."""
+    log.ensure_topics()
+    until_ms = after(read_pauses(log), pause, time.time_ns() // 10**6)
+    _send(log, pause)
+    who = repr(pause.workload) if pause.workload else "every workload"
+    if not pause.paused:
+        rest = " The rest of the fleet stays paused." if is_paused(until_ms, FLEET) else ""
+        return f"Resumed {who} on {log.name}.{rest}"
+    end = utc_text(until_ms[pause.workload] * 10**6)
+    return f"Paused {who} on {log.name}, until --resume or {end}."
+
+
+def _send(log: Log, message: CaptureRequest | Pause) -> None:
     with closing(log.producer()) as producer:
-        producer.send(CONTROL.topic, encode(request), key=request.workload.encode(), partition=0)
+        producer.send(CONTROL.topic, encode(message), key=message.workload.encode(), partition=0)
         producer.flush()
 
 

@@ -51,6 +51,7 @@ def ship(
             if sender.ready:
                 relay.poll(0 if more else _TICK_S)
             else:
+                relay.confirm_pauses()
                 stop.wait(_TICK_S)
 
 

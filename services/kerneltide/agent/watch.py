@@ -11,8 +11,10 @@ from pathlib import Path
 
 from kerneltide.agent.files import read_named
 from kerneltide.agent.job.folder import Folder, short_hash
+from kerneltide.agent.job.pauses import DISABLE_VARIABLE, disabled, is_paused
 from kerneltide.agent.job.settings import DEFAULT_SPOOL_BYTES
 from kerneltide.agent.naming import SIDECAR, Identity, PathTemplate, identities
+from kerneltide.agent.requests import RequestRelay
 from kerneltide.agent.rounds import with_watched_round
 from kerneltide.agent.sender import Sender
 from kerneltide.agent.spool import Spool, pack
@@ -73,7 +75,10 @@ def watch(log: Log, config: WatchConfig, stop: threading.Event) -> None:
 
 
 class Watcher:
-    """While the spool is full, files wait where they are, so none is dropped for room."""
+    """While the spool is full, files wait where they are, so none is dropped for room.
+
+    So do the files of a paused workload.
+    """
 
     def __init__(self, log: Log, config: WatchConfig) -> None:
         if not config.folder.is_dir():
@@ -81,6 +86,7 @@ class Watcher:
         self._config = config
         self.spool = Spool(state_folder(config, log), config.spool_bytes)
         self.sender = Sender(log, self.spool)
+        self._control = RequestRelay(log, self.spool.folder)
         self.outcomes: Counter[str] = Counter()
         self._state_path = self.spool.folder.path / "files.json"
         self._state = State.read(self._state_path)
@@ -88,6 +94,8 @@ class Watcher:
         #: When each file that is not yet handled was first seen as it is now.
         self._waiting: dict[str, tuple[Stamp, float]] = {}
         self._doubtful: set[str] = set()
+        #: The workload of each file that waits because of a pause.
+        self.paused: dict[str, str] = {}
         self._full = False
         self._listing_s = 0.0
 
@@ -97,13 +105,19 @@ class Watcher:
 
     def run(self, stop: threading.Event) -> None:
         _logger.info("watching %s; state is in %s", self._config.folder, self.spool.folder.path)
+        if disabled():
+            _logger.warning("%s is set, so files wait where they are", DISABLE_VARIABLE)
+        self.sender.send()
         while not stop.is_set():
+            if self.sender.ready:
+                self._control.poll(0.05)
             more = self.scan(time.monotonic())
             if not (self.sender.send() or more):
                 # A large folder is listed less often, so that an idle watcher stays idle.
                 stop.wait(max(min(self._config.settle_s / 2, 1.0), 20 * self._listing_s))
 
     def close(self) -> None:
+        self._control.close()
         self.sender.close()
         self.spool.close()
 
@@ -115,8 +129,11 @@ class Watcher:
         changed = self._forget_missing(stamps)
         began_s, more = time.monotonic(), False
         self._full = self._full and self.spool.pending > 0
+        self.paused = {n: w for n, w in self.paused.items() if n in stamps and self._is_paused(w)}
         for name, stamp in stamps.items():
             if self._is_handled(name, stamp) or not self._is_settled(name, stamp, now_s):
+                continue
+            if name in self.paused or disabled():
                 continue
             more = time.monotonic() - began_s > _ROUND_OF_WORK_S
             if not (more or self._full):
@@ -124,6 +141,9 @@ class Watcher:
         if changed:
             self._state.write(self._state_path)
         return more
+
+    def _is_paused(self, workload: str) -> bool:
+        return is_paused(self._control.until_ms, workload)
 
     def _adopt_template(self, text: str) -> None:
         """Files that were set aside may have been right, and the template wrong."""
@@ -180,7 +200,11 @@ class Watcher:
                 self._doubtful.add(name)
                 return False
             return self._set_aside(name, stamp, error)
-        if not self._spooled(packed):
+        # Only now, since a trace may name its workload itself.
+        workloads = (capture.info.source.workload for capture in reading.captures)
+        if paused := next(filter(self._is_paused, workloads), None):
+            self.paused[name] = paused
+        if paused or not self._spooled(packed):
             return False
         for notice in reading.notices:
             _logger.warning("%s: %s (%d)", path, notice.message, notice.count)

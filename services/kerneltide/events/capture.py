@@ -62,6 +62,10 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     step_times: StepTimes | None = None
     #: True while the source means to send more, so that silence after this is a fault.
     ongoing: bool = False
+    #: In a report of step times, why the source takes no captures: a key of `NOT_CAPTURED`.
+    not_captured: str = ""
+    #: Captures that the agent has ended early since it last said so, by a key of `CUT_SHORT`.
+    cut_short: dict[str, int] = {}
     # `seal` works out the rest.
     content_hash: str = ""
     start_ns: int = 0

@@ -1,4 +1,4 @@
-"""What the control topic holds: requests to running agents."""
+"""What the control topic holds: requests to running agents, and pauses."""
 
 import re
 
@@ -8,6 +8,8 @@ from kerneltide.base.errors import InputError
 
 MAX_STEPS = 100
 MAX_TTL_MS = 600_000
+#: A pause ends by itself after this long, when the control topic by default forgets it.
+PAUSE_MS = 14 * 86_400_000
 
 
 class CaptureRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,3 +35,15 @@ class CaptureRequest(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError(f"--rank must not be negative, but is {self.rank}")
         if not 0 < self.ttl_ms <= MAX_TTL_MS:
             raise InputError(f"a request may last at most {MAX_TTL_MS // 60_000} minutes")
+
+
+class Pause(msgspec.Struct, frozen=True, kw_only=True):
+    """Stops the captures of a workload, or starts them again."""
+
+    #: Empty for every workload.
+    workload: str = ""
+    paused: bool
+
+    def check(self) -> None:
+        if len(self.workload) > 200:
+            raise InputError("a workload's name must have 1 to 200 characters")

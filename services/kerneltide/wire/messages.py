@@ -9,7 +9,7 @@ _TYPES = {
     "events.summary": ("Summary",),
     "events.graph": ("Graph",),
     "events.delivery": ("Loss", "DeadLetter"),
-    "events.control": ("CaptureRequest",),
+    "events.control": ("CaptureRequest", "Pause"),
     "events.fleet": ("AcceptBaseline",),
     "wire.parts": ("Part",),
 }
