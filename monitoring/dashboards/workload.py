@@ -88,8 +88,9 @@ def _timeline() -> Json:
 def _steps() -> Json:
     mean = per(_seconds("step_time", "timing"), total(_series("steps_total"), "timing"), "timing")
     return lines(
-        "Step time",
-        "gpu and host are measured in captures. profiled and unprofiled are wall times from the "
+        "Step time and GPU span",
+        "gpu is the GPU span of a captured step, from its first GPU event to its last. host is "
+        "the step time in a capture without GPUs. profiled and unprofiled are wall times from the "
         "agent: the gap between those two is what profiling costs while it runs.",
         "s",
         {"{{timing}}": mean},

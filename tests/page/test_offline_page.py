@@ -114,7 +114,7 @@ def test_markup_in_names_stays_text(browser, tmp_path):
         alert = page.get_by_role("region", name="Alert", exact=True)
         expect(alert).to_contain_text(MARKUP + pages.GUILTY_OPERATOR)
         expect(alert).to_contain_text("Simulated data")
-        trend = page.get_by_role("img", name="Step time in each capture")
+        trend = page.get_by_role("img", name="GPU span of a step in each capture")
         expect(trend.locator(".legend").first).to_contain_text(MARKUP)
         trend.hover()
         expect(trend.locator(".hoverlayer")).to_contain_text(MARKUP[:30])

@@ -16,6 +16,7 @@ from kerneltide.events.summary import Summary, Timeline
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.names import OTHER, short_kernel, short_operator
 from kerneltide.fleet.top import TopCounters
+from kerneltide.measure.steps import monitored_ns
 
 TIME_KINDS = ("computation", "exposed_comm", "exposed_memcpy", "idle")
 MAX_GPUS_PER_SOURCE = 64
@@ -146,16 +147,13 @@ class WorkloadCounters:
                 self.step_ns[timing] += max(wall_ns, 0)
 
     def _add_steps(self, summary: Summary) -> None:
-        steps = summary.steps
-        if not len(steps):
-            return
-        # A step that launched nothing is timed on the host only where there is no GPU.
-        on_gpu = bool(summary.capture.gpu_events)
-        whole = (steps.partial == 0) & ((steps.device >= 0) == on_gpu)
-        dur_ns = steps.gpu_end_ns - steps.gpu_start_ns if on_gpu else steps.host_dur_ns
-        timing = "gpu" if on_gpu else "host"
-        self.steps[timing] += int(np.count_nonzero(whole))
-        self.step_ns[timing] += int(dur_ns[whole].sum())
+        if len(summary.steps):
+            timing, lengths_ns = (
+                "gpu" if summary.capture.gpu_events else "host",
+                monitored_ns(summary),
+            )
+            self.steps[timing] += len(lengths_ns)
+            self.step_ns[timing] += int(lengths_ns.sum())
 
     def _add_simulation(self, simulation: Simulation) -> None:
         for replay in simulation.replays:

@@ -1,11 +1,18 @@
-"""Measures each step on the GPU events that it launched."""
+"""How long steps take, and what the GPU does in them.
+
+A step has two lengths, and every view says which of them it shows:
+
+- Its GPU span runs from the first GPU event that it launched to the end of the last.
+- Its step time is the longer of that and its span on the host. The host's span alone would miss
+  a GPU that lags behind, and the GPU span alone would miss the wait for a batch.
+"""
 
 import numpy as np
 
 from kerneltide.columns.groups import Groups, lookup
 from kerneltide.columns.scans import where
 from kerneltide.columns.table import Array
-from kerneltide.events.summary import StepKernels, StepTotals
+from kerneltide.events.summary import StepKernels, StepTotals, Summary
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import LinkedEvents, Window
 from kerneltide.measure.timeline import newly_covered_ns
@@ -13,6 +20,33 @@ from kerneltide.measure.timeline import newly_covered_ns
 # Stopping the profiler closes the step that has just begun. It is told from a real step by
 # having less than this share of the usual number of host events.
 _STUB_SHARE = 0.5
+
+
+def gpu_span_ns(steps: StepTotals) -> Array:
+    return steps.gpu_end_ns - steps.gpu_start_ns
+
+
+def step_time_ns(steps: StepTotals) -> Array:
+    longer_ns: Array = np.maximum(steps.host_dur_ns, gpu_span_ns(steps))
+    return longer_ns
+
+
+def is_whole(summary: Summary, device: int | None = None) -> Array:
+    """Mark the steps that count: those not cut short, on one GPU, on the host (-1) or on all.
+
+    Where a capture has GPU events, "all" leaves out the steps that launched none.
+    """
+    steps, has_gpu = summary.steps, bool(summary.capture.gpu_events)
+    ours = (steps.device >= 0) == has_gpu if device is None else steps.device == device
+    whole: Array = ours & (steps.partial == 0)
+    return whole
+
+
+def monitored_ns(summary: Summary, device: int | None = None) -> Array:
+    """What metrics, alerts and the page follow: whole steps' GPU spans, or else step times."""
+    on_gpu = summary.capture.gpu_events if device is None else device >= 0
+    length_ns = gpu_span_ns if on_gpu else step_time_ns
+    return length_ns(summary.steps)[is_whole(summary, device)]
 
 
 def step_totals(window: Window) -> tuple[StepTotals, StepKernels]:

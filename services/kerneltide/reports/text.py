@@ -140,7 +140,7 @@ def _steps(gpus: Rollup, width: int, top: int) -> list[str]:
                 f"{number if number >= 0 else ''} {bucket}".strip(),
             ]
         )
-    heads = ["host", "GPU", "compute", "comm", "copy", "idle", "replay error", "step"]
+    heads = ["host span", "GPU span", "compute", "comm", "copy", "idle", "replay error", "step"]
     out = table(heads, rows, width)
     if partial := len(gpus.steps) - len(whole):
         out.append(f"  {partial:,} left out as partial.")
@@ -154,7 +154,7 @@ def _host_steps(captures: list[CaptureResult], width: int, top: int) -> list[str
         for line in host_steps(capture)
         if not line["partial"]
     ]
-    return section("Steps", table(["host", "rank", "step"], rows[:top], width))
+    return section("Steps", table(["step time", "rank", "step"], rows[:top], width))
 
 
 def _host(captures: list[CaptureResult], width: int, top: int) -> list[str]:

@@ -15,6 +15,7 @@ from kerneltide.base.errors import InputError
 from kerneltide.base.wording import missing_ranges
 from kerneltide.columns.table import Array
 
+STEP_TIME = "Step time is the longer of a step's span on the host and its span on the GPU."
 ZEROS_IN_GEOMETRIC_MEAN = (
     "The geometric mean leaves out the ranks where a time is zero, and is zero if all are."
 )

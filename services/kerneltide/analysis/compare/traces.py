@@ -20,8 +20,9 @@ from kerneltide.analysis.result import CaptureResult
 from kerneltide.analysis.rollup import Rollup, host_steps, totals
 from kerneltide.columns.groups import Groups
 from kerneltide.columns.table import Array
-from kerneltide.events.summary import StepKernels, Summary
+from kerneltide.events.summary import StepKernels
 from kerneltide.events.vendors import Work
+from kerneltide.measure.steps import is_whole, step_time_ns
 
 _NS_PER_MS = 1e6
 
@@ -78,11 +79,11 @@ def _steps(capture: CaptureResult, device: int) -> Samples:
     lengths_ns, step_parts, kernel_parts = [], [], []
     for summary in capture.summaries:
         steps, kernels = summary.steps, summary.step_kernels
-        rows = np.flatnonzero((steps.device == device) & (steps.partial == 0))
+        rows = np.flatnonzero(is_whole(summary, device))
         kernels = kernels.take(np.isin(kernels.step, rows))
         step_parts.append(np.searchsorted(rows, kernels.step) + len(moments))
         kernel_parts.append(kernels)
-        lengths_ns.append(_lengths_ns(summary)[rows])
+        lengths_ns.append(step_time_ns(steps)[rows])
         numbers, buckets = steps.number[rows].tolist(), steps.text(steps.bucket[rows])
         moments += [Moment(0, n, storable(b)) for n, b in zip(numbers, buckets, strict=True)]
     if not moments:
@@ -101,13 +102,6 @@ def _steps(capture: CaptureResult, device: int) -> Samples:
         time_ms=time_ms,
         events=np.bincount(column, kernels.count, len(keys)) / len(moments),
     )
-
-
-def _lengths_ns(summary: Summary) -> Array:
-    """The host's span misses a GPU that lags behind; the GPU's misses the wait for a batch."""
-    steps = summary.steps
-    lengths_ns: Array = np.maximum(steps.host_dur_ns, steps.gpu_end_ns - steps.gpu_start_ns)
-    return lengths_ns
 
 
 def _keys(kernels: StepKernels) -> tuple[list[Key], Array]:

@@ -7,6 +7,7 @@ import msgspec
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.counters import TIME_KINDS
+from kerneltide.measure.steps import monitored_ns
 
 
 class ListedGpu(msgspec.Struct, kw_only=True):
@@ -29,7 +30,7 @@ class ListedCapture(msgspec.Struct, kw_only=True):
     simulated: bool
     labels: dict[str, str]
     gpus: list[ListedGpu] = []
-    #: Whole steps, counted per GPU, and the sum of their lengths.
+    #: Whole steps, counted per GPU, and the sum of their GPU spans, or else step times.
     steps: int = 0
     step_ns: int = 0
     #: When the log took its first summary; with the id, this finds the capture again.
@@ -64,11 +65,9 @@ class ListedCapture(msgspec.Struct, kw_only=True):
             for gpu in summary.gpus
         ]
         self.gpus = added_gpus([*self.gpus, *found])
-        steps, on_gpu = summary.steps, bool(self.gpu_events)
-        whole = (steps.partial == 0) & ((steps.device >= 0) == on_gpu)
-        dur_ns = steps.gpu_end_ns - steps.gpu_start_ns if on_gpu else steps.host_dur_ns
-        self.steps += int(whole.sum())
-        self.step_ns += int(dur_ns[whole].sum())
+        lengths_ns = monitored_ns(summary)
+        self.steps += len(lengths_ns)
+        self.step_ns += int(lengths_ns.sum())
 
 
 def added_gpus(gpus: Sequence[ListedGpu]) -> list[ListedGpu]:

@@ -7,7 +7,7 @@ from kerneltide.analysis.compare.comparison import VISIBLE_MS, Comparison, Diffe
 from kerneltide.analysis.compare.gate import Verdict, why_inconclusive
 from kerneltide.analysis.compare.model import TYPES, Times, Unit
 from kerneltide.analysis.compare.noise import Change
-from kerneltide.analysis.compare.runs import ZEROS_IN_GEOMETRIC_MEAN, percent_of
+from kerneltide.analysis.compare.runs import STEP_TIME, ZEROS_IN_GEOMETRIC_MEAN, percent_of
 from kerneltide.fleet.names import short_kernel
 from kerneltide.reports.tables.document import (
     TOP_BARS,
@@ -137,7 +137,7 @@ def _notes(comparison: Comparison, geometric: bool) -> list[str]:
             "GPU timelines cover whole captures, however many steps they hold. "
             "Their percent_change follows aorta: above zero is faster."
         )
-    return notes + [ZEROS_IN_GEOMETRIC_MEAN] * geometric
+    return notes + [STEP_TIME] * (unit == Unit.STEP) + [ZEROS_IN_GEOMETRIC_MEAN] * geometric
 
 
 def _figures(change: Change) -> tuple[Cell, ...]:

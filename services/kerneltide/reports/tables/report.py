@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kerneltide.analysis.compare.model import TYPES, Run, Unit, by_kernel, by_operator
-from kerneltide.analysis.compare.runs import ZEROS_IN_GEOMETRIC_MEAN
+from kerneltide.analysis.compare.runs import STEP_TIME, ZEROS_IN_GEOMETRIC_MEAN
 from kerneltide.analysis.compare.sweep import Placing, Sweep
 from kerneltide.analysis.compare.workbooks import CONFIG
 from kerneltide.base.wording import counted, ranges
@@ -86,7 +86,7 @@ def _run_findings(run: Run, sheets: RunSheets) -> list[str]:
         )
     if steps := run.samples[Unit.STEP]:
         mean = format_ms(float(steps.length_ms.mean()))
-        found.append(f"A step takes {mean} (mean of {counted(len(steps), 'whole step')}).")
+        found.append(f"Step time is {mean} (mean of {counted(len(steps), 'whole step')}).")
     return found
 
 
@@ -180,7 +180,7 @@ def _warnings(sweep: Sweep, failures: Sequence[str]) -> list[str]:
 
 
 def _notes(sweep: Sweep, sheets: RunSheets) -> list[str]:
-    notes = [ZEROS_IN_GEOMETRIC_MEAN] if sweep.geometric else []
+    notes = [STEP_TIME] * (sweep.unit == Unit.STEP) + [ZEROS_IN_GEOMETRIC_MEAN] * sweep.geometric
     if any(placing.noise_over == "ranks" for placing in sweep.placings):
         notes.append(
             "With one sample of each configuration, noise is the spread over ranks, "

@@ -110,11 +110,11 @@ function driftChart(alert) {
   }));
 }
 
-/** Each line is {name, points: [[time in ms, step time in ns]]}. */
-function stepTrendChart(lines, onsetsMs) {
+/** Each line is {name, points: [[time in ms, a step's length in ns]]}. */
+function stepTrendChart(title, lines, onsetsMs) {
   const firstMs = Math.min(...lines.map(({ points }) => points[0][0]));
   const { at, axis } = timeAxis(firstMs);
-  return chart("Step time in each capture", () => ({
+  return chart(`${title} in each capture`, () => ({
     traces: lines.map(({ name, points }, i) => ({
       x: points.map(([ms]) => at(ms)),
       y: points.map(([, ns]) => ns / 1e6),

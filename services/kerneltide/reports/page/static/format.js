@@ -16,6 +16,13 @@ const PATH_KINDS = {
   unexplained: "Unexplained",
 };
 
+/** Which of a step's two lengths the API's `step_ns` is. */
+function stepLength(onGpu) {
+  return onGpu
+    ? { title: "GPU span", hint: "From a step's first GPU event to its last" }
+    : { title: "Step time", hint: "A step's span on the host" };
+}
+
 function duration(ns) {
   if (ns === null || ns === undefined) return NOTHING;
   for (const [unit, size] of [["s", 1e9], ["ms", 1e6], ["µs", 1e3]]) {

@@ -140,6 +140,7 @@ function captureTable(captures, { workload, kernel, current }, total) {
     [kind, sum(row.gpus.map((gpu) => gpu.time_ns[kind]))]));
   const title = (row) => (row.path ? row.path.split("/").slice(-2).join("/") : moment(row.start_ms));
   const labels = (row) => Object.entries(row.labels).map((pair) => pair.join("=")).join(" ");
+  const step = stepLength(captures.some((row) => row.gpu_events));
   return table({
     id: "captures", label: "Captures", rows: captures, total,
     search: (row) => `${row.path} ${sourceName(row)} ${row.host} ${labels(row)} ${moment(row.start_ms)}`,
@@ -152,7 +153,7 @@ function captureTable(captures, { workload, kernel, current }, total) {
         { title: "Start", value: (row) => row.start_ms, cell: (row) => moment(row.start_ms), minor: true },
       captures.some(labels) && { title: "Labels", value: labels, cell: (row) => nameCell(labels(row)), wide: true, minor: true },
       { title: "GPU time", value: (row) => timeNs(row).idle, cell: (row) => shareBar(timeNs(row), TIME_KINDS), wide: true, minor: true },
-      numberColumn("Step", (row) => (row.steps ? row.step_ns / row.steps : null), duration),
+      numberColumn(step.title, (row) => (row.steps ? row.step_ns / row.steps : null), duration, { hint: step.hint }),
       numberColumn("Events", (row) => row.cpu_events + row.gpu_events, whole, { minor: true }),
     ],
   });

@@ -33,7 +33,7 @@ function whatIf(report, parameters, kernel) {
 }
 
 function whatIfOutcome({ before, after, replay_error }) {
-  const [what, field] = before.step_ns ? ["A step", "step_ns"] : ["The capture", "total_ns"];
+  const [what, field] = before.step_ns ? ["A step's GPU span", "step_ns"] : ["The capture", "total_ns"];
   const fullNs = Math.max(...[before, after].map((side) => sum(Object.values(side.critical_path_ns))));
   const line = (title, side) => [h("span.muted", title), h("div", shareBar(side.critical_path_ns, PATH_KINDS, fullNs)), duration(side.total_ns)];
   return h("div.stack.outcome",

@@ -72,6 +72,7 @@ function rankCard({ name, gpus, alerts }, query) {
   const gpu = (row) => [row.host, row.device !== null && `GPU ${row.device}`].filter(Boolean).join(" · ");
   const bar = (row) => ({ name: `${sourceName(row)} · ${gpu(row)}`, tick: clipped(sourceName(row), 12), time_ns: row.time_ns });
   const timed = gpus.filter(total);
+  const step = stepLength(timed.length);
   const ratio = (title, field, hint) => gpus.some((row) => row[field]) && numberColumn(title, (row) => row[field], changeCell, { hint, minor: true });
   return card(timed.length ? "GPU time by rank" : "Ranks", timed.length > 0 && legend(TIME_KINDS),
     timed.length > CHARTED_GPUS && breakdownChart("GPU time of every rank", timed.map(bar), false),
@@ -85,16 +86,17 @@ function rankCard({ name, gpus, alerts }, query) {
         { title: OFFLINE ? "All captures" : "Latest capture", value: share("computation"), cell: (row) => shareBar(row.time_ns, TIME_KINDS), wide: true },
         numberColumn("Comm", share("exposed_comm"), percent, { minor: true, hint: "Exposed communication" }),
         numberColumn("Idle", share("idle"), percent),
-        gpus.some((row) => row.step_ns) && numberColumn("Step", (row) => row.step_ns, duration, { minor: true, hint: "From its first GPU work to its last" }),
+        gpus.some((row) => row.step_ns) && numberColumn(step.title, (row) => row.step_ns, duration, { minor: true, hint: step.hint }),
         ratio("GPU drift", "drift_ratio", "Its typical kernel against its own baseline"),
         ratio("Peers", "peer_ratio", "Its typical kernel against the other ranks"),
       ],
     }));
 }
 
-function trendCard({ trend, alerts, sources }) {
+function trendCard({ trend, alerts, sources, gpus }) {
   const lines = trend.map((own) => ({ name: sourceName(own), points: own.step_ns })).filter(({ points }) => points.length > 2);
   const onsetsMs = alerts.filter((alert) => !alert.resolved_ms).map((alert) => alert.onset_ms);
   const note = lines.length < sources ? `${lines.length} of ${counted(sources, "rank")}, by capture` : "By capture";
-  return lines.length > 0 && card("Step time", note, stepTrendChart(lines, onsetsMs.slice(0, 5)));
+  const title = gpus.some((row) => row.time_ns) ? "GPU span of a step" : "Step time";
+  return lines.length > 0 && card(title, note, stepTrendChart(title, lines, onsetsMs.slice(0, 5)));
 }
