@@ -4,7 +4,7 @@ from benchmarks import shapes
 from kerneltide.analysis.files import analyze_paths
 from kerneltide.analysis.result import Options
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.reports.json_report import to_json
+from kerneltide.reports.renderers.analysis_json import to_json
 
 
 @pytest.mark.parametrize("shape", shapes.SHAPES)

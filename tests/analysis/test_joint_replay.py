@@ -11,8 +11,8 @@ from kerneltide.analysis.result import Options
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.reports.json_report import to_json
-from kerneltide.reports.text import render
+from kerneltide.reports.renderers.analysis_json import to_json
+from kerneltide.reports.sections.analysis import render
 from kerneltide.simulator.what_if import WhatIf
 from tests.support import programs
 from tests.support.machine import Change, World

@@ -12,8 +12,8 @@ from kerneltide.analysis.result import Options
 from kerneltide.base.durations import parse_duration_ns
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.readers.files import read_file
-from kerneltide.reports.json_report import to_json
-from kerneltide.reports.text import render
+from kerneltide.reports.renderers.analysis_json import to_json
+from kerneltide.reports.sections.analysis import render
 
 REFERENCE = Path(os.path.abspath(__file__)).parents[3] / "shared/traces/expected.json"
 NAMES = sorted(json.loads(REFERENCE.read_text())) if REFERENCE.exists() else ["expected.json"]

@@ -39,11 +39,11 @@ class Request:
 
             write_html(result, self.html, fleet_config())
         if self.format == Format.JSON:
-            from kerneltide.reports.json_report import dumps, to_json
+            from kerneltide.reports.renderers.analysis_json import dumps, to_json
 
             print(dumps(to_json(result)))
         elif result.captures:
-            from kerneltide.reports.text import render
+            from kerneltide.reports.sections.analysis import render
 
             print(render(result, shutil.get_terminal_size((120, 0)).columns, self.top))
         if result.failures:

@@ -62,7 +62,7 @@ def compare(
     """Rank kernels and operators by the time that they gained or lost, or gate CI on it."""
     from kerneltide.analysis.compare import comparison, gate
     from kerneltide.analysis.compare.runs import side_of
-    from kerneltide.reports.tables.comparison import comparison_document
+    from kerneltide.reports.sections.comparison import comparison_document
 
     limit = None if fail_above is None else gate.parse_limit(fail_above)
     if fail_inconclusive and limit is None:

@@ -34,7 +34,7 @@ def report(
 ) -> None:
     """Write the GPU timeline over the ranks of a job, or rank the configurations of a sweep."""
     from kerneltide.analysis.compare.sweep import sweep
-    from kerneltide.reports.tables.report import report_document
+    from kerneltide.reports.sections.report import report_document
 
     keys = [key.strip() for text in group_by or () for key in text.split(",") if key.strip()]
     if keys and (words := [path for path in paths if _is_bare_word(path)]) != paths:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from kerneltide.analysis.compare.sources import Loaded
     from kerneltide.analysis.result import Options
     from kerneltide.log.recording.selection import Selection
-    from kerneltide.reports.tables.document import Document
+    from kerneltide.reports.document import Document
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class TableRequest:
         return loaded
 
     def show(self, document: "Document") -> None:
-        from kerneltide.reports.tables.output import write_document
-        from kerneltide.reports.tables.text_formats import to_json, to_terminal
+        from kerneltide.reports.renderers.output import write_document
+        from kerneltide.reports.renderers.text_formats import to_json, to_terminal
 
         for output in self.outputs:
             write_document(document, output)
@@ -78,7 +78,7 @@ def _request(
     processes: ProcessesOption = 0,
 ) -> TableRequest:
     from kerneltide.analysis.result import Options
-    from kerneltide.reports.tables.output import check_output
+    from kerneltide.reports.renderers.output import check_output
 
     for path in output or ():
         check_output(path)

@@ -148,10 +148,8 @@ class WorkloadCounters:
 
     def _add_steps(self, summary: Summary) -> None:
         if len(summary.steps):
-            timing, lengths_ns = (
-                "gpu" if summary.capture.gpu_events else "host",
-                monitored_ns(summary),
-            )
+            timing = "gpu" if summary.capture.gpu_events else "host"
+            lengths_ns = monitored_ns(summary)
             self.steps[timing] += len(lengths_ns)
             self.step_ns[timing] += int(lengths_ns.sum())
 

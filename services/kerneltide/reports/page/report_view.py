@@ -13,10 +13,10 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import OperatorEdges
 from kerneltide.fleet.counters import TIME_KINDS
 from kerneltide.fleet.names import short_kernel, short_operator
-from kerneltide.reports.findings import findings, idle_cause
-from kerneltide.reports.json_report import merged_stragglers
 from kerneltide.reports.page.fleet_views import View
 from kerneltide.reports.page.listing import listed, readable
+from kerneltide.reports.renderers.analysis_json import merged_stragglers
+from kerneltide.reports.sections.findings import findings, idle_cause
 
 #: Tables keep their largest rows, and say how many there were.
 MAX_ROWS = 5_000

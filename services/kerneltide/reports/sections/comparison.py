@@ -9,7 +9,7 @@ from kerneltide.analysis.compare.model import TYPES, Times, Unit
 from kerneltide.analysis.compare.noise import Change
 from kerneltide.analysis.compare.runs import STEP_TIME, ZEROS_IN_GEOMETRIC_MEAN, percent_of
 from kerneltide.fleet.names import short_kernel
-from kerneltide.reports.tables.document import (
+from kerneltide.reports.document import (
     TOP_BARS,
     Cell,
     Chart,
@@ -18,7 +18,7 @@ from kerneltide.reports.tables.document import (
     format_ms,
     known,
 )
-from kerneltide.reports.tables.run_sheets import RunSheets, run_warnings, timeline_chart
+from kerneltide.reports.sections.run_sheets import RunSheets, run_warnings, timeline_chart
 
 #: aorta calls a rank's time "Similar" within this many percent.
 _SIMILAR_PERCENT = 1

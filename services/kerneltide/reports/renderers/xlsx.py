@@ -7,7 +7,7 @@ from typing import Any
 import xlsxwriter
 
 from kerneltide.base.plain import printable
-from kerneltide.reports.tables.document import (
+from kerneltide.reports.document import (
     COLORS,
     NAME_COLUMNS,
     Cell,

@@ -12,7 +12,7 @@ from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind
 from kerneltide.ranks.stragglers import Round, Straggler
 from kerneltide.ranks.transfers import Transfer
-from kerneltide.reports.findings import findings
+from kerneltide.reports.sections.findings import findings
 
 _STRAGGLER_SUMS = Straggler.__struct_fields__[2:]
 

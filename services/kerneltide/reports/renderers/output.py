@@ -6,13 +6,13 @@ from pathlib import Path
 from kerneltide.base.atomic import atomic_output
 from kerneltide.base.errors import InputError
 from kerneltide.base.outputs import refuse_missing_folder
-from kerneltide.reports.tables.document import Document
-from kerneltide.reports.tables.text_formats import to_csv, to_json, to_markdown
-from kerneltide.reports.tables.web import to_html
+from kerneltide.reports.document import Document
+from kerneltide.reports.renderers.text_formats import to_csv, to_json, to_markdown
+from kerneltide.reports.renderers.web import to_html
 
 
 def _to_xlsx(document: Document) -> bytes:
-    from kerneltide.reports.tables.xlsx import to_xlsx
+    from kerneltide.reports.renderers.xlsx import to_xlsx
 
     return to_xlsx(document)
 

@@ -10,8 +10,8 @@ import msgspec
 
 from kerneltide.analysis.compare.workbooks import COMBINED, SAMPLE_KERNELS
 from kerneltide.base.plain import printable, shortened
-from kerneltide.reports import terminal
-from kerneltide.reports.tables.document import NAME_COLUMNS, Cell, Document, Sheet, shown
+from kerneltide.reports.document import NAME_COLUMNS, Cell, Document, Sheet, shown
+from kerneltide.reports.renderers import terminal
 
 JSON_VERSION = 1
 _MARKDOWN_ROWS = 25

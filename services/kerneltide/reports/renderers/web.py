@@ -3,7 +3,7 @@
 from html import escape
 
 from kerneltide.base.plain import printable, shortened
-from kerneltide.reports.tables.document import (
+from kerneltide.reports.document import (
     COLORS,
     NAME_COLUMNS,
     Cell,
@@ -12,7 +12,7 @@ from kerneltide.reports.tables.document import (
     Sheet,
     shown,
 )
-from kerneltide.reports.tables.text_formats import in_reading_order
+from kerneltide.reports.renderers.text_formats import in_reading_order
 
 _OPEN_ROWS = 15
 _MAX_ROWS = 2_000

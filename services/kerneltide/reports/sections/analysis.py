@@ -10,9 +10,9 @@ from kerneltide.base.wording import ranges
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind
 from kerneltide.ranks.stragglers import Round
-from kerneltide.reports.findings import findings, idle_cause, lone_comm_warning
-from kerneltide.reports.json_report import merged_stragglers
-from kerneltide.reports.terminal import section, share, table
+from kerneltide.reports.renderers.analysis_json import merged_stragglers
+from kerneltide.reports.renderers.terminal import section, share, table
+from kerneltide.reports.sections.findings import findings, idle_cause, lone_comm_warning
 
 _TIMELINE = ("computation", "exposed_comm", "exposed_memcpy", "idle")
 _MAX_GPU_LINES = 64

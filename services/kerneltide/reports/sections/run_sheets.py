@@ -12,7 +12,7 @@ from kerneltide.analysis.compare.workbooks import (
     SAMPLE_KERNELS,
     SAMPLES,
 )
-from kerneltide.reports.tables.document import Cell, Chart, Sheet, known
+from kerneltide.reports.document import Cell, Chart, Sheet, known
 
 #: Beyond these, the workbook would be too large to be read back.
 _MAX_SAMPLE_CELLS = 500_000

@@ -9,8 +9,8 @@ from kerneltide.analysis.compare.workbooks import CONFIG
 from kerneltide.base.wording import counted, ranges
 from kerneltide.fleet.names import short_kernel
 from kerneltide.readers.workbook import folded
-from kerneltide.reports.tables.document import TOP_BARS, Cell, Chart, Document, Sheet, format_ms
-from kerneltide.reports.tables.run_sheets import (
+from kerneltide.reports.document import TOP_BARS, Cell, Chart, Document, Sheet, format_ms
+from kerneltide.reports.sections.run_sheets import (
     CHART_BARS,
     RunSheets,
     run_warnings,

@@ -1,0 +1,1 @@
+"""Lays a report out in each output format. Nothing here computes a figure."""

@@ -1,0 +1,1 @@
+"""Puts together the sections of each report: `analyze`, `report` and `compare`."""

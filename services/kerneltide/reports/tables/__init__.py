@@ -1,1 +1,0 @@
-"""The output of `report` and `compare`: one document, written in any of several formats."""
