@@ -158,3 +158,18 @@ def _waiting_on(terminal):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(cli, command):
     assert f"Usage: kerneltide {command}" in cli(command, "--help").stdout
+
+
+@pytest.mark.parametrize("at", range(3))
+def test_the_configuration_file_may_be_named_anywhere_in_a_command(cli, tmp_path, at):
+    (tmp_path / "own.toml").write_text("[baseline]\nformatt = 'json'\n")
+    words = ["baseline", "show"]
+    done = cli(*words[:at], "--config", "own.toml", *words[at:])
+    assert done.returncode == 2
+    assert "own.toml: in baseline: unknown key 'formatt'; did you mean 'format'?" in done.stderr
+
+
+def test_a_misspelt_command_gets_a_suggestion(cli):
+    done = cli("anlyze")
+    assert done.returncode == 2
+    assert "Did you mean 'analyze'?" in done.stderr

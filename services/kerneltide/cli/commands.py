@@ -8,7 +8,7 @@ COMMANDS = {
     "run": "Run all services in one process, with the web page and /metrics.",
     "agent": "Publish traces, watch a folder, or profile a command.",
     "linker": "Run the service that joins host and GPU events.",
-    "simulator": "Run the service that replays graphs, detects drift and exports metrics.",
+    "simulator": "Run the service that simulates graphs, detects drift and exports metrics.",
     "capture": "Ask running agents for a capture now.",
     "record": "Save a stretch of the raw topics as a recording.",
     "replay": "Analyse a recording or a stretch of the topics.",

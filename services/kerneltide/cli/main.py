@@ -1,4 +1,4 @@
-"""The entry point. It imports only the command that was asked for, to start quickly."""
+"""The entry point: signals, exit statuses and the wording of failures."""
 
 import gc
 import os
@@ -7,7 +7,6 @@ import sys
 from typing import NoReturn
 
 from kerneltide.base.errors import InputError, KerneltideError
-from kerneltide.cli.commands import COMMANDS, load_command
 from kerneltide.cli.interruption import Interruption
 
 
@@ -62,77 +61,22 @@ def _status_of(arguments: list[str]) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    config, arguments = _without_config(arguments)
-    name = arguments[0] if arguments else ""
-    if name in ("-h", "--help"):
-        print(_usage())
-        return 0
-    if name == "--version":
-        from importlib.metadata import version
-
-        print(f"kerneltide {version('kerneltide')}")
-        return 0
-    if not name:
-        print(_usage(), file=sys.stderr)
-        return 2
-    if name not in COMMANDS:
-        raise InputError(f"no command {name!r}; `kerneltide --help` lists them")
-    from kerneltide.cli import settings
-
-    settings.use_file(config or os.environ.get("KERNELTIDE_CONFIG"))
-    return _invoke(name, arguments[1:])
-
-
-def _invoke(name: str, arguments: list[str]) -> int:
+    """Typer's own `main` would turn Ctrl-C and a closed pipe into other statuses than ours."""
     import typer
 
-    from kerneltide.cli import settings
+    from kerneltide.cli.root import root_command
 
-    command = load_command(name)
-    defaults = settings.bind(command, name)
+    root = root_command()
+    context = typer.Context(root, info_name="kerneltide", help_option_names=["-h", "--help"])
+    if not arguments:
+        print(context.get_help(), file=sys.stderr)
+        return 2
     try:
-        with command.make_context(
-            f"kerneltide {name}",
-            arguments,
-            default_map=defaults,
-            help_option_names=["-h", "--help"],
-        ) as context:
-            command.invoke(context)
+        root.parse_args(context, arguments)
+        root.invoke(context)
     except typer.Exit as stop:
         return stop.exit_code
-    except Exception as error:
-        # Typer does not export the base class of its usage errors.
-        if not hasattr(error, "format_message"):
-            raise
-        hint = f"See `kerneltide {name} --help`."
-        raise InputError(f"{error.format_message()}\n{hint}") from None
+    except typer.TyperException as error:
+        command = f"kerneltide {context.invoked_subcommand or ''}".strip()
+        raise InputError(f"{error.format_message()}\nSee `{command} --help`.") from None
     return 0
-
-
-def _without_config(arguments: list[str]) -> tuple[str | None, list[str]]:
-    """Take out --config, which every command accepts and which is needed before parsing."""
-    for at, argument in enumerate(arguments):
-        if argument == "--":
-            break
-        if argument.startswith("--config="):
-            return argument.partition("=")[2], arguments[:at] + arguments[at + 1 :]
-        if argument == "--config":
-            if at + 1 == len(arguments):
-                raise InputError("--config needs the path of a TOML file")
-            return arguments[at + 1], arguments[:at] + arguments[at + 2 :]
-    return None, arguments
-
-
-def _usage() -> str:
-    return "\n".join(
-        [
-            "Usage: kerneltide COMMAND [OPTIONS]",
-            "",
-            "Continuous GPU profiling for a fleet.",
-            "",
-            *(f"  {name:<10} {summary}" for name, summary in COMMANDS.items()),
-            "",
-            "`kerneltide COMMAND --help` lists a command's options. They also come from",
-            "KERNELTIDE_* variables and from a TOML file (--config FILE).",
-        ]
-    )

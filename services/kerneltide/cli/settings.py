@@ -1,11 +1,12 @@
 """Options from the environment and the TOML file. A flag beats a variable beats the file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from typer.core import TyperOption
 
 from kerneltide.base.errors import InputError
 from kerneltide.cli.commands import COMMANDS, load_command
@@ -39,7 +40,7 @@ def section(name: str, kind: type[_Section], default: Any = None) -> _Section:
         # A table named after a command may hold that command's options as well.
         fields = getattr(kind, "__struct_fields__", ())
         unknown = value.keys() - fields
-        options = _options_of(name) if unknown and name in COMMANDS else set()
+        options = _keys(load_command(name)) if unknown and name in COMMANDS else set()
         value = {key: item for key, item in value.items() if key not in unknown & options}
     try:
         return msgspec.convert(value, kind)
@@ -47,26 +48,48 @@ def section(name: str, kind: type[_Section], default: Any = None) -> _Section:
         raise InputError(f"{_path}: in {name}: {error}") from None
 
 
-def bind(command: Any, name: str) -> dict[str, Any]:
-    """Give each option its KERNELTIDE_ variable, and return the defaults from the file."""
-    own = _values.get(name, {})
-    _check_keys(name, own, set(_keys(command)))
-    return _defaults(command, _values | own)
+def config_option(use: Callable[[Any], None] | None = None) -> TyperOption:
+    """--config, which may stand before or after a command. It is read before other options."""
+
+    def note(context: Any, option: object, path: str | None) -> None:
+        context.meta["config"] = path or context.meta.get("config")
+        if use:
+            use(context)
+
+    return TyperOption(
+        param_decls=["--config"],
+        metavar="FILE",
+        help="Take options from this TOML file.",
+        callback=note,
+        is_eager=True,
+        expose_value=False,
+    )
 
 
-def _defaults(command: Any, given: dict[str, Any]) -> dict[str, Any]:
-    subcommands = getattr(command, "commands", {})
-    defaults = {name: _defaults(subcommand, given) for name, subcommand in subcommands.items()}
-    for parameter in command.params:
-        if key := _key(parameter):
+def bind(command: Any, name: str) -> Any:
+    """Let the command's options also come from KERNELTIDE_ variables and from the file."""
+    keys = _keys(command)
+
+    def use(context: Any) -> None:
+        use_file(context.meta["config"] or os.environ.get("KERNELTIDE_CONFIG"))
+        own = _values.get(name, {})
+        _check_keys(name, own, keys)
+        given = _values | own
+        context.default_map = {
+            option.name: _as_typed(given[key], option.multiple)
+            for key, option in _options(context.command).items()
+            if key in given and not isinstance(given[key], dict)
+        }
+
+    for part in _with_subcommands(command):
+        for key, option in _options(part).items():
             variable = f"KERNELTIDE_{key.upper()}"
             # A Kubernetes Service named kerneltide gives every pod KERNELTIDE_PORT=tcp://...
             if not (key == "port" and os.environ.get(variable, "").startswith("tcp://")):
-                parameter.envvar = parameter.envvar or variable
-            parameter.show_envvar = False
-            if key in given and not isinstance(given[key], dict):
-                defaults[parameter.name] = _as_typed(given[key], parameter.multiple)
-    return defaults
+                option.envvar = option.envvar or variable
+            option.show_envvar = False
+        part.params.append(config_option(None if hasattr(part, "commands") else use))
+    return command
 
 
 def _check_keys(name: str, own: object, options: set[str]) -> None:
@@ -79,7 +102,7 @@ def _check_keys(name: str, own: object, options: set[str]) -> None:
     for other in COMMANDS:
         if _values.keys() <= known:
             return
-        known |= _options_of(other)
+        known |= _keys(load_command(other))
     if unknown := _values.keys() - known:
         raise InputError(f"{_path}: {_unknown(min(unknown), known)}")
 
@@ -91,19 +114,18 @@ def _unknown(key: str, known: set[str]) -> str:
     return f"unknown key {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
 
 
-def _options_of(name: str) -> set[str]:
-    return set(_keys(load_command(name)))
+def _keys(command: Any) -> set[str]:
+    return {key for part in _with_subcommands(command) for key in _options(part)}
 
 
-def _keys(command: Any) -> Iterator[str]:
-    yield from filter(None, map(_key, command.params))
-    for subcommand in getattr(command, "commands", {}).values():
-        yield from _keys(subcommand)
+def _with_subcommands(command: Any) -> list[Any]:
+    return [command, *getattr(command, "commands", {}).values()]
 
 
-def _key(parameter: Any) -> str:
-    flag = next((flag for flag in parameter.opts if flag.startswith("--")), "")
-    return flag[2:].replace("-", "_")
+def _options(command: Any) -> dict[str, Any]:
+    """A command's options, by the key that each has in the file."""
+    named = ((next((f for f in p.opts if f.startswith("--")), ""), p) for p in command.params)
+    return {flag[2:].replace("-", "_"): p for flag, p in named if flag and p.expose_value}
 
 
 def _as_typed(value: Any, multiple: bool) -> Any:
