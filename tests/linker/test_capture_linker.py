@@ -65,10 +65,10 @@ def test_a_marker_that_its_side_has_passed_is_ignored():
     capture = steady(10)
     linker = CaptureLinker(capture.info, LinkerConfig())
     linker.add(next(batches_of(capture, 4)))
-    linker.end(EndMarker(capture.info, "cpu", 2))
-    assert not linker.ended("cpu")
-    linker.end(EndMarker(capture.info, "cpu", 4))
-    assert linker.cut_short("cpu")
+    linker.add(Batch(capture.info, 0, FOREVER_NS, capture.gpu))
+    assert linker.end(EndMarker(capture.info, "cpu", 2)) == []
+    last = linker.end(EndMarker(capture.info, "cpu", 4))[-1]
+    assert last.lost_cpu == {"never_arrived": len(capture.cpu) - 4}
 
 
 @pytest.mark.parametrize("fault", ["order", "count", "watermark", "duration"])

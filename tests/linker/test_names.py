@@ -3,7 +3,7 @@ from kerneltide.linker import names
 
 
 def test_remembered_names_are_bounded_and_stay_right(monkeypatch):
-    monkeypatch.setattr(names, "_CACHED_CHARACTERS", 1000)
+    monkeypatch.setattr(names, "_CACHED_BYTES", 1000)
     work = names.Names([], []).work
     for number in range(500):
         assert work(f"gemm_{number}") == Work.COMPUTATION != work(f"ncclKernel_{number}")

@@ -7,11 +7,11 @@ import msgspec
 import pytest
 
 from kerneltide.base.errors import InputError
+from kerneltide.columns.dictionaries import Memo
 from kerneltide.events.capture import Device, Source
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.vendors import Vendor, VendorTable
 from kerneltide.readers import numbers
-from kerneltide.readers.columns import Memo
 from kerneltide.readers.files import read_file, read_with_record_ids
 from kerneltide.readers.formats.kineto_events import EVENTS
 from tests.support.trace_text import BASE_NS, HEADER, LAYOUTS, event, events, kernel, trace

@@ -1,6 +1,6 @@
 """Works on the sorted tuples of strings that text columns index."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any, TypeVar
@@ -13,6 +13,36 @@ _Result = TypeVar("_Result")
 _REMEMBERED = 64
 _REMEMBERED_BYTES = 128 * 1024
 _WORD_OVERHEAD_BYTES = 64
+
+
+class Memo(dict[Any, _Result]):
+    """Works out each distinct key once. Looking up a key that is known runs no Python code.
+
+    Given `max_bytes`, the keys are text, and all are forgotten when they take more than that.
+    `work` must not refer to a reader that owns the memo: the cycle would keep its arrays alive.
+    """
+
+    def __init__(self, work: Callable[[Any], _Result], max_bytes: int = 0) -> None:
+        self._work, self._max_bytes, self._bytes = work, max_bytes, 0
+
+    def __missing__(self, key: Any) -> _Result:
+        if self._max_bytes:
+            if self._bytes >= self._max_bytes:
+                self.clear()
+                self._bytes = 0
+            self._bytes += len(key) + _WORD_OVERHEAD_BYTES
+        result = self[key] = self._work(key)
+        return result
+
+    def column(self, keys: Iterable[Any]) -> NDArray[np.int32]:
+        return np.fromiter(map(self.__getitem__, keys), np.int32)
+
+    def steady_column(self, *parts: list[Any]) -> NDArray[np.int32]:
+        """Like `column`, for keys that seldom change. Several lists make keys that are tuples."""
+        keys = iter(parts[0]) if len(parts) == 1 else zip(*parts, strict=True)
+        if all(part and part[0] == part[-1] and part.count(part[0]) == len(part) for part in parts):
+            return np.full(len(parts[0]), self[next(keys)], np.int32)
+        return self.column(keys)
 
 
 def merged(*dictionaries: Sequence[str]) -> tuple[tuple[str, ...], list[NDArray[np.int32]]]:

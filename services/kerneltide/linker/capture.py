@@ -1,6 +1,7 @@
 """The linker for one capture: batches and end markers in, windows out."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from kerneltide.linker.windows import WindowCutter
 
 #: The year 2116. Below it, sums of times stay inside 64 bits.
 LATEST_NS = 2**62
+_extent = attrgetter("start_ns", "cpu_events", "gpu_events", "first_correlation")
 
 
 class InvalidBatchError(ValueError):
@@ -22,11 +24,9 @@ class InvalidBatchError(ValueError):
 
 class _SideState:
     def __init__(self, total: int, limit: int, start_ns: int) -> None:
-        self.total = total
         self.wanted = min(total, limit)
         self.position = 0
         self.watermark_ns = start_ns
-        self.cut_short = False
         self.waiting: list[Any] = []
         self.lost = {"gap": 0, "never_arrived": 0, "over_limit": total - self.wanted}
 
@@ -37,8 +37,6 @@ class _SideState:
     def add(self, batch: Batch) -> Spans | None:
         """Keep and return the part of the batch that is new."""
         stop = batch.first + len(batch.events)
-        if not 0 <= batch.first <= stop <= self.total:
-            raise InvalidBatchError(f"events {batch.first} to {stop} of a side of {self.total}")
         if self.ended or (stop <= self.position < self.wanted):
             return None
         first = min(max(batch.first, self.position), self.wanted)
@@ -56,7 +54,6 @@ class _SideState:
     def end(self) -> None:
         self.lost["never_arrived"] += self.wanted - self.position
         self.watermark_ns = FOREVER_NS
-        self.cut_short = True
 
     def losses(self) -> dict[str, int]:
         return {reason: count for reason, count in self.lost.items() if count}
@@ -66,8 +63,6 @@ class CaptureLinker:
     """The windows depend on what each side holds, never on batch sizes or interleaving."""
 
     def __init__(self, info: CaptureInfo, config: LinkerConfig) -> None:
-        if abs(info.start_ns) >= LATEST_NS or min(info.cpu_events, info.gpu_events) < 0:
-            raise InvalidBatchError("the capture's start or size is out of range")
         self._config = config
         self._cutter = WindowCutter(info, config)
         self._sides: dict[Side, _SideState] = {
@@ -87,19 +82,6 @@ class CaptureLinker:
     def nbytes(self) -> int:
         return self._waiting_bytes + self._kept_bytes
 
-    def position(self, side: Side) -> int:
-        return self._sides[side].position
-
-    def watermark_ns(self, side: Side) -> int:
-        return self._sides[side].watermark_ns
-
-    def ended(self, side: Side) -> bool:
-        return self._sides[side].ended
-
-    def cut_short(self, side: Side) -> bool:
-        """Tell whether an end marker, and not its last batch, ended the side."""
-        return self._sides[side].cut_short
-
     def add(self, batch: Batch) -> list[Window]:
         self.accept(batch)
         return list(self.windows())
@@ -114,8 +96,7 @@ class CaptureLinker:
         """Do the first half of `add`, for a caller that wants the windows one at a time."""
         side = self._sides[batch.side]
         is_first = side.position == 0
-        if extent(batch.capture) != extent(self.info):
-            raise InvalidBatchError("the batch describes its capture differently from the first")
+        check_message(batch, self.info)
         if (events := side.add(batch)) is None:
             return
         self._waiting_rows += len(events)
@@ -162,8 +143,18 @@ def link(capture: Capture, config: LinkerConfig | None = None) -> Iterator[Windo
     return linker.windows()
 
 
-def extent(info: CaptureInfo) -> tuple[int, ...]:
-    return info.start_ns, info.cpu_events, info.gpu_events, info.first_correlation
+def check_message(message: Batch | EndMarker, first_said: CaptureInfo) -> None:
+    """Refuse a message that cannot be true, or that contradicts its capture's first message."""
+    info = message.capture
+    if abs(info.start_ns) >= LATEST_NS or min(info.cpu_events, info.gpu_events) < 0:
+        raise InvalidBatchError("the capture's start or size is out of range")
+    total = info.cpu_events if message.side == "cpu" else info.gpu_events
+    first = message.first if isinstance(message, Batch) else message.position
+    end = first + len(message.events) if isinstance(message, Batch) else first
+    if not 0 <= first <= end <= total:
+        raise InvalidBatchError(f"events {first} to {end} of a side of {total}")
+    if _extent(info) != _extent(first_said):
+        raise InvalidBatchError("the message describes its capture differently from the first")
 
 
 def check_times(events: Spans, earliest_ns: int, watermark_ns: int) -> None:

@@ -1,13 +1,12 @@
 """What a name means: an API call's role, a kernel's kind of work, an annotation's step."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from kerneltide.base.errors import InputError
+from kerneltide.columns.dictionaries import Memo
 from kerneltide.events.vendors import Vendor, VendorTable
-
-_Meaning = TypeVar("_Meaning")
 
 #: The group `step` is the step's number. All other named groups make up its load bucket.
 STEP_PATTERNS = (
@@ -24,8 +23,8 @@ STEP_PATTERNS = (
 # The key length grows with every decoded token, so exact values would never meet again.
 _KV_SIGNIFICANT_BITS = 6
 _MAX_DIGITS = 18
-_CACHED_NAMES = 32_768
-_CACHED_CHARACTERS = 8 * 2**20
+# Thousands of long kernel names fit, and a stream of ever new ones cannot fill the memory.
+_CACHED_BYTES = 8 * 2**20
 
 
 class Step(NamedTuple):
@@ -40,9 +39,9 @@ class Names:
         self._given = tuple(vendors), tuple(step_patterns)
         table = VendorTable(vendors)
         self._patterns = [_step_pattern(p) for p in (*step_patterns, *STEP_PATTERNS)]
-        self.role = _Remembered(table.role).__getitem__
-        self.work = _Remembered(table.work).__getitem__
-        self.step = _Remembered(self._step).__getitem__
+        self.role = Memo(table.role, _CACHED_BYTES).__getitem__
+        self.work = Memo(table.work, _CACHED_BYTES).__getitem__
+        self.step = Memo(self._step, _CACHED_BYTES).__getitem__
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Names, self._given
@@ -68,19 +67,3 @@ def _step_pattern(pattern: str) -> re.Pattern[str]:
         return re.compile(pattern)
     except re.error as error:
         raise InputError(f"bad step pattern {pattern!r}: {error}") from None
-
-
-class _Remembered(dict[str, _Meaning]):
-    """Looking up a name that is known runs no Python code."""
-
-    def __init__(self, meaning: Callable[[str], _Meaning]) -> None:
-        self._meaning = meaning
-        self._characters = 0
-
-    def __missing__(self, name: str) -> _Meaning:
-        if len(self) >= _CACHED_NAMES or self._characters >= _CACHED_CHARACTERS:
-            self.clear()
-            self._characters = 0
-        self._characters += len(name)
-        self[name] = meaning = self._meaning(name)
-        return meaning

@@ -14,10 +14,10 @@ from kerneltide.events.batch import SIDES, Batch, EndMarker, Side
 from kerneltide.events.capture import Source
 from kerneltide.events.delivery import Loss, Origin, undecodable
 from kerneltide.events.window import Window
-from kerneltide.linker.capture import CaptureLinker, InvalidBatchError
+from kerneltide.linker.capture import CaptureLinker, InvalidBatchError, check_message
 from kerneltide.linker.closed import Closed, ClosedCaptures
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.linker.progress import Progress, check_alone
+from kerneltide.linker.progress import Progress
 
 Output = Window | Loss
 
@@ -70,7 +70,6 @@ class PartitionLinker:
     def add(self, message: Batch | EndMarker, origin: Origin) -> list[Output]:
         """Take the next message of either topic. One that cannot be used gives a `Loss`."""
         try:
-            check_alone(message, origin.topic)
             outputs = self._take(message, origin)
         except InvalidBatchError as error:
             return [undecodable(origin, error)]
@@ -136,8 +135,12 @@ class PartitionLinker:
         return window
 
     def _take(self, message: Batch | EndMarker, origin: Origin) -> list[Output]:
+        if message.side != origin.topic:
+            where = f"the {message.side} side is on the {origin.topic} topic"
+            raise InvalidBatchError(f"a message of {where}")
         capture_id = message.capture.id
         capture = self.open.get(capture_id)
+        check_message(message, capture.progress.info if capture else message.capture)
         if capture is None and (closed := self.closed.get(capture_id)):
             return self._after_close(closed, message, origin)
         progress = capture.progress if capture else Progress.start(message.capture, self._config)

@@ -5,7 +5,7 @@ import msgspec
 from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.window import HostEvents, LinkedEvents, RunningEvents, Window
-from kerneltide.linker.capture import LATEST_NS, InvalidBatchError, check_times, extent
+from kerneltide.linker.capture import LATEST_NS, InvalidBatchError, check_times
 from kerneltide.linker.config import LinkerConfig
 
 
@@ -62,8 +62,6 @@ class Progress(msgspec.Struct):
         return cls(info, cpu, gpu, config.window_ns, config.max_events)
 
     def accept(self, message: Batch | EndMarker, offset: int) -> bool:
-        if extent(message.capture) != extent(self.info):
-            raise InvalidBatchError("the message describes its capture differently from the first")
         is_first_on_cpu = message.side == "cpu" and not self.cpu.offsets
         accepted = self.side(message.side).accept(message, offset, self.max_events)
         if accepted and is_first_on_cpu:
@@ -112,17 +110,3 @@ class Progress(msgspec.Struct):
             lost_cpu={reason: lost_cpu} if lost_cpu else {},
             lost_gpu={reason: lost_gpu} if lost_gpu else {},
         )
-
-
-def check_alone(message: Batch | EndMarker, topic: str) -> None:
-    """Refuse a message that cannot be true, whatever came before it."""
-    info, side = message.capture, message.side
-    if side != topic:
-        raise InvalidBatchError(f"a message of the {side} side is on the {topic} topic")
-    if abs(info.start_ns) >= LATEST_NS or min(info.cpu_events, info.gpu_events) < 0:
-        raise InvalidBatchError("the capture's start or size is out of range")
-    total = info.cpu_events if side == "cpu" else info.gpu_events
-    first = message.first if isinstance(message, Batch) else message.position
-    end = first + len(message.events) if isinstance(message, Batch) else first
-    if not 0 <= first <= end <= total:
-        raise InvalidBatchError(f"events {first} to {end} of a side of {total}")

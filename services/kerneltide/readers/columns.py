@@ -1,12 +1,13 @@
 """Collects a file's rows as columns, and makes a sealed capture of them. For all formats."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
 
+from kerneltide.columns.dictionaries import Memo
 from kerneltide.columns.table import Array, constant, is_constant
 from kerneltide.events.capture import Capture, CaptureInfo, seal, time_order
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
@@ -20,41 +21,6 @@ _Events = TypeVar("_Events", bound=Spans)
 _YOUNG_CLOCK_NS = 60 * 10**9
 #: This many characters are within the limit for names, however many bytes each takes.
 _ALWAYS_SHORT = limits.MAX_NAME_BYTES // 4
-
-
-class Memo(dict[Any, int]):
-    """Works out the number of each distinct key once, so that a column costs one look-up a row.
-
-    `number_of` must not refer to the memo's owner: a cycle keeps a reader's arrays after it ends.
-    """
-
-    def __init__(self, number_of: Callable[[Any], int]) -> None:
-        self._number_of = number_of
-
-    def __missing__(self, key: Hashable) -> int:
-        number = self[key] = self._number_of(key)
-        return number
-
-    def column(self, keys: Iterable[Any]) -> Array:
-        return np.fromiter(map(self.__getitem__, keys), np.int32)
-
-    def steady_column(self, *parts: list[Any]) -> Array:
-        """Like `column`, for keys that seldom change. Several lists make keys that are tuples."""
-        keys = iter(parts[0]) if len(parts) == 1 else zip(*parts, strict=True)
-        if all(part and part[0] == part[-1] and part.count(part[0]) == len(part) for part in parts):
-            return np.full(len(parts[0]), self[next(keys)], np.int32)
-        return self.column(keys)
-
-
-def shortened(text: str) -> str:
-    """Cut a name down to the limit. The hash keeps different names different."""
-    if len(text) <= _ALWAYS_SHORT:
-        return text
-    encoded = text.encode()
-    if len(encoded) <= limits.MAX_NAME_BYTES:
-        return text
-    suffix = "...#" + hashlib.blake2b(encoded, digest_size=8).hexdigest()
-    return encoded[: limits.MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
 
 
 def spans(starts: Sequence[Any], ends: Sequence[Any]) -> dict[str, Array]:
@@ -83,26 +49,28 @@ class Columns(Generic[_Events]):
     def add_string(self, text: str) -> int:
         if not text:
             return 0
-        self.strings.append(text if len(text) <= _ALWAYS_SHORT else self._bounded(text))
+        self.strings.append(self._bounded(text))
         return len(self.strings) - 1
 
-    def texts(self, spell: Callable[[Any], str] = str) -> Memo:
+    def texts(self, spell: Callable[[Any], str] = str) -> Memo[int]:
         """Return a map from raw values to the text column's numbers."""
         return Memo(lambda key: 0 if key is None else self.add_string(spell(key)))
 
-    def pending_texts(self) -> Memo:
+    def pending_texts(self) -> Memo[int]:
         """Like `texts`, where the file may give the text only later. `spell` fills it in."""
         return Memo(lambda _: self.add_string("?"))
 
-    def spell(self, pending: Memo, text_of: Callable[[Any], str]) -> None:
+    def spell(self, pending: Memo[int], text_of: Callable[[Any], str]) -> None:
         for key, number in pending.items():
             self.strings[number] = self._bounded(text_of(key))
 
     def _bounded(self, text: str) -> str:
-        short = shortened(text)
-        if short is not text:
-            self._tally.add("name_shortened")
-        return short
+        """Cut a name down to the limit. The hash keeps different names different."""
+        if len(text) <= _ALWAYS_SHORT or len(encoded := text.encode()) <= limits.MAX_NAME_BYTES:
+            return text
+        self._tally.add("name_shortened")
+        suffix = "...#" + hashlib.blake2b(encoded, digest_size=8).hexdigest()
+        return encoded[: limits.MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
 
     def append(self, **columns: Any) -> None:
         """Add rows. A scalar stands for a column; one that is left out holds its fill value."""

@@ -1,6 +1,7 @@
 """A file's content as chunks: gunzipped where it is gzip, and as UTF-8 where it is text."""
 
 import codecs
+import json
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import BinaryIO
@@ -20,12 +21,6 @@ HEAD_BYTES = 4096
 GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 31
 _GZIP_TRAILER_BYTES = 8
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def peek(chunks: Chunks) -> tuple[bytes, Chunks]:
@@ -98,19 +93,8 @@ def _slices(chunks: Chunks, size_bytes: int) -> Chunks:
 
 def as_utf8(chunks: Chunks) -> Chunks:
     head, chunks = peek(chunks)
-    if head.startswith(codecs.BOM_UTF8):
-        return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
-    if encoding := _wide_encoding(head):
-        return (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
-    return chunks
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, the zero bytes of the first two ASCII characters tell.
-    zeros = tuple(byte == 0 for byte in head[:4])
-    if zeros == (False, True, False, True):
-        return "utf-16-le"
-    return "utf-16-be" if zeros == (True, False, True, False) else None
+    # Leading zero bytes are a block that was never written. They are not taken for UTF-32.
+    encoding = "utf-8" if head.startswith(b"\0\0\0") else json.detect_encoding(head)
+    if encoding.startswith("utf-8"):
+        return chain([next(chunks, b"").removeprefix(codecs.BOM_UTF8)], chunks)
+    return (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))

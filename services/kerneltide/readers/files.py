@@ -1,9 +1,11 @@
-"""Reads a trace file of any format, which is found from its content."""
+"""Opens a trace file, and hands it to the reader that recognises its content."""
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from kerneltide.base.errors import InputError
@@ -11,23 +13,15 @@ from kerneltide.events.capture import Capture
 from kerneltide.events.vendors import VendorTable
 from kerneltide.readers import limits
 from kerneltide.readers.content import Chunks, Progress, as_utf8, peek, unpacked
-from kerneltide.readers.formats.kineto import RecordIds
 from kerneltide.readers.json.document import Document
 from kerneltide.readers.limits import Refused
 from kerneltide.readers.paths import discover, rank_in
-from kerneltide.readers.reading import NotATrace, Reading, Tally
+from kerneltide.readers.reading import NotATrace, Reading, RecordIds, TraceFile
+from kerneltide.readers.registry import NOT_READ, READERS, Reader
 
 __all__ = ["NotATrace", "Reading", "RecordIds", "discover", "read_file", "read_with_record_ids"]
 
-_ARCHIVES = {
-    b"PK\x03\x04": "a zip file",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ\0": "compressed with xz",
-    b"BZh": "compressed with bzip2",
-}
-_CSV_COLUMN = re.compile(rb"(?i)(start[_ ]timestamp|agent[_ ]type)[\" ]*[,;\t|\r\n]")
 _TRACE_SUFFIXES = (".json", ".gz", ".csv", ".sqlite")
-_TAR_MAGIC = slice(257, 262)
 
 
 def read_file(
@@ -41,39 +35,35 @@ def read_file(
     `progress` is called with the number of stored bytes read since its last call.
     Raises `NotATrace` for a sound file of another kind, and `InputError` for a broken one.
     """
-    path, tally = Path(path), Tally()
-    with _opened(path, tally, progress) as chunks:
-        captures = _read(path, chunks, vendors or VendorTable(), tally)
-    return _reading(path, captures, tally)
+    return _read(TraceFile(Path(path), vendors or VendorTable()), progress)
 
 
 def read_with_record_ids(
     path: str | os.PathLike[str], *, vendors: VendorTable | None = None
 ) -> tuple[Reading, RecordIds]:
     """Read a PyTorch profiler trace, with each host row's ids; -1 where it has none."""
-    path, tally = Path(path), Tally()
-    with _opened(path, tally, None) as chunks:
-        head, text = peek(as_utf8(chunks))
-        document = Document(text, vendors or VendorTable(), tally, keep_ids=True)
-        captures = document.read() if _is_json(path, head) else []
-        if [capture.info.format for capture in captures] != ["kineto"]:
-            raise NotATrace("it is not a PyTorch profiler trace")
-    return _reading(path, captures, tally), document.kineto.record_ids()
+    ids: list[RecordIds] = []
+    reading = _read(TraceFile(Path(path), vendors or VendorTable(), record_ids=ids), None)
+    if len(ids) != 1:
+        raise NotATrace(f"{path}: not a trace: it is not a PyTorch profiler trace")
+    return reading, ids[0]
+
+
+def _read(file: TraceFile, progress: Progress | None) -> Reading:
+    with _naming_errors(file.path), file.path.open("rb") as stored:
+        limits.check_file_bytes(os.fstat(stored.fileno()).st_size)
+        head, chunks = peek(unpacked(stored, file.tally, progress))
+        _refuse_what_we_do_not_read(file, head)
+        captures = _captures(file, *peek(as_utf8(chunks)))
+    if len(captures) == 1 and captures[0].info.source.rank < 0:
+        captures = [captures[0].with_source(rank=rank_in(file.path))]
+    return Reading(captures, file.tally.notices(str(file.path)))
 
 
 @contextmanager
-def _opened(path: Path, tally: Tally, progress: Progress | None) -> Iterator[Chunks]:
-    """Yield the content, and put the file's name in front of whatever goes wrong with it."""
+def _naming_errors(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            limits.check_file_bytes(os.fstat(file.fileno()).st_size)
-            head, chunks = peek(unpacked(file, tally, progress))
-            if not head and tally.counts:
-                raise Refused("its gzip stream is truncated or corrupt from the start")
-            if not head:
-                is_named_a_trace = path.suffix.lower() in _TRACE_SUFFIXES
-                raise (Refused if is_named_a_trace else NotATrace)("the file is empty")
-            yield chunks
+        yield
     except NotATrace as error:
         raise NotATrace(f"{path}: not a trace: {error}") from None
     except Refused as error:
@@ -84,21 +74,42 @@ def _opened(path: Path, tally: Tally, progress: Progress | None) -> Iterator[Chu
         raise InputError(f"{path}: {error.strerror or error}") from None
 
 
-def _read(path: Path, chunks: Chunks, vendors: VendorTable, tally: Tally) -> list[Capture]:
-    head, chunks = peek(chunks)
-    _refuse_known_strangers(path, head)
+def _refuse_what_we_do_not_read(file: TraceFile, head: bytes) -> None:
+    if not head and file.tally.counts:
+        raise Refused("its gzip stream is truncated or corrupt from the start")
+    if not head:
+        is_named_a_trace = file.path.suffix.lower() in _TRACE_SUFFIXES
+        raise (Refused if is_named_a_trace else NotATrace)("the file is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise Refused("it is a Git LFS pointer; fetch the file with `git lfs pull`")
+    for start, suffixes, advice in NOT_READ:
+        if re.match(start, head) or file.path.suffix in suffixes:
+            raise NotATrace("it is " + advice.format(path=shlex.quote(str(file.path))))
+
+
+def _captures(file: TraceFile, head: bytes, chunks: Chunks) -> list[Capture]:
+    def read(reader: Reader, content: object) -> list[Capture]:
+        return list(import_module(reader.module, "kerneltide.readers.formats").read(content, file))
+
     if head.startswith(b"SQLite format 3\0"):
-        from kerneltide.readers.formats import nsys
+        from kerneltide.readers.database import open_database
 
-        return nsys.read(path, chunks, tally)
-    head, text = peek(as_utf8(chunks))
-    if _CSV_COLUMN.search(head) and not head.lstrip().startswith((b"{", b"[")):
-        from kerneltide.readers.formats import rocprof_csv
-
-        return rocprof_csv.read(path, text, tally)
-    if _is_json(path, head):
-        return Document(text, vendors, tally).read()
-    raise NotATrace("it is no PyTorch, rocprofv3, Nsight Systems or TVM profile")
+        readers = [reader for reader in READERS if reader.table]
+        with open_database(file.path, chunks) as database:
+            for reader in readers:
+                if any(re.match(reader.table, name) for name in database.tables):
+                    return read(reader, database)
+        raise NotATrace(f"it is a SQLite database, but no {_either(readers)} export")
+    for reader in READERS:
+        if reader.head and re.search(reader.head, head):
+            return read(reader, chunks)
+    if not _is_json(file.path, head):
+        raise NotATrace(f"it is no {_either(READERS)} profile")
+    readers = [reader for reader in READERS if reader.array or reader.keys]
+    document = Document(chunks, file.tally, readers)
+    if captures := document.checked(read(document.reader, document) if document.reader else []):
+        return captures
+    raise NotATrace(f"it is JSON, but no {_either(readers)} profile")
 
 
 def _is_json(path: Path, head: bytes) -> bool:
@@ -108,26 +119,6 @@ def _is_json(path: Path, head: bytes) -> bool:
     return b"".join(head.split()).startswith((b'{"', b'[{"'))
 
 
-def _refuse_known_strangers(path: Path, head: bytes) -> None:
-    if head.startswith(b"Obj\x01"):
-        raise NotATrace("it is a recording; analyse it with `kerneltide replay`")
-    if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
-        import shlex
-
-        raise NotATrace(
-            "it is a Nsight Systems report; export it first with "
-            f"`nsys export --type sqlite {shlex.quote(str(path))}`"
-        )
-    if head.startswith(b"version https://git-lfs"):
-        raise Refused("it is a Git LFS pointer; fetch the file with `git lfs pull`")
-    if head[_TAR_MAGIC] == b"ustar":
-        raise NotATrace("it is a tar archive; unpack it first")
-    for magic, what in _ARCHIVES.items():
-        if head.startswith(magic):
-            raise NotATrace(f"it is {what}; unpack it first")
-
-
-def _reading(path: Path, captures: list[Capture], tally: Tally) -> Reading:
-    if len(captures) == 1 and captures[0].info.source.rank < 0:
-        captures = [captures[0].with_source(rank=rank_in(path))]
-    return Reading(captures, tally.notices(str(path)))
+def _either(readers: list[Reader]) -> str:
+    *others, last = dict.fromkeys(reader.profiler for reader in readers)
+    return f"{', '.join(others)} or {last}" if others else last

@@ -30,6 +30,10 @@ class Refused(InputError):
     """A cause without a file name; `read_file` puts the name in front."""
 
 
+def header_text(value: object) -> str:
+    return value[:MAX_HEADER_TEXT] if isinstance(value, str) else ""
+
+
 def too_deep() -> Refused:
     return Refused(f"JSON is nested deeper than the limit of {MAX_NESTING} levels")
 

@@ -1,16 +1,27 @@
-"""What a reader returns, and the tally of what it had to mend or leave out."""
+"""What a reader is given and returns, and the tally of what it had to mend or leave out."""
 
 from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from kerneltide.base.errors import InputError
+from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture
 from kerneltide.events.losses import Notice, notice
+from kerneltide.events.vendors import VendorTable
 
 
 class Reading(NamedTuple):
     captures: list[Capture]
     notices: list[Notice]
+
+
+class RecordIds(NamedTuple):
+    """For each row of a capture's host table, the ids by which an execution trace knows it."""
+
+    record_function: Array
+    external: Array
 
 
 class NotATrace(InputError):
@@ -36,3 +47,12 @@ class Tally:
 
     def notices(self, path: str) -> list[Notice]:
         return [notice(path, code, self.counts[code], text) for code, text in self._details.items()]
+
+
+@dataclass(frozen=True)
+class TraceFile:
+    path: Path
+    vendors: VendorTable
+    tally: Tally = field(default_factory=Tally)
+    #: Where this is a list, a reader that knows the ids adds those of each capture to it.
+    record_ids: list[RecordIds] | None = None

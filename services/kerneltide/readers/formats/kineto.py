@@ -2,19 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from kerneltide.columns.dictionaries import Memo
 from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
-from kerneltide.events.vendors import BACKEND_ANNOTATION, VendorTable
-from kerneltide.readers.columns import CaptureBuilder, Memo
+from kerneltide.events.vendors import BACKEND_ANNOTATION
+from kerneltide.readers.columns import CaptureBuilder
 from kerneltide.readers.formats.kineto_events import (
     ABSENT,
+    EVENTS,
     Args,
     Event,
     Scalar,
@@ -23,8 +25,10 @@ from kerneltide.readers.formats.kineto_events import (
     collective_of_inputs,
 )
 from kerneltide.readers.formats.kineto_header import Header, base_time_ns, capture_info
-from kerneltide.readers.numbers import Ints, integer, integers, microseconds_to_ns, row_number
-from kerneltide.readers.reading import Tally
+from kerneltide.readers.json.cursor import decoded
+from kerneltide.readers.json.document import Document
+from kerneltide.readers.numbers import integer, integers, microseconds_to_ns, row_number
+from kerneltide.readers.reading import NotATrace, RecordIds, TraceFile
 
 
 class Route(IntEnum):
@@ -62,18 +66,22 @@ _BATCH_EVENTS = 600
 _BATCH_CHUNKS = 8
 
 
-class RecordIds(NamedTuple):
-    """For each row of a capture's host table, the ids by which an execution trace knows it."""
-
-    record_function: Ints
-    external: Ints
+def read(document: Document, file: TraceFile) -> Iterator[Capture]:
+    reader, saw_events = KinetoReader(file), False
+    for events in document.records(EVENTS):
+        saw_events = saw_events or any(event.ph for event in events)
+        reader.add(events)
+    capture = reader.finish({key: decoded(text) for key, text in document.members.items()})
+    if saw_events and not (document.has_header or capture.info.events or file.tally.counts):
+        raise NotATrace("it has trace events, but no operator, API call or GPU event")
+    yield capture
 
 
 class KinetoReader:
-    def __init__(self, vendors: VendorTable, tally: Tally, keep_ids: bool = False) -> None:
-        known = _ROUTES | dict.fromkeys(vendors.api_categories, Route.API)
+    def __init__(self, file: TraceFile) -> None:
+        known = _ROUTES | dict.fromkeys(file.vendors.api_categories, Route.API)
         self._routes = Memo(lambda cat: known.get(str(cat).lower(), Route.IGNORED))
-        self._builder = CaptureBuilder(tally)
+        self._builder = CaptureBuilder(file.tally)
         cpu, gpu = self._builder.cpu, self._builder.gpu
         self._cpu_names, self._gpu_names = cpu.texts(), gpu.texts()
         self._shapes = cpu.texts(_sizes_text)
@@ -81,13 +89,11 @@ class KinetoReader:
         self._cpu_collectives = cpu.texts(Collective.to_text)
         self._gpu_collectives = gpu.texts(Collective.to_text)
         self._threads = cpu.pending_texts()
-        self._ids: list[Array] | None = [np.zeros((2, 0), np.int64)] if keep_ids else None
+        self._record_ids, self._ids = file.record_ids, [np.zeros((2, 0), np.int64)]
         self._waiting: list[Event] = []
         self._waiting_chunks = 0
-        self.saw_events = False
 
     def add(self, events: list[Event]) -> None:
-        self.saw_events = self.saw_events or any(event.ph for event in events)
         routes, ignored = self._routes, int(Route.IGNORED)
         self._waiting += [e for e in events if e.ph == "X" and routes[e.cat] != ignored]
         self._waiting_chunks += 1
@@ -100,11 +106,11 @@ class KinetoReader:
         base_ns = base_time_ns(header)
         if self._counts_from_1970(base_ns):
             base_ns = 0
-        return self._builder.finish(info, base_ns)
-
-    def record_ids(self) -> RecordIds:
-        assert self._ids is not None
-        return RecordIds(*np.concatenate(self._ids, axis=1)[:, self._builder.cpu_order])
+        capture = self._builder.finish(info, base_ns)
+        if self._record_ids is not None:
+            ids = np.concatenate(self._ids, axis=1)[:, self._builder.cpu_order]
+            self._record_ids.append(RecordIds(*ids))
+        return capture
 
     def _flush(self) -> None:
         events, self._waiting, self._waiting_chunks = self._waiting, [], 0
@@ -142,7 +148,7 @@ class KinetoReader:
             name=self._cpu_names.column([event.name for event in events]),
             **columns,
         )
-        if self._ids is not None:
+        if self._record_ids is not None:
             ids = [a.record_id for a in args] + [a.external_id for a in args]
             self._ids.append(integers(ids, -1).reshape(2, -1))
 
@@ -198,7 +204,7 @@ def _times(events: list[Event]) -> dict[str, Array]:
     }
 
 
-def _collectives(args: list[Args], texts: Memo) -> dict[str, Array]:
+def _collectives(args: list[Args], texts: Memo[int]) -> dict[str, Array]:
     if not any([a.collective for a in args]):  # noqa: C419 - a generator takes twice as long
         return {}
     return {

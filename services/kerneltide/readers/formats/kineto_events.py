@@ -10,8 +10,8 @@ from msgspec import Raw, Struct, field
 
 from kerneltide.events.raw import Collective
 from kerneltide.readers import limits
-from kerneltide.readers.formats.kineto_header import header_text
 from kerneltide.readers.json.cursor import Records
+from kerneltide.readers.limits import header_text
 from kerneltide.readers.numbers import NO_TIME, integer
 
 Scalar = str | int | float | None

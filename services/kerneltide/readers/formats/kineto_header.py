@@ -1,4 +1,4 @@
-"""The allow-list of a Kineto header. The rest can hold the job's environment, tokens and all."""
+"""The fields that we read of a Kineto header. The rest can hold the job's environment."""
 
 import re
 from contextlib import suppress
@@ -8,11 +8,9 @@ import msgspec
 
 from kerneltide.events.capture import CaptureInfo, Device, Source
 from kerneltide.readers import limits
+from kerneltide.readers.limits import header_text
 from kerneltide.readers.numbers import integer
 
-KEYS = frozenset(
-    ("baseTimeNanoseconds", "deviceProperties", "distributedInfo", "host_name", "kerneltide")
-)
 _LABEL_NAME = re.compile(r"[A-Za-z_][\w.\-/]{0,62}", re.ASCII)
 _MAX_RANK = 2**31 - 1
 
@@ -42,10 +40,6 @@ def capture_info(header: Header, pid: int) -> CaptureInfo:
         simulated=ours.get("simulated") is True,
         format="kineto",
     )
-
-
-def header_text(value: object) -> str:
-    return value[: limits.MAX_HEADER_TEXT] if isinstance(value, str) else ""
 
 
 def _object(value: object) -> Header:

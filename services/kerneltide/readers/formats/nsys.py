@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,10 @@ from kerneltide.events.capture import Capture, CaptureInfo, Device, Source
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.readers import limits
 from kerneltide.readers.columns import CaptureBuilder, grid_text, spans
-from kerneltide.readers.content import Chunks
-from kerneltide.readers.formats.kineto_header import header_text
-from kerneltide.readers.formats.nsys_database import Block, Database, open_database
+from kerneltide.readers.database import Block, Database
+from kerneltide.readers.limits import header_text
 from kerneltide.readers.numbers import integer, integers
-from kerneltide.readers.reading import NotATrace, Tally
+from kerneltide.readers.reading import Tally, TraceFile
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _GPU = ("start", "end", "deviceId", "streamId", "correlationId", "globalPid")
@@ -149,17 +147,11 @@ _CUDA_TABLES = (
 )
 
 
-def read(path: Path, chunks: Chunks, tally: Tally) -> list[Capture]:
-    with open_database(path, chunks) as database:
-        if not any(name.startswith((_CUPTI, "NVTX_", "TARGET_INFO_")) for name in database.tables):
-            raise NotATrace("it is a SQLite database, but no Nsight Systems export")
-        processes = _processes(database, tally)
-        if not processes:
-            raise limits.Refused("the export has no CUDA or NVTX events; use `--trace=cuda,nvtx`")
-        return [
-            process.builder.finish(_info(database, key & _ID_MASK), _epoch_ns(database))
-            for key, process in sorted(processes.items())
-        ]
+def read(database: Database, file: TraceFile) -> Iterator[Capture]:
+    if not (processes := _processes(database, file.tally)):
+        raise limits.Refused("the export has no CUDA or NVTX events; use `--trace=cuda,nvtx`")
+    for key, process in sorted(processes.items()):
+        yield process.builder.finish(_info(database, key & _ID_MASK), _epoch_ns(database))
 
 
 def _processes(database: Database, tally: Tally) -> dict[int, _Process]:

@@ -1,24 +1,23 @@
 """rocprofv3 CSV: a kernel trace, with the tables of the same run that lie beside it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from kerneltide.columns.dictionaries import Memo
 from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, CaptureInfo, Device, Source
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.readers import limits
-from kerneltide.readers.columns import CaptureBuilder, Memo, grid_text, spans
+from kerneltide.readers.columns import CaptureBuilder, grid_text, spans
 from kerneltide.readers.content import Chunks, as_utf8, unpacked
 from kerneltide.readers.csv_table import Block, CsvTable
-from kerneltide.readers.formats.kineto_header import header_text
 from kerneltide.readers.formats.rocprof_json import device_of
-from kerneltide.readers.limits import Refused
+from kerneltide.readers.limits import Refused, header_text
 from kerneltide.readers.numbers import integer, integers, row_number
 from kerneltide.readers.paths import ROCPROF_TABLE
-from kerneltide.readers.reading import NotATrace, Tally
+from kerneltide.readers.reading import NotATrace, Tally, TraceFile
 
 _KNOWN = {"start_timestamp", "agent_type"}
 _TIMES = ("start_timestamp", "end_timestamp")
@@ -102,7 +101,8 @@ _COMPANIONS = {
 }
 
 
-def read(path: Path, chunks: Chunks, tally: Tally) -> list[Capture]:
+def read(chunks: Chunks, file: TraceFile) -> Iterator[Capture]:
+    path, tally = file.path, file.tally
     kernels = CsvTable(chunks, _KNOWN, tally, required="agent_id")
     is_kernel_table = "kernel_name" in kernels.columns or "queue_id" in kernels.columns
     if not is_kernel_table or "counter_name" in kernels.columns:
@@ -115,29 +115,27 @@ def read(path: Path, chunks: Chunks, tally: Tally) -> list[Capture]:
     if match := ROCPROF_TABLE.fullmatch(path.name):
         run.pid = integer(match[1].rstrip("_").rpartition("_")[2], -1)
         for table, add in _COMPANIONS.items():
-            with _companion(path.with_name(f"{match[1]}{table}.csv"), tally) as blocks:
-                for block in blocks:
-                    add(run, block)
+            _add_companion(path.with_name(f"{match[1]}{table}.csv"), partial(add, run), tally)
     for block in kernels.blocks():
         run.add_kernels(block)
     if not run.builder.gpu.rows and tally.counts:
         raise Refused("the file is truncated or damaged, and no whole row could be read from it")
     source, devices = Source(pid=run.pid), tuple(run.gpus.values())
-    return [run.builder.finish(CaptureInfo(source=source, devices=devices, format="rocprofv3"))]
+    yield run.builder.finish(CaptureInfo(source=source, devices=devices, format="rocprofv3"))
 
 
-@contextmanager
-def _companion(path: Path, tally: Tally) -> Iterator[Iterator[Block]]:
+def _add_companion(path: Path, add: Callable[[Block], None], tally: Tally) -> None:
     found = next((p for p in (path, path.with_name(path.name + ".gz")) if p.is_file()), None)
     if found is None:
-        yield iter(())
         return
     try:
         with found.open("rb") as file:
             table = CsvTable(as_utf8(unpacked(file, tally)), _KNOWN, tally)
             if not table.columns:
                 tally.add("unreadable", 1, f"{found.name} has no header row.")
-            yield table.blocks() if table.columns else iter(())
+                return
+            for block in table.blocks():
+                add(block)
     except OSError as error:
         raise Refused(f"{found.name}: {error.strerror}") from None
     except Refused as error:

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from kerneltide.columns.dictionaries import Memo
 from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, CaptureInfo, Device, Source
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.readers import limits
-from kerneltide.readers.columns import CaptureBuilder, Memo, grid_text, spans
-from kerneltide.readers.formats.kineto_header import header_text
-from kerneltide.readers.json.cursor import Cursor, Incomplete, Malformed, Records
+from kerneltide.readers.columns import CaptureBuilder, grid_text, spans
+from kerneltide.readers.json.cursor import Cursor, Incomplete, Malformed, Records, decoded
+from kerneltide.readers.json.document import Document
+from kerneltide.readers.limits import header_text
 from kerneltide.readers.numbers import integer, integers
-from kerneltide.readers.reading import Tally
+from kerneltide.readers.reading import Tally, TraceFile
 
 Number = int | float | str | None
 
@@ -104,9 +106,9 @@ class _Process:
                 case "metadata" | "metadata.node" | "strings" | "buffer_records":
                     self.read(f"{path}{key}.")
                 case "metadata.pid":
-                    self._pid = integer(cursor.decoded(), -1)
+                    self._pid = integer(decoded(cursor.value()), -1)
                 case "metadata.node.hostname":
-                    self._host = header_text(cursor.decoded())
+                    self._host = header_text(decoded(cursor.value()))
                 case "agents":
                     self._add_agents(self._all(_Agent))
                 case "kernel_symbols":
@@ -141,8 +143,7 @@ class _Process:
             stream=np.where(streams < 0, integers([i.queue_id.handle for i in infos], 0), streams),
             name=self._kernels.column([info.kernel_id for info in infos]),
             grid=self._grids.column([(info.grid_size, info.workgroup_size) for info in infos]),
-            correlation=_correlations(records),
-            **_spans(records),
+            **_shared(records),
         )
 
     def add_copies(self, records: list[_Record]) -> None:
@@ -153,8 +154,7 @@ class _Process:
             stream=integers([record.stream_id.handle for record in records], 0),
             name=self._copies.column([(record.kind, record.operation) for record in records]),
             size_bytes=integers([record.bytes for record in records], 0),
-            correlation=_correlations(records),
-            **_spans(records),
+            **_shared(records),
         )
 
     def add_calls(self, records: list[_Record]) -> None:
@@ -162,8 +162,7 @@ class _Process:
             kind=CpuKind.API,
             thread=self._threads.column([record.thread_id for record in records]),
             name=self._calls.column([(record.kind, record.operation) for record in records]),
-            correlation=_correlations(records),
-            **_spans(records),
+            **_shared(records),
         )
 
     def add_markers(self, records: list[_Record]) -> None:
@@ -171,7 +170,7 @@ class _Process:
             kind=CpuKind.ANNOTATION,
             thread=self._threads.column([record.thread_id for record in records]),
             name=self._markers.column([record.correlation_id.internal for record in records]),
-            **_spans(records),
+            **_shared(records) | {"correlation": 0},
         )
 
     def finish(self) -> Capture:
@@ -201,8 +200,9 @@ _RECORD_LISTS = {
 }
 
 
-def read(cursor: Cursor, tally: Tally) -> list[Capture]:
+def read(document: Document, file: TraceFile) -> list[Capture]:
     """Read the list of processes at the cursor, as far as it goes."""
+    cursor, tally = document.cursor, file.tally
     processes: list[_Process] = []
     try:
         cursor.take(b"[")
@@ -230,9 +230,7 @@ def _grid_text(sizes: tuple[_Sizes, _Sizes]) -> str:
     return grid_text([number for size in sizes for number in (size.x, size.y, size.z)])
 
 
-def _correlations(records: list[_Record]) -> Array:
-    return integers([record.correlation_id.internal for record in records], 0)
-
-
-def _spans(records: list[_Record]) -> dict[str, Array]:
-    return spans([r.start_timestamp for r in records], [r.end_timestamp for r in records])
+def _shared(records: list[_Record]) -> dict[str, Array]:
+    """The columns that records of every kind have."""
+    times = spans([r.start_timestamp for r in records], [r.end_timestamp for r in records])
+    return times | {"correlation": integers([r.correlation_id.internal for r in records], 0)}

@@ -1,7 +1,7 @@
 """TVM profiling reports. They have no timestamps, so their calls are laid end to end."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -12,10 +12,10 @@ from kerneltide.events.capture import Capture, CaptureInfo, Device
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.readers import limits
 from kerneltide.readers.columns import CaptureBuilder
-from kerneltide.readers.formats.kineto_header import header_text
-from kerneltide.readers.limits import Refused
+from kerneltide.readers.json.document import Document
+from kerneltide.readers.limits import Refused, header_text
 from kerneltide.readers.numbers import integer, one_time_ns
-from kerneltide.readers.reading import NotATrace, Tally
+from kerneltide.readers.reading import NotATrace, Tally, TraceFile
 
 #: From a column to its one metric, such as {"Count": {"count": 1}}.
 Row = dict[str, dict[str, Any]]
@@ -68,12 +68,12 @@ def _check(row: Row, where: str) -> None:
             raise Refused(f"TVM report, {where}: a string metric holds no string")
 
 
-def read(members: Mapping[str, bytes], tally: Tally) -> list[Capture]:
-    """`members` holds the JSON text of the report's top-level keys."""
+def read(document: Document, file: TraceFile) -> Iterator[Capture]:
+    members = document.members
     if "device_metrics" not in members and _DURATION.encode() not in members["calls"]:
         raise NotATrace("it is JSON with a list of calls, but no TVM report")
     text = msgspec.json.encode({key: msgspec.Raw(value) for key, value in members.items()})
-    return [to_capture(Report.from_json(text), tally)]
+    yield to_capture(Report.from_json(text), file.tally)
 
 
 def to_capture(report: Report, tally: Tally) -> Capture:

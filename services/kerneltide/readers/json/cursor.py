@@ -17,6 +17,9 @@ Needless = Callable[[bytearray, int, int], bool]
 
 _KEY = re.compile(rb'"((?:[^"\\]|\\.){0,4000}+)"\s*+:')
 _BETWEEN_OBJECTS = re.compile(rb'\}\s*+,\s*+\{\s*+"')
+# msgspec cannot decode a prefix, but its errors say where a value ended or that it was cut short.
+# pyproject.toml allows only versions with this wording, and tests/readers/test_cursor.py checks it.
+_CUT_SHORT = "truncated"
 _STOPPED_AT = re.compile(r"trailing characters \(byte (\d+)\)")
 _ANY = msgspec.json.Decoder(msgspec.Raw)
 _ANY_LIST = msgspec.json.Decoder(list[msgspec.Raw])
@@ -29,6 +32,14 @@ class Incomplete(Exception):
 
 class Malformed(Exception):
     """The text at the cursor is not what JSON allows there."""
+
+
+def decoded(value: bytes) -> Any:
+    """Turn sound JSON into Python objects; None if it has a number that none can hold."""
+    try:
+        return msgspec.json.decode(value)
+    except msgspec.DecodeError:
+        return None
 
 
 class Records(Generic[T]):
@@ -82,13 +93,6 @@ class Cursor(Scanner):
             self._tally.add("repaired")
         self._at = end
         return value
-
-    def decoded(self) -> Any:
-        """Like `value`, as Python objects; None for a number that none can hold."""
-        try:
-            return msgspec.json.decode(self.value())
-        except msgspec.DecodeError:
-            return None
 
     def skip(self, depth: int = 0) -> None:
         """Pass one sound value of any size."""
@@ -248,10 +252,9 @@ class Cursor(Scanner):
                 if self._final:
                     return len(self._text)
             except msgspec.DecodeError as error:
-                # msgspec has no call that decodes a prefix, but it says where one ended.
                 if stopped := _STOPPED_AT.search(str(error)):
                     return self._checked_end(self._at + int(stopped[1]) - 1)
-                cut = "truncated" in str(error)
+                cut = _CUT_SHORT in str(error)
                 if cut and self._final:
                     raise Incomplete from None
                 if not cut and (self._final or len(self._text) - self._at > OVERLAP_BYTES):

@@ -1,4 +1,4 @@
-"""Opens a SQLite export of Nsight Systems, and reads tables whose columns vary by version."""
+"""Opens a profiler's SQLite file, and reads tables whose columns vary by version."""
 
 import sqlite3
 import tempfile
