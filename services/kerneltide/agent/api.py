@@ -1,22 +1,28 @@
 """The agent as a program uses it. Nothing here raises an error into the job."""
 
+from __future__ import annotations
+
 import itertools
 import json
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from kerneltide.agent.job import automatic
 from kerneltide.agent.job.agreement import Vote
 from kerneltide.agent.job.courier import Courier
 from kerneltide.agent.job.exits import at_exit
 from kerneltide.agent.job.harmless import harmless
+from kerneltide.agent.job.pauses import disabled
 from kerneltide.agent.job.recorder import Recorder
 from kerneltide.agent.job.settings import DEFAULT_SPOOL_BYTES, VARIABLE, Settings
 from kerneltide.agent.job.stamps import Stamps
 
-_Path = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from typing import Self
+
+    _Path = str | os.PathLike[str]
 
 
 class Agent:
@@ -52,6 +58,8 @@ class Agent:
         self._recorder: Recorder | None = None
         self._settings: Settings | None = None
         self._stamps = Stamps()
+        if disabled():
+            return
         with harmless("set up the agent"):
             self._settings = _settings(
                 workload,
@@ -122,10 +130,14 @@ def trace_handler(
         return couriers[os.getpid()]
 
     def on_trace_ready(profile: Any) -> None:
+        if disabled():
+            return
         with harmless("publish a trace"):
             courier = own_courier()
             # The ranks need only a common token here, and the first to ask gives it.
             vote = Vote(f"trace-{next(numbers)}", 0, time.monotonic())
+            if courier.pause == "paused":
+                return
             if not courier.has_room:
                 courier.count_drop("spool_full")
                 return

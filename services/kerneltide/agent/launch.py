@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from kerneltide.agent.job.folder import short_hash
+from kerneltide.agent.job.pauses import disabled
 from kerneltide.agent.job.settings import VARIABLE, Settings
 from kerneltide.base.errors import InputError
 from kerneltide.events.vendors import Vendor, VendorTable
@@ -21,12 +22,12 @@ _BOOTSTRAP = Path(__file__).parent / "job" / "bootstrap"
 def launch(command: Sequence[str], settings: Settings) -> NoReturn:
     """Become the command, so that its signals and exit status are its own."""
     path = os.pathsep.join(filter(None, [str(_BOOTSTRAP), os.environ.get("PYTHONPATH")]))
-    environment = {**os.environ, "PYTHONPATH": path, VARIABLE: settings.to_json()}
+    added = {} if disabled() else {"PYTHONPATH": path, VARIABLE: settings.to_json()}
     # Python ignores these, and that would be inherited.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], list(command), environment)
+        os.execvpe(command[0], list(command), os.environ | added)
     except OSError as error:
         raise InputError(f"{command[0]}: cannot be run: {error.strerror}") from None
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from kerneltide.agent.job.exits import at_exit
 from kerneltide.agent.job.harmless import harmless, warn_once
+from kerneltide.agent.job.pauses import disabled
 from kerneltide.agent.job.profiler import ModuleHook, watch_for_other_profilers
 from kerneltide.agent.job.recorder import Recorder
 from kerneltide.agent.job.settings import VARIABLE, Settings
@@ -32,6 +33,8 @@ superseded = False
 
 
 def arm() -> None:
+    if disabled():
+        return
     with harmless("set up the agent"):
         sys.meta_path.insert(0, _TorchWatcher(Settings.from_json(os.environ[VARIABLE])))
 

@@ -18,7 +18,9 @@ from kerneltide.agent.job.agreement import Agreement, Decision, Vote, alone
 from kerneltide.agent.job.exits import failing
 from kerneltide.agent.job.folder import TRACE, Folder, new_name
 from kerneltide.agent.job.harmless import harmless, warn_once
+from kerneltide.agent.job.pauses import PauseSwitch
 from kerneltide.agent.job.settings import Settings
+from kerneltide.agent.job.status import CutShort, NotCaptured
 from kerneltide.agent.job.supervisor import Supervisor
 
 TICK_S = 0.5
@@ -32,8 +34,8 @@ _instances = itertools.count()
 
 
 class Courier:
-    def __init__(self, settings: Settings, on_tick: Callable[[], None] = lambda: None) -> None:
-        self._settings, self._on_tick = settings, on_tick
+    def __init__(self, settings: Settings, on_tick: Callable[[], None] | None = None) -> None:
+        self._settings, self._on_tick = settings, on_tick or self._report_pause
         self.folder = Folder.for_destination(settings.spool, settings.destination)
         self.folder.create()
         self._supervisor = Supervisor(settings, self.folder)
@@ -44,7 +46,14 @@ class Courier:
         # Unlike a lock, this is safe to use from a signal handler or a finaliser.
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._dropped: Counter[str] = Counter()
+        self._cut_short: Counter[CutShort] = Counter()
         self._seen_requests: set[str] = set()
+        self._switch = PauseSwitch(self.folder.path, settings.workload)
+        #: What the switch last said: "paused", "unknown" or "".
+        self.pause = "unknown"
+        #: A change is reported at once.
+        self.not_captured: NotCaptured = ""
+        self._said_not_captured: NotCaptured = ""
         self._reported_ns = time.time_ns()
         self._last_name = ""
         self._failed = False
@@ -67,6 +76,9 @@ class Courier:
 
     def count_drop(self, reason: str) -> None:
         self._tasks.put(lambda: self._dropped.update([reason]))
+
+    def count_cut_short(self, cause: CutShort) -> None:
+        self._tasks.put(lambda: self._cut_short.update([cause]))
 
     def vote(self, vote: Vote, then: Callable[[Decision], None]) -> None:
         self._tasks.put(lambda: self._votes.append((vote, then)))
@@ -99,8 +111,9 @@ class Courier:
         upkeep_s = 0.0
         while task:
             with harmless("hand over a capture"):
+                self.pause = self._switch.state()
                 task()
-            if task is not self._on_tick or time.monotonic() >= upkeep_s:
+            if task is not self._on_tick or time.monotonic() >= upkeep_s or self._has_news():
                 upkeep_s = time.monotonic() + min(_UPKEEP_S, self._settings.report_interval_s)
                 self._keep_up()
             self._votes = [pair for pair in self._votes if not self._settle(*pair)]
@@ -113,14 +126,20 @@ class Courier:
             self._finish()
         self._supervisor.close()
 
+    def _report_pause(self) -> None:
+        self.not_captured = "paused" if self.pause == "paused" else ""
+
     def _keep_up(self) -> None:
         with harmless("start the shipper"):
             self._supervisor.check()
         with harmless("write to the spool"):
             self.has_room = self.folder.inbox_bytes() < self._settings.spool_bytes // 2
             due = time.time_ns() - self._reported_ns > self._settings.report_interval_s * 1e9
-            if due or len(self.steps) >= _STEPS_PER_REPORT:
+            if due or self._has_news() or len(self.steps) >= _STEPS_PER_REPORT:
                 self._report()
+
+    def _has_news(self) -> bool:
+        return self.not_captured != self._said_not_captured
 
     def _settle(self, vote: Vote, then: Callable[[Decision], None]) -> bool:
         decision: Decision | None = alone(vote)
@@ -151,16 +170,19 @@ class Courier:
         self._refresh_identity()
         start_ns, self._reported_ns = self._reported_ns, time.time_ns()
         steps = [self.steps.popleft() for _ in range(min(len(self.steps), _STEPS_PER_REPORT))]
-        if not (self.has_room or last):
+        news, self._said_not_captured = self._has_news(), self.not_captured
+        if not (self.has_room or last or news):
             self._dropped["step_times_dropped"] += 1
             return
         info: dict[str, Any] = {"ongoing": True, "start_ns": start_ns, "end_ns": self._reported_ns}
         if steps:
-            numbers, wall_ns, profiled = zip(*steps, strict=True)
+            numbers, wall_ns, profiled = zip(*steps)
             times = {"first_step": numbers[0], "wall_ns": wall_ns, "profiled": profiled}
             info["step_times"] = times
+        info |= {"not_captured": self._said_not_captured, "cut_short": dict(self._cut_short)}
         self._put(new_name(), {**info, "dropped_captures": dict(self._dropped)})
         self._dropped.clear()
+        self._cut_short.clear()
 
     def _refresh_identity(self) -> None:
         # A job that has destroyed its process group is still the rank that it was.

@@ -198,13 +198,15 @@ class Recorder:
     def _begin_if_due(self) -> None:
         # The courier only appends, so this thread is the only one to remove.
         plan = min(self._plans, default=None)
-        if not plan or plan.start > self._position():
+        if not plan or plan.start > self._position() or self._courier.pause == "unknown":
             return
         self._plans.remove(plan)
         if 0 < plan.expires_ms < time.time() * 1000:
             return
         with harmless("start the profiler"):
-            if not self._courier.has_room:
+            if self._courier.pause:
+                pass
+            elif not self._courier.has_room:
                 self._courier.count_drop("spool_full")
             elif profiler.is_taken():
                 self._try_again(plan)
@@ -328,6 +330,7 @@ class Recorder:
             self._hook.turn(bool(overrun or (capture and capture.recording.must_end)))
         for request in self._courier.new_requests()[: max(_MAX_PLANS - len(self._plans), 0)]:
             self._accept(request)
+        self._courier.not_captured = "paused" if self._courier.pause == "paused" else ""
 
     def _accept(self, request: dict[str, Any]) -> None:
         def plan(decided: Decision) -> None:
