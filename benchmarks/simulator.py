@@ -20,11 +20,12 @@ from kerneltide.events.capture import Capture, seal
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LONGEST_NS, LinkerConfig
-from kerneltide.simulator.model import Model, point_order
+from kerneltide.simulator.build import build
+from kerneltide.simulator.model import Model, model_of
 from kerneltide.simulator.network import Network
 from kerneltide.simulator.run import run_window, simulate_window
 from tests.support import programs
-from tests.support import replay_checks as checks
+from tests.support import simulation_checks as checks
 from tests.support.machine import World
 
 MEAN_ERROR, WORST_ERROR, ANCHORED_SHARE = 0.01, 0.03, 0.02
@@ -99,12 +100,12 @@ def repeated(capture: Capture, size: int) -> Window:
 
 
 def solve(model: Model, order: Array) -> None:
-    Network(model.shape, order).solve(model.timing)
+    Network(model.network.shape, order).solve(model.timing)
 
 
-def plain_replay(model: Model, order: Array) -> list[int]:
+def plain_simulation(model: Model, order: Array) -> list[int]:
     """The peer: the same graph, ready built, walked one point at a time."""
-    shape, timing = model.shape, model.timing
+    shape, timing = model.network.shape, model.timing
     into: dict[int, list[tuple[int, int]]] = {}
     edges = zip(shape.source.tolist(), timing.delay_ns.tolist(), strict=True)
     for target, edge in zip(shape.target.tolist(), edges, strict=True):
@@ -122,7 +123,7 @@ def plain_replay(model: Model, order: Array) -> list[int]:
 
 
 def speed() -> bool:
-    print("| Simulated job | Events | Graph and replay, M events/s | With all results | ", end="")
+    print("| Simulated job | Events | Simulation, M events/s | With all results | ", end="")
     print("Time at 10x the size | Solver against a plain loop |\n|---|--:|--:|--:|--:|--:|")
     met = True
     for program, world in [
@@ -134,14 +135,14 @@ def speed() -> bool:
     ]:
         capture = world.run(program).hosts[0].capture()
         small, large = repeated(capture, SMALL), repeated(capture, LARGE)
-        small_s, large_s = (cpu_seconds(partial(Model, window)) for window in (small, large))
+        small_s, large_s = (cpu_seconds(partial(model_of, window)) for window in (small, large))
         whole_s = cpu_seconds(partial(run_window, large), 2)
-        model = Model(small)
-        order = point_order(model.launches, model.links)
-        if plain_replay(model, order) != model.baseline.time_ns.tolist():
+        model = model_of(small)
+        _, order = build(small)
+        if plain_simulation(model, order) != model.baseline.time_ns.tolist():
             sys.exit(f"{program.__name__}: the solver and the plain loop disagree")
         solver_s = cpu_seconds(partial(solve, model, order))
-        gain = cpu_seconds(partial(plain_replay, model, order), 2) / solver_s
+        gain = cpu_seconds(partial(plain_simulation, model, order), 2) / solver_s
         rate = events(large) / large_s
         growth = 10 * (large_s / events(large)) / (small_s / events(small))
         print(

@@ -1,4 +1,4 @@
-"""The array steps of the replay, each against the plain loop that it replaces."""
+"""The array steps of the simulation, each against the plain loop that it replaces."""
 
 import random
 

@@ -1,7 +1,12 @@
-"""Replays the ranks of a job together, so that a change on one is felt by the others."""
+"""Simulates the ranks of a job together, so that a change on one is felt by the others.
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+A collective's transfer takes as long as its shortest member, and begins when its last member
+arrives. Its members end together, which relates their clocks; no host's clock is trusted. Ranks
+may be missing.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +18,12 @@ from kerneltide.events.summary import Collectives
 from kerneltide.events.window import Window
 from kerneltide.measure.collectives import collectives_of
 from kerneltide.ranks.matching import match_collectives
-from kerneltide.simulator.model import Model
+from kerneltide.simulator.model import Model, model_of
 from kerneltide.simulator.network import Network, Shape, Solution, Timing
-from kerneltide.simulator.results.drawing import graph_of
-from kerneltide.simulator.results.findings import findings
-from kerneltide.simulator.results.outcome import Outcome
 from kerneltide.simulator.results.savings import savings
-from kerneltide.simulator.run import has_replay, paths_of, run_window, simulate_window
-from kerneltide.simulator.scaling import factors_of, scaled_timing
+from kerneltide.simulator.run import can_simulate, run_window, simulate_window
+from kerneltide.simulator.scaling import Factors, Outcome, factors_of, scaled_timing
 from kerneltide.simulator.what_if import WhatIf
-
-_T = TypeVar("_T")
 
 
 class _Members(NamedTuple):
@@ -38,50 +38,34 @@ class _Members(NamedTuple):
 def run_job(
     ranks: Sequence[Sequence[Window]], what_if: WhatIf | None = None
 ) -> list[list[tuple[Graph, Simulation]]]:
-    """Like `run_window` on each window of each rank's capture, but with the waiting in each
-    matched collective simulated. Ranks may be missing.
-
-    A collective's transfer takes as long as its shortest member, and begins when its last member
-    arrives. Its members end together, which relates their clocks; no host's clock is trusted.
-    """
-
-    def drawn(outcome: Outcome, saved: Savings) -> tuple[Graph, Simulation]:
-        paths = paths_of(outcome)
-        return graph_of(outcome, paths), findings(outcome, paths, saved)
-
-    return _each_window(ranks, what_if, drawn, lambda window: run_window(window, what_if))
+    """`run_window` on each window of each rank's capture, with the ranks simulated together."""
+    return [[run_window(w, what_if, joint) for w, joint in own] for own in _joint(ranks, what_if)]
 
 
 def simulate_job(
     ranks: Sequence[Sequence[Window]], what_if: WhatIf | None = None
 ) -> list[list[Simulation]]:
     """`run_job` for callers that have no use for the graphs."""
-    return _each_window(
-        ranks,
-        what_if,
-        lambda outcome, saved: findings(outcome, paths_of(outcome), saved),
-        lambda window: simulate_window(window, what_if),
-    )
+    found = _joint(ranks, what_if)
+    return [[simulate_window(w, what_if, joint) for w, joint in own] for own in found]
 
 
 def job_savings(ranks: Sequence[Sequence[Window]]) -> list[list[Savings | None]]:
     """Only the savings of `run_job`; None where the other ranks make no difference."""
-    return _each_window(ranks, None, lambda _, saved: saved, lambda _: None)
+    return [[joint.saved if joint else None for _, joint in own] for own in _joint(ranks, None)]
 
 
-def _each_window(
-    ranks: Sequence[Sequence[Window]],
-    what_if: WhatIf | None,
-    joint: Callable[[Outcome, Savings], _T],
-    alone: Callable[[Window], _T],
-) -> list[list[_T]]:
+def _joint(
+    ranks: Sequence[Sequence[Window]], what_if: WhatIf | None
+) -> list[list[tuple[Window, Outcome | None]]]:
+    """Each window, with its outcome if it meets another rank in a collective."""
     windows = [window for own in ranks for window in own]
     matched = _matched([own for own in ranks if own])
     meeting = np.unique(matched[1]).tolist()
-    models = {i: Model(windows[i]) for i in meeting if has_replay(windows[i])}
+    models = {i: model_of(windows[i]) for i in meeting if can_simulate(windows[i])}
     job = _Job(models, matched)
-    runs = dict(zip(models, job.run(what_if), strict=True)) if job.joins else {}
-    results = (joint(*runs[i]) if i in runs else alone(w) for i, w in enumerate(windows))
+    outcomes = dict(zip(models, job.run(what_if), strict=True)) if job.joins else {}
+    results = ((window, outcomes.get(i)) for i, window in enumerate(windows))
     return [[next(results) for _ in own] for own in ranks]
 
 
@@ -110,11 +94,11 @@ def _matched(ranks: Sequence[Sequence[Window]]) -> Array:
 class _Job:
     def __init__(self, models: dict[int, Model], matched: Array) -> None:
         self.models = list(models.values())
-        self.offsets = np.cumsum([0, *(model.shape.points for model in self.models)])
+        self.offsets = np.cumsum([0, *(len(model.measured_ns) for model in self.models)])
         self.members = _members(models, dict(zip(models, self.offsets, strict=False)), matched)
         self.joins = int(self.members.group.max(initial=-1)) + 1
 
-    def run(self, what_if: WhatIf | None) -> list[tuple[Outcome, Savings]]:
+    def run(self, what_if: WhatIf | None) -> list[Outcome]:
         network = Network(self._shape(), None)
         steps = self._joined([model.timing for model in self.models]).step_ns
         steps[self.members.point + 1] = self.members.transfer_ns
@@ -123,28 +107,22 @@ class _Job:
             for model, own in zip(self.models, self._split(steps), strict=True)
         ]
         baseline = simulated = self._solve(network, timings)
-        factors = (
-            [factors_of(what_if, m.threads, m.streams) for m in self.models] if what_if else []
-        )
-        if factors:
-            timings = list(map(scaled_timing, self.models, timings, factors))
+        factors: Sequence[Factors | None] = [None] * len(self.models)
+        if what_if:
+            factors = found = [factors_of(what_if, m.threads, m.streams) for m in self.models]
+            timings = list(map(scaled_timing, self.models, timings, found))
             simulated = self._solve(network, timings)
-        outcomes = [
-            Outcome(model, baseline[i], simulated[i], factors[i] if factors else None)
-            for i, model in enumerate(self.models)
-        ]
-        return list(zip(outcomes, savings(outcomes, network, self._joined(timings)), strict=True))
+        saved = savings(self.models, simulated, network, self._joined(timings))
+        return list(map(Outcome, self.models, baseline, simulated, factors, saved))
 
     def _shape(self) -> Shape:
         """Add a point for each collective, between its members' starts and their ends."""
         members, total = self.members, int(self.offsets[-1])
         join = total + members.group
+        shapes = [model.network.shape for model in self.models]
 
         def points(name: str, *more: Array) -> Array:
-            own = (
-                getattr(m.shape, name) + at
-                for m, at in zip(self.models, self.offsets, strict=False)
-            )
+            own = (getattr(s, name) + at for s, at in zip(shapes, self.offsets, strict=False))
             return np.concatenate([*own, *more])
 
         return Shape(
@@ -153,7 +131,7 @@ class _Job:
             source=points("source", members.point, join),
             target=points("target", join, members.point + 1),
             held=points("held"),
-            held_ns=np.concatenate([model.shape.held_ns for model in self.models]),
+            held_ns=np.concatenate([shape.held_ns for shape in shapes]),
             bounded=points("bounded", join, members.point),
         )
 
@@ -187,8 +165,7 @@ def _members(models: dict[int, Model], offsets: dict[int, int], matched: Array) 
     whole = np.zeros(len(group), np.bool_)
     for i, model in models.items():
         streams, own = model.streams, owner == i
-        by_rank = streams.rank.argsort()
-        events = by_rank[row[own] + streams.count - len(streams.events)]
+        events = streams.of_row()[row[own]]
         point[own] = offsets[i] + streams.start_point(events)
         end_ns[own], dur_ns[own] = streams.end_ns[events], streams.dur_ns[events]
         lead_ns[own] = dur_ns[own] - (end_ns[own] - streams.start_ns[events])

@@ -1,4 +1,4 @@
-"""Earliest times in a network of lanes: the max-plus core of the replay.
+"""Earliest times in a network of lanes: the max-plus core of the simulation.
 
 A lane is a run of points, each a fixed step after the one before at the earliest. An edge holds
 its target back until some time after its source; a held point waits for a fixed time.
@@ -11,6 +11,7 @@ one at a time; every launch and kernel between two waits is covered by array ope
 """
 
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 import numpy as np
 
@@ -164,24 +165,28 @@ class Network:
 
 
 def topological_rank(count: int, sources: Array, targets: Array, follows: Array) -> Array:
-    """Rank vertices after their sources. A cycle is broken at the first vertex of a lane."""
+    """Rank vertices after their sources, and otherwise by number.
+
+    A cycle is broken at a vertex that has a ranked source and `follows` no other on a lane. If
+    there is none, it is broken at the lowest number left.
+    """
     by_source = sources.argsort(kind="stable")
     bounds = sources[by_source].searchsorted(np.arange(count + 1)).tolist()
     successors = targets[by_source].tolist()
     inputs = np.bincount(targets, minlength=count)
     ready, missing, mid_lane = where(inputs == 0).tolist(), inputs.tolist(), follows.tolist()
-    partly_fed: list[int] = []
+    breakable = list(reversed(range(count)))
     rank = [count] * count
     done = 0
-    while ready or partly_fed:
-        vertex = (ready or partly_fed).pop()
+    while done < count:
+        vertex = heappop(ready) if ready else breakable.pop()
         if rank[vertex] < count:
             continue
         rank[vertex], done = done, done + 1
         for successor in successors[bounds[vertex] : bounds[vertex + 1]]:
             missing[successor] -= 1
             if not missing[successor]:
-                ready.append(successor)
+                heappush(ready, successor)
             elif not mid_lane[successor]:
-                partly_fed.append(successor)
+                breakable.append(successor)
     return np.array(rank, np.int64)

@@ -9,12 +9,13 @@ from kerneltide.base.errors import InputError
 from kerneltide.columns.scans import where
 from kerneltide.columns.table import Array
 from kerneltide.events.raw import CpuKind
+from kerneltide.events.simulation import Savings
 from kerneltide.events.vendors import Work
 from kerneltide.events.words import marked
 from kerneltide.simulator.lanes.streams import Streams
 from kerneltide.simulator.lanes.threads import Threads
 from kerneltide.simulator.model import Model
-from kerneltide.simulator.network import Timing
+from kerneltide.simulator.network import Solution, Timing
 from kerneltide.simulator.what_if import Rule, WhatIf
 
 #: About 70 years: sums of this size still fit in 64 bits with room to compare them.
@@ -27,6 +28,17 @@ class Factors(NamedTuple):
     #: By host row; the extra last one is for time outside every row.
     host: Array
     matched: tuple[str, ...]
+
+
+class Outcome(NamedTuple):
+    """A model's simulations, before and after a what-if."""
+
+    model: Model
+    baseline: Solution
+    #: The same as `baseline` without a what-if.
+    simulated: Solution
+    factors: Factors | None
+    saved: Savings
 
 
 def factors_of(what_if: WhatIf, threads: Threads, streams: Streams) -> Factors:

@@ -1,4 +1,9 @@
-"""Finds a GPU clock that runs at a slightly different rate from the host's."""
+"""Finds a GPU clock that runs at a slightly different rate from the host's.
+
+We assume that an event which starts after a pause was mostly just launched. In each part of the
+window, the quickest such start then shows the difference between the clocks. It counts as drift
+if those differences lie on a line.
+"""
 
 import numpy as np
 
@@ -14,11 +19,7 @@ _MAX_DRIFT = 1e-3
 
 
 def clock_drift(window: Window) -> float:
-    """The time that the GPU's clock gains for each unit of the host's, or 0.
-
-    Events that start after a pause were mostly just launched, so in each part of the window the
-    quickest of them shows the clocks' difference. It counts as drift if those lie on a line.
-    """
+    """The time that the GPU's clock gains for each unit of the host's, or 0."""
     gpu, host = window.gpu, window.host
     if len(gpu) <= _PARTS:
         return 0.0

@@ -1,4 +1,8 @@
-"""Waits for room on a GPU that another stream's kernels are using."""
+"""Edges for waits for room on a GPU that another stream's kernels are using.
+
+No trace records such a wait. We assume one where an event started noticeably late, just as an event
+that was running on another stream of its GPU ended, even if that one was issued later.
+"""
 
 import numpy as np
 
@@ -15,9 +19,6 @@ _DRAIN_NS = 25_000
 
 
 def contention_edges(launches: Launches, ready_ns: Array) -> Found:
-    """An event that started noticeably late, just as one that was running ended, made way for
-    it, even if that one was issued later.
-    """
     streams = launches.streams
     targets = where((streams.start_ns - NOTICEABLE_NS > ready_ns) & (streams.row >= 0))
     sources = targets

@@ -1,4 +1,9 @@
-"""Edges between threads that take turns, as the forward and backward passes do."""
+"""Edges between threads that take turns, as the forward and backward passes do.
+
+No profiler records a hand-off. We assume that two threads which use a GPU are one line of control
+if each is silent while the other works. An edge then joins the end of each turn to the start of the
+next, and the pause between them is host time.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -24,10 +29,6 @@ _MIN_SHARE = 0.8
 
 
 def hand_off_edges(launches: Launches) -> Iterator[Found]:
-    """No profiler records a hand-off. The evidence is two threads that use a GPU, each of which is
-    silent while the other works. They are then one line of control, and the pause at each
-    change is host time on that line.
-    """
     threads = launches.threads
     if len(threads.lane_firsts) < 2:
         return

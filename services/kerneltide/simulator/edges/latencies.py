@@ -14,7 +14,7 @@ DEFAULT_NS = 3_000
 DEFAULT_GAP_NS = 1_000
 #: A latency far from the expected one is believed if this many samples agree on it.
 AGREEING_SAMPLES = 4
-#: The smallest unexplained waits become replay error, up to this share of the span. An anchor
+#: The smallest unexplained waits become simulation error, up to this share of the span. An anchor
 #: stops every saving made before it, which is too high a price for a hiccup.
 TOLERATED_SHARE = 0.0025
 
@@ -25,12 +25,12 @@ _RETURNS = [Latency.SYNC_RETURN, Latency.COPY_RETURN, Latency.QUEUE_RETURN]
 _REACH_NS = dict.fromkeys(Latency, NOTICEABLE_NS) | {Latency.GRAPH_LAUNCH: 40 * NOTICEABLE_NS}
 
 
-class Fit(NamedTuple):
+class Latencies(NamedTuple):
     #: By `Latency`.
     latency_ns: Array
-    #: One edge for each target: the last to let it go, as measured.
+    #: By point: the edge that was the last to let it go, as measured, or -1.
     binding: Array
-    #: By how much each of those targets came later still.
+    #: By point: how much later still it came.
     excess_ns: Array
 
 
@@ -56,7 +56,7 @@ def expected_latencies(launch_ns: int, gap_ns: int, skew_ns: int) -> Array:
     return expected
 
 
-def fit(links: Links, time_ns: Array, call_ns: Array, expected_ns: Array) -> Fit:
+def fit_latencies(links: Links, time_ns: Array, call_ns: Array, expected_ns: Array) -> Latencies:
     """Estimate each kind's latency from the edges that decided their targets.
 
     `call_ns` is, by edge, how long the call that it leads into lasted: an edge that was ready
@@ -87,7 +87,10 @@ def fit(links: Links, time_ns: Array, call_ns: Array, expected_ns: Array) -> Fit
     counts = np.maximum(np.bincount(kinds, minlength=len(Latency)), 1)
     latency_ns += (sum_by(kinds, excess_ns[usual], len(Latency)) + counts // 2) // counts
     latency_ns[Latency.NONE] = 0
-    return Fit(latency_ns, binding, excess_ns)
+    edge, late_ns = np.full(len(time_ns), -1, np.int32), np.zeros(len(time_ns), np.int64)
+    targets = links.target[binding]
+    edge[targets], late_ns[targets] = binding, excess_ns
+    return Latencies(latency_ns, edge, late_ns)
 
 
 def intolerable(excess_ns: Array, span_ns: int) -> Array:

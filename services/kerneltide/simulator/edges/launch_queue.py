@@ -1,6 +1,12 @@
-"""Edges from GPU events to the launches that waited for room in a full queue."""
+"""Edges from GPU events to the launches that waited for room in a full queue.
+
+We assume that a stream's queue holds a fixed number of events, and that a launch into a full one
+returns when the oldest ends. No trace gives that number, so the longest backlog stands for it, but
+only if launches turn slow near that length. A queue that never filled gives no edges.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +27,14 @@ _WAITING_SHARE = 0.25
 _EDGES_PER_QUEUE = 64
 
 
-def queue_edges(launches: Launches) -> Iterator[tuple[Found, Array, int]]:
-    """For each stream whose queue filled: its edges, the calls that waited, and a call's cost.
+class FullQueue(NamedTuple):
+    edges: Found
+    #: Rows of the calls that waited, and what a call takes when it does not.
+    waited: Array
+    cost_ns: int
 
-    The depth is read from the trace. A queue that never filled gives no edges.
-    """
+
+def full_queues(launches: Launches) -> Iterator[FullQueue]:
     streams = launches.streams
     if len(launches.linked) < _MIN_DEPTH:
         return
@@ -40,9 +49,7 @@ def queue_edges(launches: Launches) -> Iterator[tuple[Found, Array, int]]:
         yield from _one_queue(launches, chosen[own], ended[own], int(streams.lane_firsts[lane]))
 
 
-def _one_queue(
-    launches: Launches, chosen: Array, ended: Array, first: int
-) -> Iterator[tuple[Found, Array, int]]:
+def _one_queue(launches: Launches, chosen: Array, ended: Array, first: int) -> Iterator[FullQueue]:
     streams, events = launches.streams, launches.linked[chosen]
     start_ns, end_ns = launches.call_start_ns[chosen], launches.call_end_ns[chosen]
     call_ns, backlog = end_ns - start_ns, events - ended
@@ -66,4 +73,4 @@ def _one_queue(
         Latency.QUEUE_RETURN,
         inferred=True,
     )
-    yield found, launches.call[chosen[waited]], cost_ns
+    yield FullQueue(found, launches.call[chosen[waited]], cost_ns)

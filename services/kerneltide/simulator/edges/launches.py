@@ -1,4 +1,9 @@
-"""When each GPU event was handed to its stream, and the edges that follow from that."""
+"""When each GPU event was handed to its stream, and the edges that follow from that.
+
+We assume that a stream runs its events in order, and that a call hands over its work as it returns,
+unless the work began well before that. The delay from a launch to its event on a free stream gives
+the launch latency, and shows whether the GPU's clock is offset from the host's.
+"""
 
 from functools import cached_property
 
@@ -10,7 +15,7 @@ from kerneltide.columns.table import Array
 from kerneltide.events.graph import EdgeKind
 from kerneltide.events.raw import GpuKind
 from kerneltide.events.vendors import PAGEABLE_COPY, Role, Work
-from kerneltide.simulator.edges.latencies import DEFAULT_NS, usual_ns
+from kerneltide.simulator.edges.latencies import DEFAULT_GAP_NS, DEFAULT_NS, usual_ns
 from kerneltide.simulator.edges.links import (
     CLOCK_TOLERANCE_NS,
     NOTICEABLE_NS,
@@ -33,10 +38,8 @@ class Launches:
         self.linked = where(streams.launch >= 0)
         self.call = streams.launch[self.linked]
         self.role = threads.events.role[self.call]
-        self.call_start_ns, self.call_end_ns = (
-            threads.start_ns[self.call],
-            threads.end_ns[self.call],
-        )
+        self.call_start_ns = threads.start_ns[self.call]
+        self.call_end_ns = threads.end_ns[self.call]
         self.in_window = (self.call >= threads.own_rows.start) & (self.call < threads.own_rows.stop)
         #: The first of a call's events on its stream; the rest follow that one.
         self.leads = run_starts(streams.launch, streams.lane)[self.linked]
@@ -53,6 +56,7 @@ class Launches:
         self._set_issue_points()
         #: The rank of the host point by which an event was issued. It rises along a stream.
         self.issued = self._issue_ranks()
+        self.gap_ns = self._usual_gap()
 
     def _usual_latency(self) -> int:
         """From a call's return to its event's start on a free stream, clock skew included.
@@ -71,6 +75,13 @@ class Launches:
                 return min(usual, int((self._start_ns - self.call_start_ns).min()) + NOTICEABLE_NS)
         free = idle | (self.call_start_ns > self.streams.free_ns[self.linked])
         return usual_ns(lag_ns[near & free], DEFAULT_NS)
+
+    def _usual_gap(self) -> int:
+        """Between two events on a stream, where the second was queued before the first ended."""
+        streams = self.streams
+        queued = ~streams.first & ~streams.overlaps
+        queued[self.linked] &= self.issue_ns + self.latency_ns < streams.free_ns[self.linked]
+        return usual_ns(streams.start_ns[queued] - streams.free_ns[queued], DEFAULT_GAP_NS)
 
     def _skew(self) -> int:
         """Slow launches look like a GPU clock that is ahead, but only with such a clock do waits
@@ -108,7 +119,6 @@ class Launches:
         return waited
 
     def _set_issue_points(self) -> None:
-        """A call issues its work as it returns, unless the work began well before that."""
         began_ns = self._start_ns - self.latency_ns
         self.early = self.leads & (began_ns < self.call_end_ns - NOTICEABLE_NS)
         self.early[self.blocking] = True

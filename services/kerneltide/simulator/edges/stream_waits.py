@@ -1,4 +1,9 @@
-"""Edges between streams: an event recorded on one, and waited for on another."""
+"""Edges between streams: an event recorded on one, and waited for on another.
+
+We assume that work can only wait for work that was issued before it. There are three sources. The
+profiler's records name both streams. A wait call without a record holds back its thread's next
+launch. An event that started late, just as one ended on another stream, waited for that one.
+"""
 
 import numpy as np
 
@@ -23,9 +28,9 @@ _ROUNDING_NS = 1_000
 _MAX_RELAYED = 8
 
 
-def stream_wait_edges(launches: Launches, gap_ns: int) -> tuple[Found, Array]:
+def stream_wait_edges(launches: Launches) -> tuple[Found, Array]:
     """Return the edges, and when each event could have started, given them."""
-    streams, threads = launches.streams, launches.threads
+    streams, threads, gap_ns = launches.streams, launches.threads, launches.gap_ns
     calls = threads.calls(Role.STREAM_WAIT)
     recorded = threads.events.stream[calls] >= 0
     known = _recorded(launches, calls[recorded]) if recorded.any() else (NO_ROWS, NO_ROWS)
@@ -35,7 +40,7 @@ def stream_wait_edges(launches: Launches, gap_ns: int) -> tuple[Found, Array]:
     )
     np.maximum.at(ready_ns, known[1], streams.end_ns[known[0]] + gap_ns)
     hinted = _from_calls(launches, calls[~recorded], with_comm=not recorded.any())
-    timed = _from_timing(launches, ready_ns, gap_ns)
+    timed = _from_timing(launches, ready_ns)
     sources, targets = (np.concatenate(parts) for parts in zip(known, hinted, timed, strict=True))
     order = (targets * streams.count + sources).argsort(kind="stable")
     order = order[run_starts(targets[order], sources[order])]
@@ -90,9 +95,7 @@ def _with_relayed(
 
 
 def _from_calls(launches: Launches, calls: Array, *, with_comm: bool) -> tuple[Array, Array]:
-    """A wait that names no stream holds back its thread's next launch.
-
-    This finds the waits that cost nothing in the recording but would after a what-if. Collective
+    """Find the waits that cost nothing in the recording but would after a what-if. Collective
     libraries always wait for the caller's stream, even where the profiler omits the call.
     """
     streams = launches.streams
@@ -126,10 +129,9 @@ def _from_calls(launches: Launches, calls: Array, *, with_comm: bool) -> tuple[A
     return sources, np.concatenate([targets, targets[more]])
 
 
-def _from_timing(launches: Launches, ready_ns: Array, gap_ns: int) -> tuple[Array, Array]:
-    """An event that started late, just as one issued earlier ended elsewhere, waited for it."""
+def _from_timing(launches: Launches, ready_ns: Array) -> tuple[Array, Array]:
     streams = launches.streams
-    late = streams.start_ns - (2 * gap_ns + 2 * DEFAULT_NS) > ready_ns
+    late = streams.start_ns - (2 * launches.gap_ns + 2 * DEFAULT_NS) > ready_ns
     targets = where(late & ~streams.overlaps)
     if not len(targets):
         return NO_ROWS, NO_ROWS

@@ -1,4 +1,9 @@
-"""Edges from GPU events to the calls that waited for them."""
+"""Edges from GPU events to the calls that waited for them.
+
+We assume that a call waits only for work that was issued before it began. Where the profiler names
+the stream or event, the call waits for that. Otherwise it waits for its thread's current stream, if
+that had drained when it returned, and for whatever ended just before it returned.
+"""
 
 from collections.abc import Iterator
 
@@ -72,9 +77,6 @@ def _event_syncs(launches: Launches, calls: Array) -> Iterator[Found]:
 
 
 def _guessed(launches: Launches, calls: Array, rank: Array, kind: EdgeKind) -> Iterator[Found]:
-    """Without a record, a call waits for its thread's current stream if that had drained when
-    it returned, and for whatever ended just before it returned.
-    """
     threads, streams = launches.threads, launches.streams
     end_ns = threads.end_ns[calls]
     recent = launches.neighbour(calls, after=False, among=streams.work != int(Work.COMM))

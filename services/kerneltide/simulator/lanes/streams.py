@@ -71,6 +71,12 @@ class Streams:
             values = np.concatenate([np.full(running, missing, values.dtype), values])
         return values[self.rank]
 
+    def of_row(self) -> Array:
+        """The event of each row of the window's `gpu`."""
+        events = np.empty(self.count, np.int64)
+        events[self.rank] = np.arange(self.count)
+        return events[self.count - len(self.events) :]
+
     def start_point(self, events: Ints) -> Ints:
         return 2 * events + self.first_point
 
@@ -101,7 +107,7 @@ class Streams:
         return lanes
 
     def spans_at(self, time_ns: Array) -> tuple[Array, Array]:
-        """Where each GPU's span begins and ends in a replay, given the time of each point.
+        """Where each GPU's span begins and ends in a simulation, given the time of each point.
 
         A span that takes over from an earlier window begins where that one ended, as measured.
         """

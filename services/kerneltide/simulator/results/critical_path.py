@@ -29,9 +29,9 @@ class Path(NamedTuple):
     lead_ns: int
 
 
-def critical_paths(model: Model, solution: Solution, from_ns: Array) -> list[Path]:
+def critical_paths(model: Model, solution: Solution) -> list[Path]:
     """Walk back from each GPU's last event. The walk jumps a lane's whole stretch at a time."""
-    shape, streams, time_ns = model.shape, model.streams, solution.time_ns
+    shape, streams, time_ns = model.network.shape, model.streams, solution.time_ns
     via = np.full(shape.points, -1, np.int32)
     via[shape.target[solution.deciding]] = solution.deciding
     is_stop = via >= 0
@@ -41,7 +41,7 @@ def critical_paths(model: Model, solution: Solution, from_ns: Array) -> list[Pat
     earlier = (stops.searchsorted(sources, "right") - 1).tolist()
     lasts, lane_gpu = streams.end_point(streams.lane_lasts), streams.gpu[streams.lane_lasts]
     paths = []
-    for gpu, begin_ns in enumerate(from_ns.tolist()):
+    for gpu, begin_ns in enumerate(streams.spans_at(time_ns)[0].tolist()):
         own = lasts[lane_gpu == gpu]
         last = own[time_ns[own].argmax()]
         visited, stop = [], int(stops.searchsorted(last, "right")) - 1

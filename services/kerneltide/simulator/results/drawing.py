@@ -1,4 +1,4 @@
-"""Turns a window's replay into its `Graph`."""
+"""Turns a window's simulation into its `Graph`."""
 
 from typing import Any
 
@@ -11,8 +11,7 @@ from kerneltide.events.vendors import Role
 from kerneltide.events.window import Window
 from kerneltide.events.words import Words
 from kerneltide.simulator.results.critical_path import Path
-from kerneltide.simulator.results.outcome import Outcome
-from kerneltide.simulator.scaling import scaled
+from kerneltide.simulator.scaling import Outcome, scaled
 
 _KIND_OF_ROLE = np.full(256, NodeKind.CALL, np.uint8)
 _KIND_OF_ROLE[[Role.STREAM_SYNC, Role.EVENT_SYNC, Role.DEVICE_SYNC]] = NodeKind.WAIT
@@ -20,7 +19,7 @@ _KIND_OF_ROLE[[Role.STREAM_WAIT, Role.IMPLICIT_SYNC]] = NodeKind.WAIT
 
 
 def graph_as_measured(window: Window) -> Graph:
-    """For a window that has no replay: its nodes, with thread order only."""
+    """For a window that cannot be simulated: its nodes, with thread order only."""
     if not (len(window.host) or len(window.gpu)):
         return _graph(window, Nodes.of(), Edges.of())
     own, kind = window.own_rows, _host_kinds(window)
@@ -43,7 +42,7 @@ def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
 
     flags = np.zeros(hosts + len(window.gpu) + 1, np.uint8)
     edge_flags = links.inferred * np.uint8(Flag.INFERRED)
-    on_lane = np.zeros(model.shape.points, np.bool_)
+    on_lane = np.zeros(len(node), np.bool_)
     for path in paths:
         flags[node[path.points].astype(np.intp)] = Flag.CRITICAL
         edge_flags[model.crossing[path.edges[1:][path.edges[1:] >= 0]]] |= int(Flag.CRITICAL)
@@ -100,12 +99,10 @@ def _simulated_times(outcome: Outcome, own: slice) -> tuple[Array, Array]:
     moved_ns = outcome.simulated.time_ns - model.measured_ns
     start_ns, end_ns = moved_ns[threads.points :: 2], moved_ns[threads.points + 1 :: 2]
     if outcome.factors:
-        # The part of an event that overlaps another, or the next window, is not in the replay.
+        # The part of an event that overlaps another, or the next window, is not simulated.
         hidden_ns = streams.dur_ns - (streams.end_ns - streams.start_ns)
         end_ns = end_ns + scaled(hidden_ns, outcome.factors.gpu) - hidden_ns
-    by_row = np.empty(streams.count, np.int64)
-    by_row[streams.rank] = np.arange(streams.count)
-    by_row = by_row[streams.count - len(streams.events) :]
+    by_row = streams.of_row()
     shift_ns = np.concatenate([moved_ns[threads.start_point[own]], start_ns[by_row]])
     ended_ns = np.concatenate([moved_ns[threads.end_point[own]], end_ns[by_row]])
     return shift_ns, ended_ns - shift_ns

@@ -1,4 +1,4 @@
-"""Turns a window's replays into its `Simulation`."""
+"""Turns a window's outcome into its `Simulation`."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,6 @@ from kerneltide.events.simulation import (
     OperatorEdges,
     PathOperators,
     Replay,
-    Savings,
     Simulation,
     StepReplays,
 )
@@ -22,10 +21,10 @@ from kerneltide.events.words import block
 from kerneltide.simulator.model import Model
 from kerneltide.simulator.results.critical_path import Path, path_times
 from kerneltide.simulator.results.idle import idle_causes
-from kerneltide.simulator.results.outcome import Outcome
+from kerneltide.simulator.scaling import Outcome
 
 
-def findings(outcome: Outcome, paths: list[Path], saved: Savings) -> Simulation:
+def findings(outcome: Outcome, paths: list[Path]) -> Simulation:
     model, words = outcome.model, outcome.model.words
     times = [path_times(model, outcome.simulated, path) for path in paths]
     by_operator = [
@@ -33,17 +32,17 @@ def findings(outcome: Outcome, paths: list[Path], saved: Savings) -> Simulation:
         for span, (kind, op, total_ns) in zip(model.streams.spans, times, strict=True)
     ]
     return Simulation(
-        replays=tuple(_replays(outcome, times)),
+        replays=tuple(_by_gpu(outcome, times)),
         path=words.ranked(PathOperators, by_operator, amounts=1),
         idle=idle_causes(model),
         steps=_steps(outcome),
-        savings=saved,
+        savings=outcome.saved,
         edges=_operator_edges(model),
         matched=outcome.factors.matched if outcome.factors else (),
     )
 
 
-def _replays(outcome: Outcome, times: list[Array]) -> Iterator[Replay]:
+def _by_gpu(outcome: Outcome, times: list[Array]) -> Iterator[Replay]:
     model = outcome.model
     streams, links = model.streams, model.links
     gpus = len(streams.spans)

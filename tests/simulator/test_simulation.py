@@ -18,7 +18,7 @@ from kerneltide.wire.codec import decode, encode
 from tests.support import programs
 from tests.support.machine import Change, World
 from tests.support.random_captures import BASE_NS, capture_of, random_capture, rows_of
-from tests.support.replay_checks import check_sums, replay_error, totals
+from tests.support.simulation_checks import check_sums, replay_error, totals
 
 US = 1000
 

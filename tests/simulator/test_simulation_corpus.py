@@ -12,7 +12,7 @@ from kerneltide.readers.files import read_file
 from kerneltide.simulator.job import run_job
 from kerneltide.simulator.run import run_window, simulate_window
 from kerneltide.simulator.what_if import WhatIf
-from tests.support import replay_checks as checks
+from tests.support import simulation_checks as checks
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""What holds for every replay, and the traces on which its accuracy is judged."""
+"""What holds for every simulation, and the traces on which its accuracy is judged."""
 
 from collections import Counter
 
