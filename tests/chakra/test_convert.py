@@ -8,10 +8,13 @@ import pytest
 from kerneltide.chakra.convert import HOST_TIME, convert, convert_file
 from kerneltide.chakra.et_file import NodeType, write_et
 from kerneltide.chakra.execution_trace import parse_execution_trace
-from kerneltide.chakra.link import link_traces, write_linked
-from kerneltide.chakra.replay import replay
+from kerneltide.chakra.link import link_traces, trace_of_window, write_linked
+from kerneltide.chakra.simulation import simulate
+from kerneltide.linker.capture import link
+from kerneltide.measure.collectives import collectives_of
 from tests.support.chakra_reader import check_runnable, read_et
 from tests.support.execution_pair import write_pair
+from tests.support.machine import World
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "linked-trace-v1.json"
 
@@ -26,7 +29,7 @@ def named(conversion):
 
 
 def ends_us(conversion):
-    return {lane.name: lane.simulated_end_us for lane in replay(conversion.nodes).lanes}
+    return {lane.name: lane.simulated_end_us for lane in simulate(conversion.nodes).lanes}
 
 
 def test_dependencies(linked):
@@ -46,7 +49,7 @@ def test_dependencies(linked):
     assert conversion.broken_dependencies == 0
 
 
-def test_replay_runs_streams_side_by_side_and_follows_durations(linked):
+def test_simulation_runs_streams_side_by_side_and_follows_durations(linked):
     conversion = convert(linked)
     # The gemm follows its operator at 20. The all-reduce and the relu both follow it at 220. The
     # host resumes at 320 and has 15 left of aten::item and 10 of aten::add; then the add takes 10.
@@ -94,7 +97,7 @@ def test_a_cycle_in_the_input_is_broken_and_counted(linked):
     conversion = convert(linked)
     assert conversion.broken_dependencies == 1
     assert add.id not in named(conversion)["gemm"].data_deps
-    assert replay(conversion.nodes).simulated_us == 355
+    assert simulate(conversion.nodes).simulated_us == 355
 
 
 @pytest.mark.parametrize(
@@ -159,7 +162,7 @@ def test_chakras_converter_reads_our_linked_trace(chakra_python, linked, tmp_pat
 
 
 def test_frozen_linked_trace():
-    assert replay(convert_file(FROZEN).nodes).simulated_us == 355
+    assert simulate(convert_file(FROZEN).nodes).simulated_us == 355
 
 
 @pytest.mark.parametrize("backend", ["gloo", "mpi", "ucc"])
@@ -168,3 +171,11 @@ def test_a_collective_of_any_host_backend_communicates(linked, backend):
     annotation.name = f"{backend}:all_reduce"
     node = named(convert(linked))[annotation.name]
     assert (node.type, node.attributes["comm_type"]) == (NodeType.COLLECTIVE, 0)
+
+
+def test_vllms_own_all_reduce_is_an_all_reduce():
+    name = "void vllm::cross_device_reduce_1stage<__nv_bfloat16, 8>"
+    (window,) = link(World().run(lambda t: t.op("all_reduce", name, 50)).hosts[0].capture())
+    collectives = collectives_of(window)
+    assert collectives.text(collectives.name) == ["allreduce"]
+    assert named(convert(trace_of_window(window)))[name].attributes["comm_type"] == 0

@@ -10,7 +10,7 @@ from kerneltide.base.errors import InputError
 from kerneltide.chakra.convert import convert_file
 from kerneltide.chakra.et_file import write_et
 from kerneltide.chakra.link import link_traces, write_linked
-from kerneltide.chakra.replay import replay
+from kerneltide.chakra.simulation import simulate
 from tests.support.chakra_reader import check_runnable, read_et
 
 RECORD = """
@@ -52,7 +52,7 @@ def through(chakra_python, tmp_path):
         nodes = read_et(chakra_python, tmp_path / "out.et")[0]["nodes"]
         check_runnable(nodes)
         assert {node.id for node in trace.nodes} <= {node["id"] for node in nodes}
-        return trace.kerneltide.links, nodes, replay(conversion.nodes)
+        return trace.kerneltide.links, nodes, simulate(conversion.nodes)
 
     return run
 
@@ -60,7 +60,7 @@ def through(chakra_python, tmp_path):
 @pytest.mark.parametrize("rank", range(8))
 def test_dlrm(shared, through, rank):
     host, device = (shared / f"traces/{side}/dlrm/rank{rank}.json.gz" for side in ("host", "jobs"))
-    links, nodes, replayed = through(host, device, rank)
+    links, nodes, simulated = through(host, device, rank)
     (expected,) = json.loads((shared / "traces/expected.json").read_text())[
         f"jobs/dlrm/rank{rank}.json.gz"
     ]["gpus"]
@@ -75,28 +75,28 @@ def test_dlrm(shared, through, rank):
     assert Counter(node["comm_type"] for node in transfers) == {"ALL_TO_ALL": 5, "ALL_REDUCE": 3}
     reduced = [node["comm_size"] for node in transfers if node["comm_type"] == "ALL_REDUCE"]
     assert reduced == [394_241 * 4, 112 * 4, 226_960 * 4]
-    assert abs(replayed.error) < 0.03
+    assert abs(simulated.error) < 0.03
 
 
 def test_simple_add(shared, through):
     folder = shared / "traces/host/simple-add"
-    links, nodes, replayed = through(folder / "host.json.gz", folder / "kineto.json.gz", 0)
+    links, nodes, simulated = through(folder / "host.json.gz", folder / "kineto.json.gz", 0)
     assert links == {"external_id": 36, "correlation": 4}
     names = {node["id"]: node["name"] for node in nodes}
     launchers = [names[node["ctrl_deps"][0]] for node in nodes if not node["is_cpu_op"]]
     assert launchers == ["aten::uniform_"] * 2 + ["aten::add"] * 2
-    assert abs(replayed.error) < 0.001
+    assert abs(simulated.error) < 0.001
 
 
 def test_freshly_recorded_with_pytorch(torch_python, through, tmp_path):
     torch_python.run("-c", RECORD, tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"})
     host, device = tmp_path / "first-host.json", tmp_path / "first-kineto.json"
-    links, nodes, replayed = through(host, device, 0)
+    links, nodes, simulated = through(host, device, 0)
     events = json.loads(device.read_text())["traceEvents"]
     assert links["rf_id"] == sum(e.get("cat") in ("cpu_op", "user_annotation") for e in events) > 50
     transfers = [node for node in nodes if node["type"] == "COMM_COLL_NODE"]
     assert [(n["comm_type"], n["comm_size"]) for n in transfers] == [("ALL_REDUCE", 68 * 4)] * 2
     assert sum(node["type"] == "METADATA_NODE" for node in nodes) == 1
-    assert abs(replayed.error) < 0.03
+    assert abs(simulated.error) < 0.03
     with pytest.raises(InputError, match="not a pair: by rf_id and name only 0 of"):
         link_traces(host, tmp_path / "second-kineto.json")

@@ -9,7 +9,7 @@ from kerneltide.base.errors import InputError
 from kerneltide.chakra.convert import convert
 from kerneltide.chakra.export import et_paths
 from kerneltide.chakra.link import trace_of_window
-from kerneltide.chakra.replay import replay
+from kerneltide.chakra.simulation import simulate
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job
 from kerneltide.events.capture import seal
@@ -121,12 +121,12 @@ def test_a_real_job_as_perfetto_and_as_chakra(cli, shared, chakra_python, tmp_pa
 @pytest.mark.parametrize(
     "name", ["alexnet", "event-sync-multi-stream", "h100-bert", "mi250-minitoy", "mi210-gpu-only"]
 )
-def test_real_traces_convert_without_cycles_and_replay_closely(shared, name):
+def test_real_traces_convert_without_cycles_and_simulate_closely(shared, name):
     (window,) = link(read_file(shared / f"traces/kineto/{name}.json.gz").captures[0])
     conversion = convert(trace_of_window(window))
     assert conversion.broken_dependencies == 0
     assert sum(not node.attributes["is_cpu_op"] for node in conversion.nodes) == len(window.gpu)
-    assert abs(replay(conversion.nodes).error) < 0.05
+    assert abs(simulate(conversion.nodes).error) < 0.05
 
 
 def test_files_the_log_and_a_recording_export_the_same(cli, tmp_path):

@@ -1,4 +1,4 @@
-"""Fuzzes the reader of execution traces, through to a Chakra file and its replay. Needs atheris.
+"""Fuzzes the reader of execution traces, through to a Chakra file and simulates it. Needs atheris.
 
 python -m tests.fuzz.fuzz_execution_trace -max_total_time=60
 """
@@ -20,7 +20,7 @@ with atheris.instrument_imports(
     from kerneltide.chakra.et_file import write_et
     from kerneltide.chakra.execution_trace import parse_execution_trace
     from kerneltide.chakra.link import link_traces, write_linked
-    from kerneltide.chakra.replay import replay
+    from kerneltide.chakra.simulation import simulate
 
 HOST, DEVICE = write_pair(FOLDER)
 LINKED = Path(__file__).parents[1] / "frozen/linked-trace-v1.json"
@@ -38,7 +38,7 @@ def link_and_convert(data):
     write_linked(linked := io.BytesIO(), trace)
     conversion = convert(parse_execution_trace(linked.getvalue(), "linked"))
     write_et(io.BytesIO(), conversion.metadata, conversion.nodes)
-    replay(conversion.nodes)
+    simulate(conversion.nodes)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Chakra execution traces: linking, converting and replaying them."""
+"""Chakra execution traces: linking, converting and simulating them."""

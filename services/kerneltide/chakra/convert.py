@@ -14,7 +14,7 @@ from kerneltide.chakra.execution_trace import (
     Wait,
     read_execution_trace,
 )
-from kerneltide.chakra.order import dependency_order
+from kerneltide.chakra.simulation import dependency_order
 from kerneltide.chakra.tensors import tensors
 from kerneltide.chakra.threads import Chain, Piece, cut_thread
 from kerneltide.chakra.timing import Timing, timing_of
@@ -51,7 +51,7 @@ def convert(trace: ExecutionTrace) -> Conversion:
     builder.add_streams()
     builder.add_waits()
     builder.add_tensor_flow()
-    nodes, broken = dependency_order(builder.nodes)
+    nodes, broken = dependency_order(builder.nodes.values())
     unknown = sum(n.type is NodeType.COMPUTE and "comm_size" in n.attributes for n in nodes)
     return Conversion(_metadata(trace, timing), nodes, broken, unknown)
 

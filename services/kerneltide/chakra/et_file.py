@@ -7,7 +7,7 @@ from enum import IntEnum
 from functools import cache
 from typing import IO, Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, proto
+from google.protobuf import descriptor_pb2, message_factory, proto
 
 VERSION = "0.0.4"
 
@@ -73,7 +73,7 @@ _SLOT_BY_NAME = {
 
 
 def write_et(out: IO[bytes], metadata: Mapping[str, Value], nodes: Iterable[EtNode]) -> None:
-    header = _message_class("Metadata")(version=VERSION)
+    header = _classes()["et.Metadata"](version=VERSION)
     _add_attributes(header, metadata)
     out.write(_prefixed(header))
     for node in nodes:
@@ -81,7 +81,7 @@ def write_et(out: IO[bytes], metadata: Mapping[str, Value], nodes: Iterable[EtNo
 
 
 def _node_message(node: EtNode) -> Any:
-    message = _message_class("Node")(
+    message = _classes()["et.Node"](
         id=node.id,
         name=node.name,
         type=node.type.value,
@@ -109,12 +109,7 @@ def _prefixed(message: Any) -> bytes:
 
 
 @cache
-def _message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"et.{name}"))
-
-
-@cache
-def _pool() -> Any:
+def _classes() -> Any:
     # In proto2 a field that is set to 0 or false is still written, as a member of a oneof must be.
     file = descriptor_pb2.FileDescriptorProto(name="et.proto", package="et", syntax="proto2")
     for message_name, fields in _MESSAGES.items():
@@ -129,6 +124,4 @@ def _pool() -> Any:
                 added.type = getattr(added, f"TYPE_{kind.upper()}")
                 if kind != spelled:
                     added.options.packed = True
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    return message_factory.GetMessages([file])

@@ -19,11 +19,14 @@ from kerneltide.chakra.execution_trace import (
 from kerneltide.chakra.origin import shapes_in
 from kerneltide.chakra.pairing import Pairing
 from kerneltide.chakra.timing import DEVICE_ONLY
+from kerneltide.columns.scans import sum_by
 from kerneltide.columns.table import Array
-from kerneltide.events.graph import Flag, Graph
+from kerneltide.events.graph import Flag
 from kerneltide.events.raw import CpuKind, GpuKind
-from kerneltide.events.summary import Collectives
-from kerneltide.events.window import HostEvents, Window
+from kerneltide.events.window import Window
+from kerneltide.measure.collectives import collectives_of
+from kerneltide.simulator.lanes.threads import Threads
+from kerneltide.simulator.run import run_window
 
 #: The `link` of an operator that the device trace lacks, and of a GPU event with a launch.
 HOST_ONLY = "host_trace_only"
@@ -33,17 +36,16 @@ _CATEGORIES = {GpuKind.KERNEL: "kernel", GpuKind.MEMCPY: "gpu_memcpy", GpuKind.M
 _ROOT_NAME = "[pytorch|profiler|execution_trace|{}]"
 
 
-def join(
-    trace: ExecutionTrace, pairing: Pairing, window: Window, graph: Graph, collectives: Collectives
-) -> ExecutionTrace:
+def join(trace: ExecutionTrace, pairing: Pairing, window: Window) -> ExecutionTrace:
     """Return the linked trace. `window` is a whole capture; `trace` may have no nodes at all."""
-    joiner = _Joiner(trace, window)
+    graph, threads = run_window(window)[0], Threads(window)
+    joiner = _Joiner(trace, window, threads.parent)
     joiner.take_host_nodes(pairing)
     joiner.add_missing_operators()
     joiner.add_times()
     joiner.add_gpu_events()
-    joiner.add_transfers(collectives)
-    waits = add_dependencies(window, graph, joiner.operators, joiner.enclosing, joiner.gpu_nodes)
+    joiner.add_transfers()
+    waits = add_dependencies(window, graph, joiner.operators, threads, joiner.gpu_nodes)
     held = graph.nodes.on_gpu & (graph.nodes.flags & int(Flag.ANCHORED) != 0)
     for row in graph.nodes.row[held].tolist():
         joiner.gpu_nodes[row].anchored = True
@@ -60,21 +62,11 @@ def join(
     return msgspec.structs.replace(trace, nodes=joiner.nodes, kerneltide=header)
 
 
-def exclusive_ns(host: HostEvents, enclosing: Array) -> Array:
-    """Each row's time outside the operators and annotations that it directly encloses."""
-    inner = np.flatnonzero((host.kind != CpuKind.API) & (enclosing >= 0))
-    own_ns = np.array(host.dur_ns)
-    np.subtract.at(own_ns, enclosing[inner], host.dur_ns[inner])
-    return np.maximum(own_ns, 0)
-
-
 class _Joiner:
-    def __init__(self, trace: ExecutionTrace, window: Window) -> None:
-        self._window, self._host = window, window.host
+    def __init__(self, trace: ExecutionTrace, window: Window, enclosing: Array) -> None:
+        self._window, self._host, self._enclosing = window, window.host, enclosing
         self.nodes = [msgspec.structs.replace(node) for node in trace.nodes]
         self._fresh_ids = count(max((node.id for node in self.nodes), default=0) + 1)
-        #: By host row. Of two rows that enclose a third, the later is the inner.
-        self.enclosing = np.maximum(self._host.op, self._host.annotation)
         self.operators: dict[int, Node] = {}
         self.gpu_nodes: list[Node] = []
         self._threads = self._host.text(self._host.thread)
@@ -105,7 +97,8 @@ class _Joiner:
 
     def add_times(self) -> None:
         host = self._host
-        own_ns = exclusive_ns(host, self.enclosing)
+        inner_ns = sum_by(self._enclosing, host.dur_ns * (host.kind != CpuKind.API), len(host) + 1)
+        own_ns = np.maximum(host.dur_ns - inner_ns[:-1], 0)
         for row, node in self.operators.items():
             _set_times(node, int(host.start_ns[row]), int(host.dur_ns[row]), int(own_ns[row]))
             node.thread = self._threads[row]
@@ -126,7 +119,8 @@ class _Joiner:
                 node.thread, node.launch_ns = self._threads[launch], int(launched_ns[row])
             self.gpu_nodes.append(node)
 
-    def add_transfers(self, found: Collectives) -> None:
+    def add_transfers(self) -> None:
+        found = collectives_of(self._window)
         for i, row in enumerate(found.row.tolist()):
             node = self.gpu_nodes[row] if found.device[i] >= 0 else self.operators.get(row)
             if node is not None:
@@ -140,12 +134,12 @@ class _Joiner:
                 node.pg_name = node.transfer.group or None
 
     def _around(self, row: int) -> Node:
-        return self.operators.get(int(self.enclosing[row])) or self._thread_root(row)
+        return self.operators.get(int(self._enclosing[row])) or self._thread_root(row)
 
     def _parent_of_added(self, row: int) -> Node:
         """An added operator goes before the host trace's of the same start, so not inside them."""
         inner = row
-        while (outer := int(self.enclosing[inner])) in self.operators:
+        while (outer := int(self._enclosing[inner])) in self.operators:
             same_start = self._host.start_ns[outer] == self._host.start_ns[row]
             if not same_start or self.operators[outer].link == DEVICE_ONLY:
                 return self.operators[outer]

@@ -17,9 +17,7 @@ from kerneltide.events.vendors import VendorTable
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LONGEST_NS, LinkerConfig
-from kerneltide.measure.collectives import collectives_of
 from kerneltide.readers.files import read_with_record_ids
-from kerneltide.simulator.run import run_window
 
 
 class Linked(NamedTuple):
@@ -57,7 +55,7 @@ def link_traces(
     windows = list(link(capture, unwindowed(config)))
     if len(windows) != 1 or len(windows[0].host) != len(capture.cpu):
         raise InputError(f"{device_path}: spans over a year, or is over the linker's event limit")
-    return Linked(_joined(trace, pairing, windows[0]), reading.notices)
+    return Linked(join(trace, pairing, windows[0]), reading.notices)
 
 
 def unwindowed(config: LinkerConfig) -> LinkerConfig:
@@ -68,7 +66,7 @@ def unwindowed(config: LinkerConfig) -> LinkerConfig:
 def trace_of_window(window: Window) -> ExecutionTrace:
     """Stand in for a host trace that was never recorded: operators have shapes but no tensors."""
     empty = ExecutionTrace(pid=max(window.capture.source.pid, 0), nodes=[])
-    return _joined(empty, Pairing("", {}), window)
+    return join(empty, Pairing("", {}), window)
 
 
 def write_linked(out: IO[bytes], trace: ExecutionTrace) -> None:
@@ -78,10 +76,6 @@ def write_linked(out: IO[bytes], trace: ExecutionTrace) -> None:
     for i, node in enumerate(trace.nodes):
         out.write((b",\n" if i else b"\n") + msgspec.json.encode(node))
     out.write(b"\n]}\n")
-
-
-def _joined(trace: ExecutionTrace, pairing: Pairing, window: Window) -> ExecutionTrace:
-    return join(trace, pairing, window, run_window(window)[0], collectives_of(window))
 
 
 def _with_rank(capture: Capture, rank: int | None, path: Path) -> Capture:

@@ -6,7 +6,7 @@ from kerneltide.base.plain import shortened
 from kerneltide.chakra.convert import Conversion
 from kerneltide.chakra.execution_trace import ExecutionTrace
 from kerneltide.chakra.join import CORRELATION, HOST_ONLY
-from kerneltide.chakra.replay import Replay
+from kerneltide.chakra.simulation import Simulated
 from kerneltide.chakra.timing import DEVICE_ONLY
 from kerneltide.events.losses import REASONS
 
@@ -50,18 +50,18 @@ def conversion_warnings(conversion: Conversion) -> list[str]:
     return [f"{count:,} {text}" for count, text in counted if count]
 
 
-def describe_replay(replay: Replay) -> list[str]:
+def describe_simulation(run: Simulated) -> list[str]:
     """Ends count from the first event of the trace."""
     heads = ("nodes", "busy us", "measured end us", "simulated end us")
     lines = [" " * _LANE_WIDTH + "".join(f"{head:>18}" for head in heads)]
-    for lane in replay.lanes:
+    for lane in run.lanes:
         numbers = (lane.nodes, lane.busy_us, lane.measured_end_us, lane.simulated_end_us)
         name = shortened(lane.name, _LANE_WIDTH)
         lines.append(f"{name:<{_LANE_WIDTH}}" + "".join(f"{n:>18,}" for n in numbers))
-    total = f"Simulated {replay.simulated_us:,} us, measured {replay.measured_us:,} us"
-    if replay.anchored:
+    total = f"Simulated {run.simulated_us:,} us, measured {run.measured_us:,} us"
+    if run.anchored:
         lines.append(
-            f"Anchored at their recorded starts, for lack of a cause: {replay.anchored:,} nodes,"
-            f" {replay.anchored_us:,} us. Other simulators leave these waits out."
+            f"Anchored at their recorded starts, for lack of a cause: {run.anchored:,} nodes,"
+            f" {run.anchored_us:,} us. Other simulators leave these waits out."
         )
-    return [*lines, f"{total} ({replay.error:+.2%})."]
+    return [*lines, f"{total} ({run.error:+.2%})."]

@@ -2,30 +2,22 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 
 from kerneltide.chakra.et_file import NodeType, Value
 from kerneltide.chakra.execution_trace import Node, Transfer
 from kerneltide.chakra.tensors import tensors
-from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, VendorTable, Work
+from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, Work, collective_kind
+from kerneltide.linker.names import Names
 
-#: Chakra's `comm_type` numbers. Where one name contains another, the longer comes first.
-_COLLECTIVES = {
-    "allreduce": 0,
-    "crossdevicereduce": 0,
-    "reducescatter": 7,
-    "allgather": 2,
-    "alltoall": 6,
-    "broadcast": 5,
-    "barrier": 9,
-    "reduce": 1,
-    "gather": 3,
-    "scatter": 4,
-}
+#: In the order of Chakra's `comm_type` numbers. Number 8 has no counterpart in PyTorch.
+_COLLECTIVES = (
+    *("allreduce", "reduce", "allgather", "gather", "scatter", "broadcast", "alltoall"),
+    *("reducescatter", None, "barrier"),
+)
 _CALLS = re.compile(rf"record_param_comms$|{BACKEND_ANNOTATION.pattern}|_?c10d(_functional)?::")
 #: The backend's annotation, the parameter record and the c10d operator, with room to spare.
 _CALL_DEPTH = 4
-_VENDORS = VendorTable()
+_NAMES = Names((), ())
 
 
 def describe_transfer(
@@ -37,7 +29,8 @@ def describe_transfer(
     calls = list(_calls(node, by_id))
     recorded = node.transfer or Transfer()
     names = [recorded.name, *(name for call in calls for name in _names(call)), node.name]
-    kind = next(filter(None, map(_kind, names)), "")
+    # NCCL runs sends, receives and all-to-alls with one kernel, whose name thus says nothing.
+    kind = next((k for k in map(collective_kind, names) if k not in ("", "sendrecv")), "")
     sizes = (sum(tensor.size_bytes for tensor in tensors(call.inputs)) for call in calls)
     size_bytes = next(filter(None, sizes), recorded.size_bytes)
     attributes: dict[str, Value] = {"comm_size": min(size_bytes, 2**62)}
@@ -47,7 +40,7 @@ def describe_transfer(
     if recorded.group_size:
         attributes["pg_size"] = recorded.group_size
     if kind in _COLLECTIVES:
-        return NodeType.COLLECTIVE, {"comm_type": _COLLECTIVES[kind], **attributes}
+        return NodeType.COLLECTIVE, {"comm_type": _COLLECTIVES.index(kind), **attributes}
     if not kind:
         return NodeType.COMPUTE, attributes
     ends = (rank, recorded.peer) if kind == "send" else (recorded.peer, rank)
@@ -60,12 +53,7 @@ def describe_transfer(
 def _communicates(node: Node) -> bool:
     if not node.on_gpu:
         return node.name.startswith(HOST_BACKENDS)
-    return node.transfer is not None or (node.link is None and _is_comm_kernel(node.name))
-
-
-@lru_cache(maxsize=4096)
-def _is_comm_kernel(name: str) -> bool:
-    return _VENDORS.work(name) == Work.COMM
+    return node.transfer is not None or (node.link is None and _NAMES.work(node.name) == Work.COMM)
 
 
 def _calls(node: Node, by_id: Mapping[int, Node]) -> Iterator[Node]:
@@ -85,9 +73,3 @@ def _names(call: Node) -> list[str]:
     # Before the attribute existed, the collective's name was the record's only plain string.
     said = [call.attribute("collective_name"), *call.inputs.values]
     return [name for name in said if isinstance(name, str)]
-
-
-def _kind(name: str) -> str:
-    # NCCL runs sends, receives and all-to-alls with one kernel, whose name thus says nothing.
-    letters = re.sub("[^a-z]", "", name.lower()).replace("sendrecv", "")
-    return next((kind for kind in (*_COLLECTIVES, "send", "recv") if kind in letters), "")

@@ -28,7 +28,7 @@ def pytorch(
     ],
     output: Annotated[Path, typer.Option(help="The .et file; .gz compresses it.")],
     simulate: Annotated[
-        bool, typer.Option("--simulate", help="Replay the graph, and compare with the trace.")
+        bool, typer.Option("--simulate", help="Simulate the graph, and compare with the trace.")
     ] = False,
     log_filename: LogFile = None,
 ) -> None:
@@ -38,7 +38,7 @@ def pytorch(
     from kerneltide.chakra import messages
     from kerneltide.chakra.convert import convert_file
     from kerneltide.chakra.et_file import write_et
-    from kerneltide.chakra.replay import replay
+    from kerneltide.chakra.simulation import simulate as simulated
 
     log_path = log_filename or context.obj
     refuse_overwrite(output, [source])
@@ -48,7 +48,7 @@ def pytorch(
     warnings = [f"warning: {source}: {text}" for text in messages.conversion_warnings(conversion)]
     lines = [f"Wrote {output}: {messages.describe_conversion(conversion)}."]
     if simulate:
-        lines += messages.describe_replay(replay(conversion.nodes))
+        lines += messages.describe_simulation(simulated(conversion.nodes))
     for warning in warnings:
         say(warning)
     print(*map(printable, lines), sep="\n", file=sys.stdout if output.is_file() else sys.stderr)

@@ -59,6 +59,18 @@ PAGEABLE_COPY = re.compile("Pageable")
 BACKEND_ANNOTATION = re.compile(r"(?P<backend>[nrx]ccl|gloo|mpi|ucc):(?P<name>\w+)")
 #: The annotations of the backends that run on the host, with no kernel to stand for them.
 HOST_BACKENDS = ("gloo:", "mpi:", "ucc:")
+#: A longer name stands before any name that it contains.
+_COLLECTIVES = (
+    *("reducescatter", "allreduce", "allgather", "alltoall", "sendrecv", "broadcast", "barrier"),
+    *("reduce", "gather", "scatter", "send", "recv"),
+)
+
+
+def collective_kind(name: str) -> str:
+    """The collective that a kernel, annotation or operator is named after, or ""."""
+    # vLLM's own all-reduce kernels are called cross_device_reduce.
+    letters = name.lower().replace("_", "").replace("crossdevice", "all")
+    return next((kind for kind in _COLLECTIVES if kind in letters), "")
 
 
 def _cuda_like_roles(prefix: str) -> dict[str, str]:

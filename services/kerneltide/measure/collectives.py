@@ -11,14 +11,9 @@ from kerneltide.columns.scans import where
 from kerneltide.columns.table import Array
 from kerneltide.events.raw import Collective, CpuKind
 from kerneltide.events.summary import Collectives
-from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, Work
+from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, Work, collective_kind
 from kerneltide.events.window import HostEvents, Window
 
-# A longer name stands before any name that it contains.
-_NAMES = (
-    *("reducescatter", "allreduce", "allgather", "alltoall", "sendrecv", "broadcast", "barrier"),
-    *("reduce", "gather", "scatter", "send", "recv"),
-)
 _BYTES_OF = {
     **dict.fromkeys(("double", "long", "longint", "complexfloat", "int64", "uint64"), 8),
     **dict.fromkeys(("float", "int", "int32", "uint32"), 4),
@@ -124,8 +119,7 @@ def _describe(text: str, annotation: str, kernel: str) -> _Described:
         said = Collective()
     labelled = BACKEND_ANNOTATION.match(annotation)
     spellings = (said.name, labelled["name"] if labelled else "", kernel)
-    letters = [spelling.lower().replace("_", "") for spelling in spellings]
-    name = next((name for word in letters for name in _NAMES if name in word), "other")
+    name = next(filter(None, map(collective_kind, spellings)), "other")
     dtype = said.dtype.lower().removeprefix("c10::").replace(" ", "")
     element_bytes = 1 if dtype.startswith("float8") else _BYTES_OF.get(dtype, 0)
     size_bytes = max(said.in_elements, said.out_elements, 0) * element_bytes
