@@ -20,7 +20,7 @@ from kerneltide.events.vendors import Work
 from kerneltide.fleet.names import stem
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.measure.totals import kernel_totals
+from kerneltide.measure.kernels import compute as kernel_totals
 from kerneltide.readers.files import read_file
 from kerneltide.simulator.summary import measure
 

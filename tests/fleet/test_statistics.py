@@ -13,7 +13,7 @@ from kerneltide.fleet.detectors.peers import peer_scores
 from kerneltide.fleet.detectors.statistics import QUANTUM, column_medians, robust_means, z_of_t
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.measure.totals import kernel_totals
+from kerneltide.measure.kernels import compute as kernel_totals
 
 
 def test_column_medians_and_robust_means_pass_over_gaps_and_outliers():

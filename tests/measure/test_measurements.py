@@ -8,13 +8,14 @@ import pytest
 
 from kerneltide.analysis.pipeline import analyze_captures
 from kerneltide.analysis.result import Options
-from kerneltide.analysis.rollup import Rollup, host_ops
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.vendors import Work
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
-from kerneltide.measure.steps import step_totals
-from kerneltide.measure.totals import host_totals, subtree_sums
+from kerneltide.measure import operators, steps
+from kerneltide.measure.operators import HOST_TIMES, OPERATORS, subtree_sums
+from kerneltide.measure.scope import Gpu, Scope
+from kerneltide.measure.timeline import TIMELINE, link_counts
 from tests.support.random_captures import capture_of, random_capture, rows_of
 
 
@@ -46,19 +47,21 @@ def test_totals_equal_plain_sums_at_any_window(seed):
     capture = random_capture(seed)
     (whole,) = link(capture)
     results = [analysed(capture, window_us) for window_us in (9, 130, 10**6)]
-    assert host_ops(results[:1]) == host_ops(results[1:2]) == host_ops(results[2:])
+    small, medium, large = (Scope([result])[HOST_TIMES] for result in results)
+    assert small == medium == large
     for result in results:
         assert result.devices == sorted(set(capture.gpu.device.tolist()))
         for device in result.devices:
             events = [row for row in rows_of(whole.gpu) if row["device"] == device]
-            gpu = Rollup([(result, device)])
-            assert msgspec.structs.asdict(gpu.timeline) == plain_timeline(events)
-            assert gpu.outcomes == Counter(event["outcome"] for event in events)
+            gpu = Gpu(result, device)
+            assert msgspec.structs.asdict(gpu[TIMELINE]) == plain_timeline(events)
+            linked, unlinked = link_counts(gpu)
+            assert Counter(unlinked, linked=linked) == Counter(event["outcome"] for event in events)
             ops = Counter()
             for event in events:
                 ops[event["op_name"]] += event["dur_ns"]
             del ops[""]
-            assert {line["op"]: line["total_ns"] for line in gpu.ops} == dict(ops)
+            assert {op.name: op.total_ns for op in gpu[OPERATORS]} == dict(ops)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -69,8 +72,8 @@ def test_a_step_is_measured_on_what_it_launched(seed):
     for event in gpu:
         if event["launch"] >= 0 and (step := host[event["launch"]]["step"]) >= 0:
             launched.setdefault((step, event["device"]), []).append(event)
-    steps, kernels = step_totals(window)
-    measured = [(at, row) for at, row in enumerate(rows_of(steps)) if row["device"] >= 0]
+    table, kernels = steps.compute(window)
+    measured = [(at, row) for at, row in enumerate(rows_of(table)) if row["device"] >= 0]
     for (at, row), key in zip(measured, sorted(launched), strict=True):
         plain = plain_timeline(launched[key])
         assert (row["host_start_ns"], row["device"]) == (host[key[0]]["start_ns"], key[1])
@@ -91,7 +94,7 @@ def stepping(launches_per_step, kernels):
             cpu.append({**event, "kind": CpuKind.API, "name": "cudaLaunchKernel"})
             gpu.append({**event, "name": "k"})
     (window,) = link(capture_of(cpu, gpu[:kernels]))
-    return step_totals(window)[0].partial.tolist()
+    return steps.compute(window)[0].partial.tolist()
 
 
 def test_steps_that_the_capture_cut_are_partial():
@@ -106,7 +109,7 @@ def test_inclusive_and_exclusive_time():
     calls = [{"start_ns": at, "dur_ns": 1, "correlation": at} for at in (5, 15, 25)]
     gpu = [{**call, "dur_ns": 10**power} for power, call in enumerate(calls, 3)]
     (window,) = link(capture_of(cpu + [{**call, "kind": CpuKind.API} for call in calls], gpu))
-    assert {row["name"]: list(row.values())[2:] for row in rows_of(host_totals(window))} == {
+    assert {row["name"]: list(row.values())[2:] for row in rows_of(operators.compute(window))} == {
         "linear": [2, 100, 60, 111_000, 101_000],
         "addmm": [1, 50, 40, 110_000, 10_000],
         "relu": [1, 7, 7, 0, 0],
@@ -116,7 +119,7 @@ def test_inclusive_and_exclusive_time():
 def test_a_host_row_of_an_unknown_kind_is_no_span():
     cpu = [{"name": "a", "start_ns": 1, "dur_ns": 9}, {"name": "z", "start_ns": 2, "kind": 26}]
     (window,) = link(capture_of(cpu))
-    (row,) = rows_of(host_totals(window))
+    (row,) = rows_of(operators.compute(window))
     assert (row["name"], row["exclusive_ns"]) == ("a", 9)
 
 

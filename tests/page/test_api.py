@@ -8,7 +8,6 @@ import pytest
 
 from kerneltide.analysis.pipeline import analyze_captures
 from kerneltide.analysis.result import Options
-from kerneltide.analysis.rollup import Rollup
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.service import FleetStage
 from kerneltide.linker.config import LinkerConfig
@@ -16,6 +15,11 @@ from kerneltide.linker.service import LinkerLimits, LinkerStage
 from kerneltide.log.consume.loop import LoopConfig
 from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.log.topics import TopicsConfig
+from kerneltide.measure.kernels import KERNELS
+from kerneltide.measure.operators import OPERATORS
+from kerneltide.measure.scope import Scope
+from kerneltide.measure.simulation import replay_of
+from kerneltide.measure.timeline import TIMELINE
 from kerneltide.serve import page_api, page_index
 from kerneltide.serve.page import add_page
 from kerneltide.serve.page_cache import Cache
@@ -99,17 +103,17 @@ def test_the_fleet_names_the_kernel_its_operator_and_the_onset(port):
 
 def test_the_report_is_the_analysis_of_the_latest_round(port):
     latest = JOB.round(ROUNDS - 1)
-    expected = Rollup.of_all(analyze_captures(latest, Options()))
+    expected = Scope(analyze_captures(latest, Options()).captures)
     report = view(port, "report")
     assert [c["id"] for c in report["captures"]] == [capture.info.id for capture in latest]
     assert [(k["name"], k["total_ns"]) for k in report["kernels"]] == [
-        (k["name"], k["total_ns"]) for k in expected.kernels
+        (k.name, k.total_ns) for k in expected[KERNELS]
     ]
     assert sum(op["gpu_ns"] for op in report["operators"]) == sum(
-        op["total_ns"] for op in expected.ops
+        op.total_ns for op in expected[OPERATORS]
     )
     idle_ns = [gpu["time_ns"]["idle"] for gpu in view(port, "workload")["gpus"]]
-    assert sum(idle_ns) == report["time_ns"]["idle"] == expected.timeline.idle_ns
+    assert sum(idle_ns) == report["time_ns"]["idle"] == expected[TIMELINE].idle_ns
 
 
 def test_a_rank_lists_its_captures_and_each_has_a_timeline(port):
@@ -124,7 +128,8 @@ def test_a_rank_lists_its_captures_and_each_has_a_timeline(port):
 def test_a_what_if_equals_the_command_lines(port):
     name = view(port, "fleet")["alerts"][0]["name"]
     what_if = WhatIf.parse(kernels=[f"{pages.GUILTY_KERNEL}=0.5"])
-    replay = Rollup.of_all(analyze_captures(JOB.round(ROUNDS - 1), Options(what_if=what_if))).replay
+    result = analyze_captures(JOB.round(ROUNDS - 1), Options(what_if=what_if))
+    replay = replay_of(Scope(result.captures))
     answer = view(port, "what-if", target="kernel", name=name, factor=0.5)
     assert answer["before"]["total_ns"] == replay.baseline_ns // 2
     assert answer["after"]["total_ns"] == replay.simulated_ns // 2 < replay.baseline_ns // 2
@@ -188,7 +193,7 @@ def test_windows_add_up_and_repeats_do_not(log, own_port):
     repeats = [("summaries", r.value, r.key) for r in pipeline.records_of(log, "summaries")]
     assert len(repeats) > 2
     pipeline.send(log, repeats)
-    expected = Rollup.of_all(analyze_captures([capture], Options())).timeline.computation_ns
+    expected = Scope(analyze_captures([capture], Options()).captures)[TIMELINE].computation_ns
     assert view(own_port, "workload")["gpus"][0]["time_ns"]["computation"] == expected
     assert view(own_port, "report")["time_ns"]["computation"] == expected
 

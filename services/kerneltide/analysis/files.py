@@ -7,10 +7,11 @@ from pathlib import Path
 from kerneltide.analysis.inputs import Inputs, Progress, unread
 from kerneltide.analysis.pipeline import Analysis
 from kerneltide.analysis.result import Options, Result
-from kerneltide.analysis.rollup import Rollup
 from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Capture
 from kerneltide.events.vendors import VendorTable
+from kerneltide.measure.operators import graph_launches
+from kerneltide.measure.scope import Scope
 from kerneltide.readers.files import discover, read_file
 
 
@@ -26,7 +27,7 @@ def analyze_paths(
         causes = [failure.message for failure in result.failures]
         raise InputError("\n".join(causes) or f"{', '.join(map(str, paths))}: no traces found")
     found = tuple(analysis.graph_captures)
-    if found and not options.graph_captures and Rollup.of_all(result).graph_launches:
+    if found and not options.graph_captures and graph_launches(Scope(result.captures)):
         return analyze_paths(paths, replace(options, graph_captures=found), progress)
     return result
 

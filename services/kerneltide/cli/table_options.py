@@ -49,7 +49,8 @@ class TableRequest:
 
     def show(self, document: "Document") -> None:
         from kerneltide.reports.renderers.output import write_document
-        from kerneltide.reports.renderers.text_formats import to_json, to_terminal
+        from kerneltide.reports.renderers.terminal import to_terminal
+        from kerneltide.reports.renderers.text_formats import to_json
 
         for output in self.outputs:
             write_document(document, output)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from itertools import compress
-from typing import Annotated, Any, NamedTuple, Self, get_type_hints
+from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeVar, cast, get_type_hints
 
 import msgspec
 import numpy as np
@@ -36,6 +36,7 @@ Text = Annotated[NDArray[np.int32], Column(np.int32, text=True)]
 
 Array = NDArray[Any]
 
+_Table = TypeVar("_Table", bound="Table")
 _SCALARS = (int, float, str, np.generic)
 
 
@@ -82,6 +83,15 @@ def _first_column(table: type) -> str:
 @cache
 def _empty(table: Any) -> Any:
     return table(**{name: constant(0, 0, spec.dtype) for name, spec in table.columns().items()})
+
+
+class AnyTable(Protocol):
+    """A table in a message whose type does not say which kind. Its reader has to know."""
+
+    def opened_as(self, kind: type[_Table]) -> _Table: ...
+
+    @property
+    def nbytes(self) -> int: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -182,6 +192,9 @@ class Table:
         )
 
     __hash__ = None  # type: ignore[assignment]
+
+    def opened_as(self, kind: type[_Table]) -> _Table:
+        return cast(_Table, self)
 
     def arrays(self) -> dict[str, Any]:
         held = self.__dict__

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kerneltide.columns.table import Code, Id, Int, Rising, Table, Text
+from kerneltide.columns.table import AnyTable, Code, Id, Int, Rising, Table, Text
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.simulation import Simulation
 
@@ -159,3 +159,5 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     collectives: Collectives
     simulation: Simulation
     host_ops: HostOps = msgspec.field(default_factory=HostOps.of)
+    #: The table of each `Measure`, by its name. A new one needs no new version of this message.
+    measures: dict[str, AnyTable] = {}

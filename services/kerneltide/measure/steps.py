@@ -7,7 +7,12 @@ A step has two lengths, and every view says which of them it shows:
   a GPU that lags behind, and the GPU span alone would miss the wait for a batch.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
 import numpy as np
+from msgspec.structs import asdict, replace
 
 from kerneltide.columns.groups import Groups, lookup
 from kerneltide.columns.scans import where
@@ -15,11 +20,52 @@ from kerneltide.columns.table import Array
 from kerneltide.events.summary import StepKernels, StepTotals, Summary
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import LinkedEvents, Window
-from kerneltide.measure.timeline import newly_covered_ns
+from kerneltide.measure.scope import MeasuredCapture, Released, Scope
+from kerneltide.measure.section import Cell, Column, Duration, Name, Section, Share, known, share
+from kerneltide.measure.timeline import TIME_SHARES, newly_covered_ns, split_ns
+from kerneltide.measure.totals import added, totals, typed_rows
 
 # Stopping the profiler closes the step that has just begun. It is told from a real step by
 # having less than this share of the usual number of host events.
 _STUB_SHARE = 0.5
+#: What the rows of a step that straddles windows have in common, and what they add up.
+_SAME = ("host_start_ns", "host_dur_ns", "number", "bucket")
+_ADDED = ("gpu_events", "partial", "computation_ns", "exposed_comm_ns", "exposed_memcpy_ns")
+
+
+class HostStep(msgspec.Struct, frozen=True):
+    host_dur_ns: int
+    number: int
+    bucket: str
+    partial: int
+    host_start_ns: int
+
+
+class Step(msgspec.Struct, frozen=True, kw_only=True):
+    """One step on one GPU; see `StepTotals` and `StepReplays`."""
+
+    host_dur_ns: int
+    number: int
+    bucket: str
+    gpu_events: int
+    partial: int
+    computation_ns: int
+    exposed_comm_ns: int
+    exposed_memcpy_ns: int
+    measured_ns: int = 0
+    baseline_ns: int = 0
+    simulated_ns: int = 0
+    #: The GPU span.
+    total_ns: int
+    idle_ns: int
+    host_start_ns: int
+
+
+class _Simulated(msgspec.Struct):
+    host_start_ns: int
+    measured_ns: int
+    baseline_ns: int
+    simulated_ns: int
 
 
 def gpu_span_ns(steps: StepTotals) -> Array:
@@ -49,7 +95,7 @@ def monitored_ns(summary: Summary, device: int | None = None) -> Array:
     return length_ns(summary.steps)[is_whole(summary, device)]
 
 
-def step_totals(window: Window) -> tuple[StepTotals, StepKernels]:
+def compute(window: Window) -> tuple[StepTotals, StepKernels]:
     host = window.host
     step_rows = where(host.step == np.arange(len(host), dtype=np.int32))
     if not len(step_rows):
@@ -70,7 +116,7 @@ def step_totals(window: Window) -> tuple[StepTotals, StepKernels]:
         return np.concatenate([measured, np.full(len(without_gpu), missing)], dtype=np.int64)[order]
 
     computation_ns, with_comm_ns, busy_ns = _unions_ns(gpu, groups)
-    totals = StepTotals(
+    steps = StepTotals(
         strings=host.strings,
         host_start_ns=host.start_ns[rows],
         host_dur_ns=host.dur_ns[rows],
@@ -85,7 +131,7 @@ def step_totals(window: Window) -> tuple[StepTotals, StepKernels]:
         exposed_comm_ns=per_step(with_comm_ns - computation_ns),
         exposed_memcpy_ns=per_step(busy_ns - with_comm_ns),
     )
-    return totals.compact(), _step_kernels(gpu, np.argsort(order)[groups.of_row()])
+    return steps.compact(), _step_kernels(gpu, np.argsort(order)[groups.of_row()])
 
 
 def _unions_ns(gpu: LinkedEvents, groups: Groups) -> list[Array]:
@@ -139,3 +185,75 @@ def _step_kernels(gpu: LinkedEvents, step: Array) -> StepKernels:
         count=groups.counts,
         total_ns=groups.sum(gpu.dur_ns),
     ).compact()
+
+
+def merge(tables: Sequence[StepTotals]) -> list[Step]:
+    """Join the windows of one GPU. Steps of different GPUs are listed, never added."""
+    parts = StepTotals.concat(tables)
+    same = Groups(*(getattr(parts, name) for name in _SAME))
+    steps = parts.take(same.first).replace(
+        gpu_start_ns=same.min(parts.gpu_start_ns),
+        gpu_end_ns=same.max(parts.gpu_end_ns),
+        **{name: same.sum(getattr(parts, name)) for name in _ADDED},
+    )
+    span_ns = gpu_span_ns(steps)
+    busy_ns = steps.computation_ns + steps.exposed_comm_ns + steps.exposed_memcpy_ns
+    return typed_rows(steps, Step, total_ns=span_ns, idle_ns=np.maximum(span_ns - busy_ns, 0))
+
+
+def gpu_steps(scope: Scope) -> list[Step]:
+    """Each GPU's steps in time order, with their simulation."""
+    found = []
+    for gpu in scope.gpus:
+        spans = totals(gpu.parts(lambda s: s.simulation.steps), _Simulated, by=["host_start_ns"])
+        at = {span.host_start_ns: asdict(span) for span in spans}
+        found += [replace(step, **at.get(step.host_start_ns, {})) for step in gpu[STEPS]]
+    return found
+
+
+def host_steps(capture: MeasuredCapture) -> list[HostStep]:
+    """A capture's steps as the host saw them, whether or not they used a GPU."""
+    steps = totals([summary.steps for summary in capture.summaries], HostStep, by=_SAME)
+    return sorted(steps, key=lambda step: step.host_start_ns)
+
+
+def section(scope: Scope) -> Section:
+    if not scope.gpus:
+        return _host_section(scope)
+    steps = gpu_steps(scope)
+    whole = [step for step in steps if not step.partial]
+    alike: dict[tuple[int, str], list[Step]] = defaultdict(list)
+    for step in whole:
+        alike[step.number, step.bucket].append(step)
+    spans, left_out = [Duration("host span"), Duration("GPU span")], len(steps) - len(whole)
+    return Section(
+        "Steps" if len(whole) == len(alike) else "Steps (means)",
+        [*spans, *TIME_SHARES, Share("replay error"), Name("step")],
+        [_mean_row(same) for same in alike.values()],
+        notes=[f"{left_out:,} left out as partial."] if left_out else [],
+    )
+
+
+def _mean_row(steps: list[Step]) -> list[Cell]:
+    number, bucket = steps[0].number, steps[0].bucket
+    span_ns = sum(step.total_ns for step in steps)
+    return [
+        sum(step.host_dur_ns for step in steps) / len(steps),
+        span_ns / len(steps),
+        *(share(part_ns, span_ns) for part_ns in added(*map(split_ns, steps)).values()),
+        share(sum(abs(step.baseline_ns - step.measured_ns) for step in steps), span_ns),
+        f"{number if number >= 0 else ''} {bucket}".strip(),
+    ]
+
+
+def _host_section(scope: Scope) -> Section:
+    rows = [
+        (step.host_dur_ns, known(capture.info.source.rank), step.number)
+        for capture in scope.captures
+        for step in host_steps(capture)
+        if not step.partial
+    ]
+    return Section("Steps", [Duration("step time"), Column("rank"), Column("step")], rows)
+
+
+STEPS: Released[StepTotals, list[Step]] = Released(lambda s: s.steps, merge, section)

@@ -3,33 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from kerneltide.base.durations import format_duration
+from kerneltide.measure.section import Cell, Column, Name, Section
 
-Cell = str | int | float | bool | None
-
-#: Columns of text, which are left-aligned and may be very long.
-NAME_COLUMNS = ("kernel", "operator", "shapes")
 #: In a chart of the largest kernels or operators.
 TOP_BARS = 12
+_NAMES = ("kernel", "operator", "shapes")
 _SIGNED = ("change ms", "change %", "behind best %", "diff_time_ms")
-
-
-@dataclass(frozen=True)
-class Sheet:
-    name: str
-    columns: Sequence[str | int]
-    rows: Sequence[Sequence[Cell]]
-    #: A heading for people. Sheets without one are data, and only workbooks and JSON have them.
-    title: str = ""
-    #: The columns that a terminal shows; none leaves the sheet out.
-    brief: Sequence[str] = ()
-    #: True if the rows go from most to least important, so that the tail may be left out.
-    ranked: bool = False
-
-    def records(self) -> list[dict[str, Cell]]:
-        return [dict(zip(map(str, self.columns), row, strict=True)) for row in self.rows]
 
 
 @dataclass(frozen=True)
@@ -43,16 +25,15 @@ class Chart:
 
 @dataclass(frozen=True, kw_only=True)
 class Document:
-    #: "report" or "comparison".
-    kind: str
+    kind: Literal["analysis", "report", "comparison"]
     title: str
     findings: list[str]
     #: What the reader must know before trusting the figures.
-    warnings: list[str]
+    warnings: Sequence[str] = ()
     #: How the figures were made.
-    notes: list[str]
-    sheets: list[Sheet]
-    charts: list[Chart]
+    notes: Sequence[str] = ()
+    sections: list[Section]
+    charts: Sequence[Chart] = ()
     #: For programs that read the JSON.
     facts: dict[str, Any] = field(default_factory=dict)
 
@@ -75,21 +56,22 @@ def format_ms(time_ms: float) -> str:
     return format_duration(time_ms * 1e6)
 
 
-def known(value: float) -> float | None:
+def unless_nan(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def shown(column: str | int, cell: Cell) -> str:
-    """Spell a cell for people."""
-    if cell is None:
-        return ""
-    if isinstance(cell, bool):
-        return "yes" if cell else "no"
-    if not isinstance(cell, float):
-        return str(cell)
-    sign = "+" if column in _SIGNED and round(cell, decimals(column)) else ""
-    return f"{cell:{sign}z,.{decimals(column)}f}"
+def sheet(
+    name: str,
+    heads: Sequence[str | int],
+    rows: Sequence[Sequence[Cell]],
+    title: str = "",
+    brief: Sequence[str] = (),
+    ranked: bool = False,
+) -> Section:
+    """A section as workbooks have them, where a column's head names its unit."""
+    return Section(title, list(map(_column, heads)), rows, ranked, name=name, brief=brief)
 
 
-def decimals(column: str | int) -> int:
-    return 1 if any(word in str(column) for word in ("%", "percent", "events")) else 3
+def _column(head: str | int) -> Column:
+    is_coarse = any(word in str(head) for word in ("%", "percent", "events"))
+    return Name(head) if head in _NAMES else Column(head, 1 if is_coarse else 3, head in _SIGNED)

@@ -1,15 +1,12 @@
 """Turns a window into its summary and its execution graph."""
 
-import numpy as np
-
 from kerneltide.events.graph import Graph
 from kerneltide.events.simulation import Simulation
-from kerneltide.events.summary import GpuSummary, HostOps, Summary, Timeline
-from kerneltide.events.window import DeviceSpan, Window
+from kerneltide.events.summary import HostOps, Summary
+from kerneltide.events.window import Window
+from kerneltide.measure import kernels, operators, steps, timeline
 from kerneltide.measure.collectives import collectives_of
-from kerneltide.measure.steps import step_totals
-from kerneltide.measure.timeline import timeline
-from kerneltide.measure.totals import host_ops, host_totals, kernel_totals
+from kerneltide.measure.registry import named_measures
 from kerneltide.simulator.run import run_window, simulate_window
 from kerneltide.simulator.what_if import WhatIf
 
@@ -25,7 +22,9 @@ def summarize(window: Window, what_if: WhatIf | None = None) -> Summary:
 
 def measure(window: Window, simulation: Simulation) -> Summary:
     """Add to a replay everything that follows from the recorded times alone."""
-    steps, step_kernels = step_totals(window)
+    step_totals, step_kernels = steps.compute(window)
+    # An agent's report of step times is a capture without events.
+    named = named_measures() if window.capture.events else []
     return Summary(
         capture=window.capture,
         index=window.index,
@@ -34,23 +33,13 @@ def measure(window: Window, simulation: Simulation) -> Summary:
         t1_ns=window.t1_ns,
         lost_cpu=window.lost_cpu,
         lost_gpu=window.lost_gpu,
-        gpus=tuple(_gpu_summary(window, span) for span in window.spans),
-        kernels=kernel_totals(window),
-        host=host_totals(window),
-        steps=steps,
+        gpus=timeline.compute(window),
+        kernels=kernels.compute(window),
+        host=operators.compute(window),
+        steps=step_totals,
         step_kernels=step_kernels,
         collectives=collectives_of(window),
         simulation=simulation,
-        host_ops=HostOps.of() if window.capture.gpu_events else host_ops(window),
-    )
-
-
-def _gpu_summary(window: Window, span: DeviceSpan) -> GpuSummary:
-    gpu = window.gpu
-    counts = np.bincount(gpu.outcome[gpu.device == span.device])
-    outcomes = np.flatnonzero(counts)
-    return GpuSummary(
-        device=span.device,
-        outcomes=dict(zip(gpu.text(outcomes), counts[outcomes].tolist(), strict=True)),
-        timeline=timeline(window, span) if window.capture.timed else Timeline(),
+        host_ops=HostOps.of() if window.capture.gpu_events else operators.by_shapes(window),
+        measures={one.name: one.compute(window) for one in named},
     )

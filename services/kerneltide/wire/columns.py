@@ -43,7 +43,25 @@ _MIXED_BLOCK_BYTES = 32_768
 _local = threading.local()
 
 
-def pack(table: Table) -> dict[str, Any]:
+class Unopened:
+    """An `AnyTable` as it came off the wire. A stage that does not read it never unpacks it."""
+
+    def __init__(self, record: dict[str, Any]) -> None:
+        self.record = record
+        self.nbytes = len(record["data"])
+
+    def opened_as(self, kind: type[_Table]) -> _Table:
+        return unpack(kind, self.record)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Table):
+            return self.opened_as(type(other)) == other
+        return isinstance(other, Unopened) and self.record == other.record
+
+
+def pack(table: Table | Unopened) -> dict[str, Any]:
+    if isinstance(table, Unopened):
+        return table.record
     received = table.received or {}
     # A dictionary that still has all the columns that it came with has no word to spare.
     if not received or any(getattr(table, n) is not p.unpacked for n, p in received.items()):

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from kerneltide.columns.table import Table
+from kerneltide.columns.table import AnyTable, Table
 from kerneltide.wire import columns
 from kerneltide.wire.errors import WireError
 
@@ -45,6 +45,8 @@ def _shape(kind: Any, defined: set[str]) -> Shape:
         return _mapping(_shape(arguments[1], defined))
     if origin in (types.UnionType, typing.Union):
         return _union(arguments, defined)
+    if kind is AnyTable:
+        return Shape(_once(columns.SCHEMA, defined), columns.pack, columns.Unopened)
     if issubclass(kind, Table):
         return Shape(_once(columns.SCHEMA, defined), columns.pack, partial(columns.unpack, kind))
     return _struct(kind, defined)

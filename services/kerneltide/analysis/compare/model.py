@@ -11,6 +11,7 @@ import numpy as np
 
 from kerneltide.columns.table import Array
 from kerneltide.fleet.names import stem
+from kerneltide.measure.scope import MeasuredCapture
 
 #: TraceLens's names for the fields of a `Timeline`, in their order.
 TYPES = (
@@ -118,6 +119,8 @@ class Piece:
     #: None without GPU events.
     times: Times | None = None
     samples: dict[Unit, Samples] = field(default_factory=dict)
+    #: None for a workbook.
+    capture: MeasuredCapture | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +137,7 @@ class Run:
     simulated: bool
     #: Averaged over the GPUs.
     samples: dict[Unit, Samples]
+    captures: list[MeasuredCapture]
     notes: list[str]
 
 

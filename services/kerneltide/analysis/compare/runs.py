@@ -50,6 +50,7 @@ def merge(configuration: Configuration) -> Run:
         models=sorted({model for piece in pieces for model in piece.models}),
         simulated=any(piece.simulated for piece in pieces),
         samples={unit: _averaged(pieces, unit) for unit in Unit},
+        captures=list({p.capture.info.id: p.capture for p in pieces if p.capture}.values()),
         notes=list(dict.fromkeys(notes)),
     )
 

@@ -17,14 +17,25 @@ from kerneltide.analysis.compare.model import (
     whole_capture,
 )
 from kerneltide.analysis.result import CaptureResult
-from kerneltide.analysis.rollup import Rollup, host_steps, totals
 from kerneltide.columns.groups import Groups
 from kerneltide.columns.table import Array
 from kerneltide.events.summary import StepKernels
 from kerneltide.events.vendors import Work
+from kerneltide.measure.kernels import KERNELS
+from kerneltide.measure.scope import Gpu
 from kerneltide.measure.steps import is_whole, step_time_ns
+from kerneltide.measure.timeline import TIMELINE
+from kerneltide.measure.totals import totals
 
 _NS_PER_MS = 1e6
+
+
+class _Shaped(msgspec.Struct):
+    name: str
+    op: str
+    shapes: str
+    total_ns: int
+    count: int
 
 
 def pieces_of(capture: CaptureResult) -> list[Piece]:
@@ -37,21 +48,22 @@ def pieces_of(capture: CaptureResult) -> list[Piece]:
         world_size=info.world_size,
         simulated=info.simulated,
         labels={**info.labels, "workload": source.workload, "host": source.host},
+        capture=capture,
     )
     if not capture.devices:
-        return [replace(common, samples={Unit.STEP: _host_steps(capture)})]
+        return [replace(common, samples={Unit.STEP: _steps(capture, -1)})]
     return [_on_gpu(common, capture, device) for device in capture.devices]
 
 
 def _on_gpu(common: Piece, capture: CaptureResult, device: int) -> Piece:
-    rollup = Rollup([(capture, device)])
-    timeline_ns = msgspec.structs.astuple(rollup.timeline)
+    gpu = Gpu(capture, device)
+    timeline_ns = msgspec.structs.astuple(gpu[TIMELINE])
     times = {name: ns / _NS_PER_MS for name, ns in zip(TYPES, timeline_ns, strict=True)}
     work: dict[Key, tuple[float, float]] = {}
-    for line in totals(rollup.signatures, ["name", "op", "shapes"], ["total_ns", "count"]):
-        key = kernel_key(line["name"], line["op"], line["shapes"])
+    for row in totals(gpu.parts(KERNELS.part), _Shaped, by=["name", "op", "shapes"]):
+        key = kernel_key(row.name, row.op, row.shapes)
         time_ms, events = work.get(key, (0, 0))
-        work[key] = time_ms + line["total_ns"] / _NS_PER_MS, events + line["count"]
+        work[key] = time_ms + row.total_ns / _NS_PER_MS, events + row.count
     model = storable(capture.info.device(device).model)
     return replace(
         common,
@@ -61,16 +73,6 @@ def _on_gpu(common: Piece, capture: CaptureResult, device: int) -> Piece:
         labels={"gpu": model, **common.labels},
         times=times,
         samples={Unit.CAPTURE: whole_capture(times, work), Unit.STEP: _steps(capture, device)},
-    )
-
-
-def _host_steps(capture: CaptureResult) -> Samples:
-    steps = [step for step in host_steps(capture) if not step["partial"]]
-    return Samples(
-        moments=[Moment(0, step["number"], storable(step["bucket"])) for step in steps],
-        length_ms=np.array([step["host_dur_ns"] / _NS_PER_MS for step in steps]),
-        computation_ms=np.zeros(len(steps)),
-        time_ms=np.zeros((len(steps), 0)),
     )
 
 
@@ -110,5 +112,5 @@ def _keys(kernels: StepKernels) -> tuple[list[Key], Array]:
     groups = Groups(*parts)
     places: dict[Key, int] = {}
     named = zip(*(kernels.text(part[groups.first]) for part in parts), strict=True)
-    column = np.array([places.setdefault(kernel_key(*names), len(places)) for names in named])
-    return list(places), column[groups.of_row()]
+    column = [places.setdefault(kernel_key(*names), len(places)) for names in named]
+    return list(places), np.array(column, np.intp)[groups.of_row()]

@@ -6,11 +6,12 @@ import msgspec
 
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.summary import Summary
-from kerneltide.fleet.counters import TIME_KINDS
 from kerneltide.measure.steps import monitored_ns
+from kerneltide.measure.timeline import split_ns
+from kerneltide.measure.totals import added
 
 
-class ListedGpu(msgspec.Struct, kw_only=True):
+class ListedGpu(msgspec.Struct):
     device: int
     model: str
     #: By `TIME_KINDS`.
@@ -56,13 +57,10 @@ class ListedCapture(msgspec.Struct, kw_only=True):
 
     def add(self, summary: Summary) -> None:
         """Count one of the capture's windows. The caller leaves out repeats."""
+        info = summary.capture
         found = [
-            ListedGpu(
-                device=gpu.device,
-                model=summary.capture.device(gpu.device).model,
-                time_ns={kind: getattr(gpu.timeline, f"{kind}_ns") for kind in TIME_KINDS},
-            )
-            for gpu in summary.gpus
+            ListedGpu(g.device, info.device(g.device).model, split_ns(g.timeline))
+            for g in summary.gpus
         ]
         self.gpus = added_gpus([*self.gpus, *found])
         lengths_ns = monitored_ns(summary)
@@ -75,8 +73,7 @@ def added_gpus(gpus: Sequence[ListedGpu]) -> list[ListedGpu]:
     totals: dict[int, ListedGpu] = {}
     for gpu in gpus:
         before = totals[gpu.device].time_ns if gpu.device in totals else {}
-        time_ns = {kind: before.get(kind, 0) + gpu.time_ns[kind] for kind in TIME_KINDS}
-        totals[gpu.device] = ListedGpu(device=gpu.device, model=gpu.model, time_ns=time_ns)
+        totals[gpu.device] = ListedGpu(gpu.device, gpu.model, added(gpu.time_ns, before))
     return [totals[device] for device in sorted(totals)]
 
 

@@ -7,25 +7,33 @@ from typing import Any
 import msgspec
 
 from kerneltide.analysis.result import CaptureResult, Result
-from kerneltide.analysis.rollup import Line, Rollup, host_ops, host_steps
-from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind
-from kerneltide.ranks.stragglers import Round, Straggler
+from kerneltide.measure.kernels import KERNELS, GpuTime
+from kerneltide.measure.operators import HOST_TIMES, OPERATORS, graph_launches
+from kerneltide.measure.registry import named_measures
+from kerneltide.measure.savings import SAVINGS
+from kerneltide.measure.scope import Gpu, Scope
+from kerneltide.measure.section import known
+from kerneltide.measure.simulation import IDLE, PATH, replay_error, replay_of
+from kerneltide.measure.steps import HostStep, Step, gpu_steps, host_steps
+from kerneltide.measure.timeline import TIMELINE, event_count, link_counts
+from kerneltide.ranks.stragglers import Round
 from kerneltide.ranks.transfers import Transfer
 from kerneltide.reports.sections.findings import findings
+from kerneltide.reports.sections.ranks import merged_stragglers
 
-_STRAGGLER_SUMS = Straggler.__struct_fields__[2:]
+_Entry = dict[str, Any]
 
 
-def to_json(result: Result) -> dict[str, Any]:
+def to_json(result: Result) -> _Entry:
     return {
-        "findings": [finding._asdict() for finding in findings(result)],
+        "findings": [finding._asdict() for finding in findings(result, Scope(result.captures))],
         "gpus": [
-            {"capture": index, **gpu_entry(capture, device)}
+            {"capture": index, **_gpu_entry(Gpu(capture, device))}
             for index, capture in enumerate(result.captures)
             for device in capture.devices
         ],
-        "stragglers": [_in_us(msgspec.structs.asdict(s)) for s in merged_stragglers(result.rounds)],
+        "stragglers": list(map(_in_us, merged_stragglers(result.rounds))),
         "rounds": [_round_entry(one) for one in result.rounds],
         "captures": [_capture_entry(capture) for capture in result.captures],
         "what_if": [rule.label for rule in result.what_if.rules],
@@ -44,50 +52,43 @@ def dumps(document: object) -> str:
     return json.dumps(document, indent=1)
 
 
-def gpu_entry(capture: CaptureResult, device: int) -> dict[str, Any]:
-    info, gpu = capture.info, Rollup([(capture, device)])
-    replay = msgspec.structs.asdict(gpu.replay)
-    path_ns = replay.pop("critical_path_ns")
-    del replay["device"]
+def _gpu_entry(gpu: Gpu) -> _Entry:
+    info, (linked, unlinked), replay = gpu.info, link_counts(gpu), replay_of(gpu)
+    simulated = _in_us(replay)
+    del simulated["device"], simulated["critical_path_us"]
     return {
-        "rank": _known(info.source.rank),
-        "device": device,
-        "model": info.device(device).model,
-        "uuid": info.device(device).uuid,
+        "rank": known(info.source.rank),
+        "device": gpu.device,
+        "model": info.device(gpu.device).model,
+        "uuid": info.device(gpu.device).uuid,
         "host": info.source.host,
         "simulated": info.simulated,
-        "gpu_events": gpu.gpu_events,
-        "linked": gpu.outcomes.get(LINKED, 0),
-        "unlinked": gpu.unlinked,
-        "timeline_us": {
-            name.removesuffix("_ns"): value / 1000
-            for name, value in msgspec.structs.asdict(gpu.timeline).items()
-        },
-        "ops": _gpu_times(gpu.ops, "op"),
-        "kernels": _gpu_times(gpu.kernels, "name"),
-        "graph_launches": _gpu_times(gpu.graph_launches, "graph_launch"),
-        "replay": {**_in_us(replay), "error": gpu.replay_error},
-        "critical_path_us": {kind: value / 1000 for kind, value in path_ns.items()},
-        "critical_path_ops": [_in_us(line) for line in gpu.path],
-        "idle_causes": [_in_us(line) for line in gpu.idle],
-        "savings": [_in_us(line) for line in gpu.savings],
-        "steps": [_step_entry(line) for line in gpu.steps],
+        "gpu_events": event_count(gpu),
+        "linked": linked,
+        "unlinked": unlinked,
+        "timeline_us": {key.removesuffix("_us"): us for key, us in _in_us(gpu[TIMELINE]).items()},
+        "ops": _gpu_times(gpu[OPERATORS]),
+        "kernels": _gpu_times(gpu[KERNELS]),
+        "graph_launches": _gpu_times(graph_launches(gpu)),
+        "replay": simulated | {"error": replay_error(gpu)},
+        "critical_path_us": {kind: ns / 1000 for kind, ns in replay.critical_path_ns.items()},
+        "critical_path_ops": list(map(_in_us, gpu[PATH])),
+        "idle_causes": list(map(_in_us, gpu[IDLE])),
+        "savings": list(map(_in_us, gpu[SAVINGS])),
+        "steps": list(map(_step_entry, gpu_steps(gpu))),
+        **_measures(gpu, by_gpu=True),
     }
 
 
-def merged_stragglers(rounds: list[Round]) -> list[Straggler]:
-    """Add up each rank's figures over all rounds, worst first."""
-    merged: dict[tuple[str, int, int, str], Straggler] = {}
-    for one in rounds:
-        for found in one.stragglers:
-            key = one.workload, one.world_size, found.rank, found.host
-            total = merged.setdefault(key, Straggler(rank=found.rank, host=found.host))
-            for name in _STRAGGLER_SUMS:
-                setattr(total, name, getattr(total, name) + getattr(found, name))
-    return sorted(merged.values(), key=lambda s: (-s.wait_caused_ns, s.rank))
+def _measures(scope: Scope, *, by_gpu: bool) -> _Entry:
+    return {
+        measure.name: list(map(_in_us, scope[measure]))
+        for measure in named_measures()
+        if ("device" in measure.table.columns()) == by_gpu
+    }
 
 
-def _round_entry(one: Round) -> dict[str, Any]:
+def _round_entry(one: Round) -> _Entry:
     return {
         "ranks": list(one.ranks),
         "world_size": one.world_size,
@@ -99,7 +100,7 @@ def _round_entry(one: Round) -> dict[str, Any]:
     }
 
 
-def _transfer_entry(transfer: Transfer) -> dict[str, Any]:
+def _transfer_entry(transfer: Transfer) -> _Entry:
     time_ns = transfer.sized_transfer_ns
     return {
         "group": transfer.group,
@@ -113,16 +114,16 @@ def _transfer_entry(transfer: Transfer) -> dict[str, Any]:
     }
 
 
-def _capture_entry(capture: CaptureResult) -> dict[str, Any]:
-    info = capture.info
+def _capture_entry(capture: CaptureResult) -> _Entry:
+    info, scope = capture.info, Scope([capture])
     return {
         "id": info.id,
         "path": capture.path,
         "format": info.format,
         "workload": info.source.workload,
         "host": info.source.host,
-        "rank": _known(info.source.rank),
-        "pid": _known(info.source.pid),
+        "rank": known(info.source.rank),
+        "pid": known(info.source.pid),
         "labels": info.labels,
         "simulated": info.simulated,
         "start_ns": info.start_ns,
@@ -133,41 +134,34 @@ def _capture_entry(capture: CaptureResult) -> dict[str, Any]:
         "lost_cpu_events": capture.lost_cpu,
         "lost_gpu_events": capture.lost_gpu,
         "joined_comm_us": capture.joined_comm_ns / 1000,
-        "steps": [_step_entry(line) for line in host_steps(capture)],
-        "host_ops": [
-            {**_in_us(line), "kind": CpuKind(line["kind"]).name.lower()}
-            for line in host_ops([capture])
-        ],
+        "steps": list(map(_step_entry, host_steps(capture))),
+        "host_ops": [_in_us(t) | {"kind": CpuKind(t.kind).name.lower()} for t in scope[HOST_TIMES]],
+        **_measures(scope, by_gpu=False),
     }
 
 
-def _step_entry(line: Line) -> dict[str, Any]:
+def _step_entry(step: Step | HostStep) -> _Entry:
+    return _in_us(step) | {"number": known(step.number), "partial": bool(step.partial)}
+
+
+def _gpu_times(times: list[GpuTime]) -> list[_Entry]:
+    return [{"name": t.name, "gpu_us": t.total_ns / 1000, "gpu_events": t.count} for t in times]
+
+
+def _in_us(row: msgspec.Struct) -> _Entry:
+    keys, values = _keys(row.__struct_fields__), msgspec.structs.astuple(row)
     return {
-        **_in_us({name: value for name, value in line.items() if name != "host_start_ns"}),
-        "host_start_ns": line["host_start_ns"],
-        "number": _known(line["number"]),
-        "partial": bool(line["partial"]),
+        key: value / 1000 if is_duration and isinstance(value, int | float) else value
+        for (key, is_duration), value in zip(keys, values, strict=True)
     }
-
-
-def _gpu_times(lines: list[Line], name: str) -> list[dict[str, Any]]:
-    return [
-        {"name": line[name], "gpu_us": line["total_ns"] / 1000, "gpu_events": line["count"]}
-        for line in lines
-    ]
-
-
-def _in_us(line: Line) -> dict[str, Any]:
-    converted = {}
-    for (name, is_duration), value in zip(_keys_in_us(*line), line.values(), strict=True):
-        converted[name] = value / 1000 if is_duration else value
-    return converted
 
 
 @cache
-def _keys_in_us(*names: str) -> list[tuple[str, bool]]:
-    return [(f"{name[:-3]}_us", True) if name.endswith("_ns") else (name, False) for name in names]
-
-
-def _known(number: int) -> int | None:
-    return number if number >= 0 else None
+def _keys(fields: tuple[str, ...]) -> list[tuple[str, bool]]:
+    """Each field's key, and whether it is a duration. A start would lose digits as a float."""
+    return [
+        (f"{name[:-3]}_us", True)
+        if name.endswith("_ns") and not name.endswith("start_ns")
+        else (name, False)
+        for name in fields
+    ]

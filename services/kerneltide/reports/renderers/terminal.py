@@ -1,29 +1,59 @@
-"""Lays out headings and tables for a terminal of a given width."""
+"""A document for a terminal of a given width."""
 
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Sequence
 
-from kerneltide.base.plain import shortened
+from kerneltide.base.plain import printable, shortened
+from kerneltide.measure.section import Name, Section
+from kerneltide.reports.document import Document
 
 _INDENT = "  "
 _NARROWEST_NAME = 30
+_NARROWEST_SENTENCE = 40
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[str]], width: int) -> list[str]:
-    """Figures are right-aligned; the last column is text, and is cut to fit."""
-    lines = [heads, *rows]
-    if len(lines) == 1:
+def to_terminal(document: Document, width: int, top: int) -> str:
+    def wrapped(texts: Sequence[str], first: str = "  ", later: str = "    ") -> list[str]:
+        wrapper = textwrap.TextWrapper(
+            max(width, _NARROWEST_SENTENCE),
+            first,
+            later,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        return [wrapper.fill(printable(text)) for text in texts]
+
+    is_analysis = document.kind == "analysis"
+    lines = [printable(document.title)] if document.title else []
+    lines += wrapped(document.findings, "* ", "  ") if is_analysis else wrapped(document.findings)
+    lines += wrapped(document.warnings, "  ! ")
+    for section in document.sections:
+        shown = min(len(section.rows), top) if section.ranked else len(section.rows)
+        body = _table(section, shown, width) + [_INDENT + printable(n) for n in section.notes]
+        body += wrapped([section.warning], later=_INDENT) if section.warning else []
+        is_cut = shown < len(section.rows) and not is_analysis
+        title = printable(section.title) + f" ({shown} of {len(section.rows):,})" * is_cut
+        lines += ["", title, *body] if body and (section.brief is None or section.brief) else []
+    return "\n".join(lines + [""] * bool(document.notes) + wrapped(document.notes))
+
+
+def _table(section: Section, rows: int, width: int) -> list[str]:
+    """Figures are right-aligned. Names, or else the last column, follow them and are cut to fit."""
+    columns = dict(enumerate(section.columns))
+    places = {column.head: at for at, column in columns.items()}
+    shown = list(columns) if section.brief is None else [places[head] for head in section.brief]
+    if not (rows and shown):
         return []
-    widths = [max(len(line[column]) for line in lines) for column in range(len(heads) - 1)]
+    names = [at for at in shown if isinstance(columns[at], Name)] or shown[-1:]
+    figures = [at for at in shown if at not in names]
+    lines = [[printable(str(columns[at].head)) for at in figures]]
+    texts = [" and ".join(str(columns[at].head) for at in names)]
+    for row in section.rows[:rows]:
+        lines.append([printable(columns[at].spelled(row[at])) or "-" for at in figures])
+        texts.append(" ".join(columns[at].spelled(row[at]) for at in names))
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     room = max(width - len(_INDENT) - sum(w + 2 for w in widths), _NARROWEST_NAME)
     return [
-        _INDENT + "  ".join([*map(str.rjust, line, widths), shortened(line[-1], room)]).rstrip()
-        for line in lines
+        _INDENT + "  ".join([*map(str.rjust, line, widths), shortened(text, room)]).rstrip()
+        for line, text in zip(lines, texts, strict=True)
     ]
-
-
-def section(title: str, lines: Sequence[str]) -> list[str]:
-    return ["", title, *lines] if lines else []
-
-
-def share(part: float, whole: float) -> str:
-    return f"{part / whole:.1%}" if whole else "-"

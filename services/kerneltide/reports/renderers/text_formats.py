@@ -1,17 +1,16 @@
-"""A document for a terminal, and as Markdown, CSV and JSON."""
+"""A document as Markdown, CSV and JSON."""
 
 import csv
 import io
 import json
 import re
-import textwrap
 
 import msgspec
 
 from kerneltide.analysis.compare.workbooks import COMBINED, SAMPLE_KERNELS
 from kerneltide.base.plain import printable, shortened
-from kerneltide.reports.document import NAME_COLUMNS, Cell, Document, Sheet, shown
-from kerneltide.reports.renderers import terminal
+from kerneltide.measure.section import Cell, Section
+from kerneltide.reports.document import Document
 
 JSON_VERSION = 1
 _MARKDOWN_ROWS = 25
@@ -22,45 +21,10 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")  # noqa: RUF001
 _FORMULA_AFTER_SEMICOLON = re.compile(r";(?=[\s\"]*[=+\-@])")
 
 
-def in_reading_order(document: Document) -> list[Sheet]:
+def in_reading_order(document: Document) -> list[Section]:
     """The sheets that people read, those that a terminal shows first."""
-    titled = [sheet for sheet in document.sheets if sheet.title and sheet.rows]
+    titled = [sheet for sheet in document.sections if sheet.title and sheet.rows]
     return sorted(titled, key=lambda sheet: not sheet.brief)
-
-
-def to_terminal(document: Document, width: int, top: int) -> str:
-    def wrapped(texts: list[str], mark: str) -> list[str]:
-        return [
-            textwrap.fill(
-                printable(text),
-                max(width, 40),
-                initial_indent=f"  {mark}",
-                subsequent_indent="    ",
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-            for text in texts
-        ]
-
-    lines = [printable(document.title), *wrapped(document.findings, "")]
-    lines += wrapped(document.warnings, "! ")
-    for sheet in document.sheets:
-        if sheet.brief:
-            lines += _terminal_table(sheet, width, top)
-    return "\n".join(lines + [""] * bool(document.notes) + wrapped(document.notes, ""))
-
-
-def _terminal_table(sheet: Sheet, width: int, top: int) -> list[str]:
-    records = sheet.records()[: top if sheet.ranked else None]
-    figures = [column for column in sheet.brief[:-1] if column not in NAME_COLUMNS]
-    names = sheet.brief[len(figures) :]
-    rows = [
-        [*(shown(c, record[c]) or "-" for c in figures), " ".join(str(record[c]) for c in names)]
-        for record in records
-    ]
-    heads = [*map(printable, figures), " and ".join(names)]
-    part = f" ({len(rows)} of {len(sheet.rows):,})" if len(rows) < len(sheet.rows) else ""
-    return terminal.section(sheet.title + part, terminal.table(heads, rows, width))
 
 
 def to_markdown(document: Document) -> bytes:
@@ -69,12 +33,13 @@ def to_markdown(document: Document) -> bytes:
     lines += [f"- **Warning:** {_escaped(text)}" for text in document.warnings]
     for sheet in in_reading_order(document):
         rows = sheet.rows[: _MARKDOWN_ROWS if sheet.ranked else None]
+        columns, heads = sheet.columns, [str(column.head) for column in sheet.columns]
         rule = [":--" if isinstance(cell, str) else "--:" for cell in rows[0]]
         cells = [
-            [shortened(shown(*pair), _MARKDOWN_NAME) for pair in zip(sheet.columns, r, strict=True)]
+            [shortened(c.spelled(cell), _MARKDOWN_NAME) for c, cell in zip(columns, r, strict=True)]
             for r in rows
         ]
-        head, *body = ([_escaped(str(cell)) for cell in row] for row in (sheet.columns, *cells))
+        head, *body = ([_escaped(cell) for cell in row] for row in (heads, *cells))
         lines += ["", f"## {sheet.title}", ""]
         lines += [f"| {' | '.join(row)} |" for row in (head, rule, *body)]
         if len(rows) < len(sheet.rows):
@@ -91,7 +56,7 @@ def _escaped(text: str) -> str:
 
 def to_csv(document: Document) -> bytes:
     """One long table, whose first column says which sheet a row is from."""
-    wanted = [s for s in document.sheets if s.title or s.name in ("Summary", COMBINED)]
+    wanted = [s for s in document.sections if s.title or s.name in ("Summary", COMBINED)]
     records = [{"sheet": s.name, **r} for s in wanted if s.name != "Ranks" for r in s.records()]
     sentences = (document.title, *document.findings, *document.warnings, *document.notes)
     records += [{"sheet": "Notes", "note": text} for text in sentences]
@@ -120,7 +85,7 @@ def to_json(document: Document) -> bytes:
         "findings": document.findings,
         "warnings": document.warnings,
         "notes": document.notes,
-        "sheets": {s.name: s.records() for s in document.sheets if s.name != SAMPLE_KERNELS},
+        "sheets": {s.name: s.records() for s in document.sections if s.name != SAMPLE_KERNELS},
     }
     text = json.dumps(msgspec.to_builtins(whole), indent=2, allow_nan=False)
     return f"{text}\n".encode()

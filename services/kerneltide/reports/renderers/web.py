@@ -1,17 +1,11 @@
 """A document as one HTML file, with no script and nothing to fetch."""
 
+from collections.abc import Sequence
 from html import escape
 
 from kerneltide.base.plain import printable, shortened
-from kerneltide.reports.document import (
-    COLORS,
-    NAME_COLUMNS,
-    Cell,
-    Chart,
-    Document,
-    Sheet,
-    shown,
-)
+from kerneltide.measure.section import Cell, Column, Name, Section
+from kerneltide.reports.document import COLORS, Chart, Document
 from kerneltide.reports.renderers.text_formats import in_reading_order
 
 _OPEN_ROWS = 15
@@ -77,7 +71,7 @@ def _text(text: str) -> str:
     return escape(printable(text))
 
 
-def _sentences(kind: str, texts: list[str]) -> str:
+def _sentences(kind: str, texts: Sequence[str]) -> str:
     lines = "".join(f'<p class="{_GATE_TONES.get(t[:5], "")}">{_text(t)}</p>' for t in texts)
     return f'<section class="{kind}">{lines}</section>' if texts else ""
 
@@ -105,9 +99,9 @@ def _chart(chart: Chart) -> str:
     return f"<section><h2>{_text(chart.title)}</h2>{legend}{bars_html}</section>"
 
 
-def _table(sheet: Sheet) -> str:
+def _table(sheet: Section) -> str:
     kinds = ["text" if isinstance(cell, str) else "" for cell in sheet.rows[0]]
-    heads = zip(kinds, sheet.columns, strict=True)
+    heads = zip(kinds, (column.head for column in sheet.columns), strict=True)
     lines = ["<tr>" + "".join(f'<th class="{k}">{_text(str(c))}</th>' for k, c in heads) + "</tr>"]
     rows = sheet.rows[:_MAX_ROWS]
     for at, row in enumerate(rows):
@@ -119,10 +113,11 @@ def _table(sheet: Sheet) -> str:
     return f"<section><h2>{_text(sheet.title)}</h2>{table}</section>"
 
 
-def _cell(column: str | int, cell: Cell) -> str:
-    text = escape(shortened(shown(column, cell), _NAME_CHARACTERS))
-    if column in NAME_COLUMNS:
+def _cell(column: Column, cell: Cell) -> str:
+    text = escape(shortened(column.spelled(cell), _NAME_CHARACTERS))
+    if isinstance(column, Name):
         return f'<td class="name" title="{text}">{text}</td>'
     if not isinstance(cell, str):
         return f"<td>{text}</td>"
-    return f'<td class="text {_TONES.get(cell, "") if column == "status" else ""}">{text}</td>'
+    tone = _TONES.get(cell, "") if column.head == "status" else ""
+    return f'<td class="text {tone}">{text}</td>'

@@ -1,21 +1,15 @@
 """A document as an Excel workbook: the sheets as plain tables, and an overview with charts."""
 
 import io
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 import xlsxwriter
 
 from kerneltide.base.plain import printable
-from kerneltide.reports.document import (
-    COLORS,
-    NAME_COLUMNS,
-    Cell,
-    Chart,
-    Document,
-    Sheet,
-    decimals,
-)
+from kerneltide.measure.section import Cell, Name, Section
+from kerneltide.reports.document import COLORS, Chart, Document
 
 _MAX_ROWS, _MAX_COLUMNS = 1_048_575, 16_384
 # Excel counts a cell's 32,767 characters in UTF-16 units.
@@ -33,9 +27,9 @@ def to_xlsx(document: Document) -> bytes:
         book.set_properties({"created": datetime(2000, 1, 1)})
         writer = _Writer(book)
         # Programs read the first sheet; people land on the active one.
-        writer.table(document.sheets[0])
+        writer.table(document.sections[0])
         writer.overview(document)
-        for sheet in document.sheets[1:]:
+        for sheet in document.sections[1:]:
             writer.table(sheet)
         writer.chart_data(document.charts)
     return buffer.getvalue()
@@ -50,21 +44,20 @@ class _Writer:
         self._quoted = book.add_format({"quote_prefix": True})
         self._tones = {t: book.add_format({"font_color": COLORS[t]}) for t in _STATUS_COLORS}
 
-    def table(self, sheet: Sheet) -> None:
+    def table(self, sheet: Section) -> None:
         page = self._book.add_worksheet(sheet.name)
         columns, rows = sheet.columns[:_MAX_COLUMNS], sheet.rows[:_MAX_ROWS]
         for at, column in enumerate(columns):
-            self._write(page, 0, at, column, self._head)
+            self._write(page, 0, at, column.head, self._head)
             texts = [len(cell) for row in rows[:200] if isinstance(cell := row[at], str)]
-            widest = 70 if column in NAME_COLUMNS else 40
-            page.set_column(at, at, min(max(9, len(str(column)) + 2, *texts), widest) + 2)
-            figure = self._figures[decimals(column)]
+            widest = 70 if isinstance(column, Name) else 40
+            page.set_column(at, at, min(max(9, len(str(column.head)) + 2, *texts), widest) + 2)
+            figure = self._figures[column.decimals]
             for number, row in enumerate(rows, 1):
                 cell = row[at]
                 style = figure if isinstance(cell, float) else None
-                self._write(
-                    page, number, at, cell, self._tone(cell) if column == "status" else style
-                )
+                style = self._tone(cell) if column.head == "status" else style
+                self._write(page, number, at, cell, style)
         page.freeze_panes(1, 0)
         if rows:
             page.autofilter(0, 0, len(rows), len(columns) - 1)
@@ -77,13 +70,13 @@ class _Writer:
         self._write(page, 0, 0, document.title, self._book.add_format({"bold": 1, "size": 16}))
         cut = [
             f"Sheet {sheet.name} is larger than Excel allows and was cut; JSON has all of it."
-            for sheet in document.sheets
+            for sheet in document.sections
             if len(sheet.rows) > _MAX_ROWS or len(sheet.columns) > _MAX_COLUMNS
         ]
         row = 1
         for texts, look in (
             (document.findings, {}),
-            (document.warnings + cut, {"bg_color": "#fff5dc"}),
+            ([*document.warnings, *cut], {"bg_color": "#fff5dc"}),
             (document.notes, {"font_color": "#5d6878"}),
         ):
             style = self._book.add_format({"text_wrap": True, "valign": "top", **look})
@@ -104,7 +97,7 @@ class _Writer:
         page.print_area(0, 0, row, 1)
         page.fit_to_pages(1, 1)
 
-    def chart_data(self, charts: list[Chart]) -> None:
+    def chart_data(self, charts: Sequence[Chart]) -> None:
         page, row = self._book.add_worksheet(_CHART_DATA), 0
         page.set_column(0, 0, 60)
         for chart in charts:

@@ -9,15 +9,8 @@ from kerneltide.analysis.compare.model import TYPES, Times, Unit
 from kerneltide.analysis.compare.noise import Change
 from kerneltide.analysis.compare.runs import STEP_TIME, ZEROS_IN_GEOMETRIC_MEAN, percent_of
 from kerneltide.fleet.names import short_kernel
-from kerneltide.reports.document import (
-    TOP_BARS,
-    Cell,
-    Chart,
-    Document,
-    Sheet,
-    format_ms,
-    known,
-)
+from kerneltide.measure.section import Cell, Section
+from kerneltide.reports.document import TOP_BARS, Chart, Document, format_ms, sheet, unless_nan
 from kerneltide.reports.sections.run_sheets import RunSheets, run_warnings, timeline_chart
 
 #: aorta calls a rank's time "Similar" within this many percent.
@@ -33,7 +26,7 @@ def comparison_document(
     simulated = baseline.simulated or test.simulated
     layout, charts = [], _change_charts(comparison)
     if baseline.ranks:
-        layout += [replace(sheet, title="") for sheet in sheets.timelines(brief=False)]
+        layout += [replace(one, title="") for one in sheets.timelines(brief=False)]
         bars = {run.name: sheets.mean(run)[0] for run in runs}
         charts.append(timeline_chart("GPU time over the whole capture, mean of ranks", bars))
     layout += [_overall(comparison), *_change_sheets(comparison)]
@@ -43,8 +36,13 @@ def comparison_document(
         title=f"{test.name} against {baseline.name}" + " (simulated)" * simulated,
         findings=_findings(comparison, verdict),
         warnings=[*(f"Not read: {failure}" for failure in failures), *_warnings(comparison)],
-        notes=_notes(comparison, geometric),
-        sheets=[*layout, *sheets.work(titled=False, brief=False), sheets.described()],
+        notes=[*_notes(comparison, geometric), *sheets.measure_notes()],
+        sections=[
+            *layout,
+            *sheets.work(titled=False, brief=False),
+            *sheets.measures,
+            sheets.described(),
+        ],
         charts=charts,
         facts={
             "baseline": baseline.name,
@@ -146,37 +144,39 @@ def _figures(change: Change) -> tuple[Cell, ...]:
     return *times_ms, percent, change.noise_ms, change.status
 
 
-def _overall(comparison: Comparison) -> Sheet:
+def _overall(comparison: Comparison) -> Section:
     rows = [(name, *_figures(change)) for name, change in _measures(comparison).items()]
     title = f"Per {comparison.unit}"
-    return Sheet("Overall_Changes", ["measure", *_FIGURES], rows, title, [*_FIGURES, "measure"])
+    return sheet("Overall_Changes", ["measure", *_FIGURES], rows, title, [*_FIGURES, "measure"])
 
 
-def _change_sheets(comparison: Comparison) -> list[Sheet]:
-    def sheet(name: str, what: str, keys: list[str], found: list[Difference], brief: bool) -> Sheet:
+def _change_sheets(comparison: Comparison) -> list[Section]:
+    def changes(
+        name: str, what: str, keys: list[str], found: list[Difference], brief: bool
+    ) -> Section:
         rows = [
             (
                 *(getattr(one.key, key) for key in keys),
                 *_figures(one.change),
-                *map(known, (one.baseline_events, one.test_events)),
+                *map(unless_nan, (one.baseline_events, one.test_events)),
             )
             for one in found
         ]
         columns = [*keys, *_FIGURES, "baseline events", "test events"]
         title = f"{what}, by time gained or lost per {comparison.unit}"
-        return Sheet(name, columns, rows, title, [*_FIGURES, *keys] * brief, ranked=True)
+        return sheet(name, columns, rows, title, [*_FIGURES, *keys] * brief, ranked=True)
 
     alike, shaped = comparison.kernels_alike, ["operator", "shapes"]
     only_kernels = not comparison.operators
     sheets = [
-        sheet("Kernel_Changes", "Kernels", ["kernel"], comparison.kernels, alike or only_kernels),
-        sheet("Operator_Changes", "Operators", ["operator"], comparison.operators, True),
-        sheet("Shape_Changes", "Operators and shapes", shaped, comparison.shapes, not alike),
+        changes("Kernel_Changes", "Kernels", ["kernel"], comparison.kernels, alike or only_kernels),
+        changes("Operator_Changes", "Operators", ["operator"], comparison.operators, True),
+        changes("Shape_Changes", "Operators and shapes", shaped, comparison.shapes, not alike),
     ]
     return sheets if alike else [*sheets[1:], sheets[0]]
 
 
-def _timeline_differences(comparison: Comparison, sheets: RunSheets) -> list[Sheet]:
+def _timeline_differences(comparison: Comparison, sheets: RunSheets) -> list[Section]:
     """These two have the columns of aorta's comparison."""
     baseline, test = comparison.baseline, comparison.test
 
@@ -197,8 +197,8 @@ def _timeline_differences(comparison: Comparison, sheets: RunSheets) -> list[She
     summary = list(rows(sheets.mean(baseline), sheets.mean(test)))
     title = "GPU timeline over the whole capture, mean of ranks"
     return [
-        Sheet("Summary_Comparison", [*times, *shares], summary, title, [*times[1:4], "type"]),
-        Sheet("Comparison_By_Rank", ["rank", *times, "status", *shares], by_rank),
+        sheet("Summary_Comparison", [*times, *shares], summary, title, [*times[1:4], "type"]),
+        sheet("Comparison_By_Rank", ["rank", *times, "status", *shares], by_rank),
     ]
 
 

@@ -1,20 +1,24 @@
 """What matters most in a result, in plain words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kerneltide.analysis.result import Result
-from kerneltide.analysis.rollup import Line, Rollup, host_ops
 from kerneltide.base.durations import format_duration
 from kerneltide.base.plain import shortened
 from kerneltide.events.raw import CpuKind
-from kerneltide.events.simulation import IDLE_CAUSES
 from kerneltide.events.vendors import HOST_BACKENDS
 from kerneltide.fleet.names import short_kernel
+from kerneltide.measure.kernels import KERNELS
+from kerneltide.measure.operators import HOST_TIMES
+from kerneltide.measure.savings import SAVINGS, comm_kernels_ns, lone_comm_warning
+from kerneltide.measure.scope import Scope
+from kerneltide.measure.simulation import IDLE, NAME_WIDTH, Idle, replay_error, replay_of
+from kerneltide.measure.timeline import TIMELINE, WORTH_SAYING
 
-_NAME_WIDTH = 70
 #: Shares of the elapsed time below which there is nothing to say.
-_WORTH_SAYING = 0.05
 _WORTH_HALVING = 0.01
 _DOUBTFUL_REPLAY = 0.03
 #: What makes a cause, as a table words it, follow "mostly".
@@ -27,45 +31,21 @@ class Finding(NamedTuple):
     text: str
 
 
-def findings(result: Result) -> list[Finding]:
-    gpus = Rollup.of_all(result)
-    if not gpus.timeline.total_ns:
-        return [*_stragglers(result), *_without_timeline(result, gpus)]
+def findings(result: Result, scope: Scope) -> list[Finding]:
+    if not scope[TIMELINE].total_ns:
+        return [*_stragglers(result), *_without_timeline(scope)]
     return [
-        *_what_if(result, gpus),
+        *_what_if(result, scope),
         *_stragglers(result),
-        _idle(gpus),
-        *_comm(gpus),
-        *_saving(gpus),
-        *_doubts(result, gpus),
+        _idle(scope),
+        *_comm(scope),
+        *_saving(scope),
+        *_doubts(result, scope),
     ]
 
 
-def idle_cause(line: Line) -> str:
-    """Word a line of `Rollup.idle`."""
-    places = [shortened(name, _NAME_WIDTH) for name in (line["annotation"], line["op"]) if name]
-    where = f" in {' > '.join(places)}" if places else ""
-    if line["cause"] == "host":
-        return f"waiting for the host{where or ' outside any operator'}"
-    return IDLE_CAUSES[line["cause"]] + where
-
-
-def lone_comm_warning(gpus: Rollup) -> str:
-    """Say so if much of the simulated time is in collectives whose waiting is unknown."""
-    lone_ns = gpus.unjoined_comm_ns
-    if not lone_ns or lone_ns < _WORTH_SAYING * gpus.timeline.total_ns:
-        return ""
-    infos = [capture.info for capture, _ in gpus.gpus]
-    given, size = len({info.source.rank for info in infos}), max(i.world_size for i in infos)
-    which = f" ({given:,} of {size:,} were given)" if 1 < given < size else ""
-    return (
-        f"{format_duration(lone_ns)} of communication was replayed without the other ranks{which},"
-        " so its waiting counts as work and simulated changes can be far off."
-    )
-
-
-def _what_if(result: Result, gpus: Rollup) -> list[Finding]:
-    replay, count = gpus.replay, len(gpus.gpus)
+def _what_if(result: Result, scope: Scope) -> list[Finding]:
+    replay, count = replay_of(scope), len(scope.gpus)
     if not (result.what_if and replay.baseline_ns):
         return []
     rules = " ".join(rule.label for rule in result.what_if.rules)
@@ -82,11 +62,11 @@ def _stragglers(result: Result) -> list[Finding]:
     found = []
     for (workload, rank), count in times.most_common():
         own = [(r, c) for r, c in named if (r.workload, c.rank) == (workload, rank)]
-        host = f" on {shortened(own[0][1].host, _NAME_WIDTH)}" if own[0][1].host else ""
+        host = f" on {shortened(own[0][1].host, NAME_WIDTH)}" if own[0][1].host else ""
         delay_ns, elapsed_ns = sum(c.delay_ns for _, c in own), sum(r.elapsed_ns for r, _ in own)
         # Some rank is a little late in any one round, so a small delay has to recur.
         recurs = count > 1 and 2 * count > len(result.rounds)
-        if delay_ns < _WORTH_SAYING * elapsed_ns and not recurs:
+        if delay_ns < WORTH_SAYING * elapsed_ns and not recurs:
             continue
         delay_ns += sum(c.first_delay_ns for _, c in own)
         rounds = f" in {count} of {len(result.rounds)} rounds" if len(result.rounds) > 1 else ""
@@ -100,25 +80,22 @@ def _stragglers(result: Result) -> list[Finding]:
     return found
 
 
-def _idle(gpus: Rollup) -> Finding:
-    timeline = gpus.timeline
+def _idle(scope: Scope) -> Finding:
+    timeline = scope[TIMELINE]
     share = timeline.idle_ns / timeline.total_ns
-    subject = "GPU" if len(gpus.gpus) == 1 else "GPUs"
-    if share < _WORTH_SAYING or not gpus.idle:
-        top = gpus.kernels[0]
+    subject = "GPU" if len(scope.gpus) == 1 else "GPUs"
+    if share < WORTH_SAYING or not scope[IDLE]:
+        kernel = scope[KERNELS][0]
         text = (
-            f"{subject} busy {1 - share:.0%}; the largest kernel is"
-            f" {short_kernel(top['name'])},"
-            f" at {top['total_ns'] / timeline.total_ns:.0%} of the time."
+            f"{subject} busy {1 - share:.0%}; the largest kernel is {short_kernel(kernel.name)},"
+            f" at {kernel.total_ns / timeline.total_ns:.0%} of the time."
         )
         return Finding("busy", text)
-    top = _leading_cause(gpus.idle)
-    part = top["total_ns"] / timeline.idle_ns
-    each = format_duration(top["total_ns"] / max(top["count"], 1))
-    waits = (
-        f"{top['count']:,} waits averaging {each}" if top["count"] > 1 else f"one wait of {each}"
-    )
-    cause = _CAUSE_LEAD_INS.get(top["cause"], "") + idle_cause(top)
+    top = _leading_cause(scope[IDLE])
+    part = top.total_ns / timeline.idle_ns
+    each = format_duration(top.total_ns / max(top.count, 1))
+    waits = f"{top.count:,} waits averaging {each}" if top.count > 1 else f"one wait of {each}"
+    cause = _CAUSE_LEAD_INS.get(top.cause, "") + top.text
     text = (
         f"{subject} idle {share:.0%}, {'mostly' if part > 0.5 else 'above all'} {cause}:"
         f" {waits}, {part:.0%} of the idle time."
@@ -126,49 +103,47 @@ def _idle(gpus: Rollup) -> Finding:
     return Finding("idle", text)
 
 
-def _leading_cause(lines: list[Line]) -> Line:
+def _leading_cause(causes: list[Idle]) -> Idle:
     """The largest cause, where an annotation stands for all its operators unless one leads."""
-    merged: dict[tuple[str, str, str], Line] = {}
-    for line in lines:
-        key = line["cause"], line["annotation"], "" if line["annotation"] else line["op"]
-        if key not in merged:
-            merged[key] = dict(line)
-            continue
-        merged[key]["total_ns"] += line["total_ns"]
-        merged[key]["count"] = max(merged[key]["count"], line["count"])
-    top = max(merged.values(), key=lambda line: line["total_ns"])
-    largest = next(x for x in lines if all(x[k] == top[k] for k in ("cause", "annotation", "op")))
-    return top if largest["total_ns"] > 0.9 * top["total_ns"] else {**top, "op": ""}
+    places: dict[tuple[str, str, str], list[Idle]] = defaultdict(list)
+    for idle in causes:
+        places[idle.cause, idle.annotation, "" if idle.annotation else idle.op].append(idle)
+    parts = max(places.values(), key=lambda parts: sum(idle.total_ns for idle in parts))
+    total_ns, largest = sum(idle.total_ns for idle in parts), parts[0]
+    op = largest.op if largest.total_ns > 0.9 * total_ns else ""
+    return replace(largest, op=op, total_ns=total_ns, count=max(idle.count for idle in parts))
 
 
-def _comm(gpus: Rollup) -> list[Finding]:
-    timeline = gpus.timeline
+def _comm(scope: Scope) -> list[Finding]:
+    timeline = scope[TIMELINE]
     share = timeline.exposed_comm_ns / timeline.total_ns
-    if share < _WORTH_SAYING:
+    if share < WORTH_SAYING:
         return []
     hidden = 1 - timeline.exposed_comm_ns / timeline.total_comm_ns
     text = f"Exposed communication takes {share:.0%}; computation hides {hidden:.0%} of all of it."
     return [Finding("comm", text)]
 
 
-def _saving(gpus: Rollup) -> list[Finding]:
+def _saving(scope: Scope) -> list[Finding]:
     # Halving a collective on one rank alone halves its waiting, which no faster link would do.
-    unsure = gpus.comm_kernels if lone_comm_warning(gpus) else {}
-    top = next((line for line in gpus.savings if line["name"] not in unsure), None)
-    if not top or top["saved_ns"] < _WORTH_HALVING * max(gpus.replay.simulated_ns, 1):
+    unsure = comm_kernels_ns(scope) if lone_comm_warning(scope) else {}
+    top = next((saving for saving in scope[SAVINGS] if saving.name not in unsure), None)
+    all_ns = max(replay_of(scope).simulated_ns, 1)
+    if not top or top.saved_ns < _WORTH_HALVING * all_ns:
         return []
     text = (
-        f"Halving {short_kernel(top['name'])} would save"
-        f" {top['saved_ns'] / max(gpus.replay.simulated_ns, 1):.1%} of the time (simulated)."
+        f"Halving {short_kernel(top.name)} would save"
+        f" {top.saved_ns / all_ns:.1%} of the time (simulated)."
     )
     return [Finding("saving", text)]
 
 
-def _doubts(result: Result, gpus: Rollup) -> list[Finding]:
-    texts = [lone_comm_warning(gpus)] if result.what_if else []
-    if (error := gpus.replay_error) > _DOUBTFUL_REPLAY:
+def _doubts(result: Result, scope: Scope) -> list[Finding]:
+    texts = [lone_comm_warning(scope)] if result.what_if else []
+    if (error := replay_error(scope)) > _DOUBTFUL_REPLAY:
         texts.append(f"The replay is off by {error:.0%}, so take simulated figures with care.")
-    unexplained = gpus.replay.critical_path_ns["unexplained"] / max(gpus.replay.simulated_ns, 1)
+    replay = replay_of(scope)
+    unexplained = replay.critical_path_ns["unexplained"] / max(replay.simulated_ns, 1)
     if unexplained > _DOUBTFUL_REPLAY:
         texts.append(
             f"{unexplained:.0%} of the critical path is waiting with no recorded cause. The replay"
@@ -177,18 +152,14 @@ def _doubts(result: Result, gpus: Rollup) -> list[Finding]:
     return [Finding("replay", text) for text in texts if text]
 
 
-def _without_timeline(result: Result, gpus: Rollup) -> list[Finding]:
-    if gpus.kernels:
-        top = gpus.kernels[0]
-        name, time = short_kernel(top["name"]), format_duration(top["total_ns"])
+def _without_timeline(scope: Scope) -> list[Finding]:
+    if scope[KERNELS]:
+        kernel = scope[KERNELS][0]
+        name, time = short_kernel(kernel.name), format_duration(kernel.total_ns)
         return [Finding("busy", f"The largest kernel is {name}, at {time}.")]
-    ops = [
-        line
-        for line in host_ops(result.captures)
-        if line["kind"] == CpuKind.OP or line["name"].startswith(HOST_BACKENDS)
-    ]
+    ops = [t for t in scope[HOST_TIMES] if t.kind == CpuKind.OP or t.name.startswith(HOST_BACKENDS)]
     if not ops:
         return [Finding("host", "No GPU events were recorded.")]
-    top = max(ops, key=lambda line: line["exclusive_ns"])
-    name, time = shortened(top["name"], _NAME_WIDTH), format_duration(top["exclusive_ns"])
+    top = max(ops, key=lambda op: op.exclusive_ns)
+    name, time = shortened(top.name, NAME_WIDTH), format_duration(top.exclusive_ns)
     return [Finding("host", f"No GPU events; the host spent most in {name}, {time} of its own.")]

@@ -8,8 +8,9 @@ from kerneltide.analysis.compare.sweep import Placing, Sweep
 from kerneltide.analysis.compare.workbooks import CONFIG
 from kerneltide.base.wording import counted, ranges
 from kerneltide.fleet.names import short_kernel
+from kerneltide.measure.section import Cell, Section
 from kerneltide.readers.workbook import folded
-from kerneltide.reports.document import TOP_BARS, Cell, Chart, Document, Sheet, format_ms
+from kerneltide.reports.document import TOP_BARS, Chart, Document, format_ms, sheet
 from kerneltide.reports.sections.run_sheets import (
     CHART_BARS,
     RunSheets,
@@ -36,12 +37,13 @@ def report_document(sweep: Sweep, failures: Sequence[str] = ()) -> Document:
         title=title + " (simulated)" * simulated,
         findings=_run_findings(runs[0], sheets) if single else _sweep_findings(sweep),
         warnings=_warnings(sweep, failures),
-        notes=_notes(sweep, sheets),
-        sheets=[
+        notes=[*_notes(sweep, sheets), *sheets.measure_notes()],
+        sections=[
             *sheets.timelines(brief=single),
             *([] if single else [_ranking(sweep, sheets), *_pivots(sheets)]),
             sheets.by_rank(),
             *sheets.work(titled=True, brief=single),
+            *sheets.measures,
             sheets.described(),
             *sheets.samples(),
         ],
@@ -114,7 +116,7 @@ def _sweep_findings(sweep: Sweep) -> list[str]:
     return [*found, f"The best is {standing} the next, {gap} ({noise})."]
 
 
-def _ranking(sweep: Sweep, sheets: RunSheets) -> Sheet:
+def _ranking(sweep: Sweep, sheets: RunSheets) -> Section:
     rows = []
     for place, (placing, tags) in enumerate(zip(sweep.placings, sheets.tags, strict=True), 1):
         run, change, percents = placing.run, placing.against_best, sheets.mean(placing.run)[1]
@@ -130,14 +132,14 @@ def _ranking(sweep: Sweep, sheets: RunSheets) -> Sheet:
     shares_of = ["computation %", "exposed comm %", "idle %"]
     columns = ["place", *sheets.tags[0], *figures, *shares_of, "num_ranks", "steps"]
     brief = ["place", *figures, "idle %", "num_ranks", CONFIG]
-    return Sheet("Ranking", columns, rows, "Configurations, fastest first", brief)
+    return sheet("Ranking", columns, rows, "Configurations, fastest first", brief)
 
 
-def _pivots(sheets: RunSheets) -> list[Sheet]:
+def _pivots(sheets: RunSheets) -> list[Section]:
     means = [sheets.mean(run) for run in sheets.runs]
     columns = ["type", *(run.name for run in sheets.runs)]
     return [
-        Sheet(name, columns, [(t, *(mean[at][t] for mean in means)) for t in sorted(TYPES)])
+        sheet(name, columns, [(t, *(mean[at][t] for mean in means)) for t in sorted(TYPES)])
         for at, name in enumerate(("Pivot_Time_ms", "Pivot_Percent"))
     ]
 

@@ -1,7 +1,9 @@
 """The sheets that describe runs. Each run's rows carry its tags: a configuration or a source."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from kerneltide.analysis.compare.model import TYPES, Key, Run, Times, Unit, by_kernel, by_operator
 from kerneltide.analysis.compare.runs import mean_over_ranks, percent_of
@@ -12,7 +14,10 @@ from kerneltide.analysis.compare.workbooks import (
     SAMPLE_KERNELS,
     SAMPLES,
 )
-from kerneltide.reports.document import Cell, Chart, Sheet, known
+from kerneltide.measure.registry import named_measures
+from kerneltide.measure.scope import Measure, Scope
+from kerneltide.measure.section import Cell, Column, Duration, Section, Share
+from kerneltide.reports.document import Chart, sheet, unless_nan
 
 #: Beyond these, the workbook would be too large to be read back.
 _MAX_SAMPLE_CELLS = 500_000
@@ -26,6 +31,9 @@ _PARTS = {
     "exposed memcpy": "exposed_memcpy_time",
     "idle": "idle_time",
 }
+
+#: What a sheet adds to the head of such a column, and what it divides the cells by.
+_SHEET_UNITS: dict[type[Column], tuple[str, float]] = {Duration: (" ms", 1e6), Share: (" %", 0.01)}
 
 _Rows = Iterable[Sequence[Cell]]
 
@@ -44,7 +52,7 @@ class RunSheets:
         percents = [percent_of(times) for times in ranks]
         return mean_over_ranks(ranks, self.geometric), mean_over_ranks(percents, self.geometric)
 
-    def timelines(self, *, brief: bool) -> list[Sheet]:
+    def timelines(self, *, brief: bool) -> list[Section]:
         """The four sheets of aorta's workbook, with its columns first and its order of rows."""
         ranks = sorted({rank for run in self.runs for rank in run.ranks})
 
@@ -65,24 +73,24 @@ class RunSheets:
         title = f"GPU timeline, {'geometric' if self.geometric else 'arithmetic'} mean over ranks"
         shown = ["time ms", "percent", "type"] if brief else []
         return [
-            Sheet("Summary", *self._tagged([*columns, "num_ranks"], summary), title, shown),
-            Sheet(COMBINED, *self._tagged([*columns, "rank"], combined)),
-            Sheet("Per_Rank_Time_ms", *self._tagged(["type", *ranks], lambda r: per_rank(r, dict))),
-            Sheet(
+            sheet("Summary", *self._tagged([*columns, "num_ranks"], summary), title, shown),
+            sheet(COMBINED, *self._tagged([*columns, "rank"], combined)),
+            sheet("Per_Rank_Time_ms", *self._tagged(["type", *ranks], lambda r: per_rank(r, dict))),
+            sheet(
                 "Per_Rank_Percent",
                 *self._tagged(["type", *ranks], lambda run: per_rank(run, percent_of)),
             ),
         ]
 
-    def by_rank(self) -> Sheet:
+    def by_rank(self) -> Section:
         def rows(run: Run) -> _Rows:
             names = ["total_time", *_PARTS.values()]
             return ((rank, *(times[name] for name in names)) for rank, times in run.ranks.items())
 
         columns = ["rank", "total ms", *(f"{part} ms" for part in _PARTS)]
-        return Sheet("Ranks", *self._tagged(columns, rows), "GPU timeline of each rank")
+        return sheet("Ranks", *self._tagged(columns, rows), "GPU timeline of each rank")
 
-    def work(self, *, titled: bool, brief: bool) -> list[Sheet]:
+    def work(self, *, titled: bool, brief: bool) -> list[Section]:
         sheets = []
         for name, coarser in (("kernel", by_kernel), ("operator", by_operator)):
             columns = [name, "time ms", "percent", "events"]
@@ -90,7 +98,7 @@ class RunSheets:
             rows.sort(key=lambda row: -round(float(row[1] or 0), 9))
             title = f"{name.title()}s, GPU time per {self.unit}" if titled else ""
             shown = [*columns[1:], name] if brief else []
-            sheets.append(Sheet(f"{name.title()}s", head, rows, title, shown, ranked=True))
+            sheets.append(sheet(f"{name.title()}s", head, rows, title, shown, ranked=True))
         return sheets
 
     def totals(self, run: Run, coarser: Callable[[Key], Key]) -> list[tuple[Cell, ...]]:
@@ -102,19 +110,41 @@ class RunSheets:
         times_ms = samples.time_ms.mean(axis=0).tolist()
         all_ms = _gpu_ms(run, self.unit) or 1
         return [
-            (key.kernel or key.operator, time_ms, float(100 * time_ms / all_ms), known(events))
+            (key.kernel or key.operator, time_ms, float(100 * time_ms / all_ms), unless_nan(events))
             for key, time_ms, events in sorted(
                 zip(samples.keys, times_ms, samples.events.tolist(), strict=True)
             )
         ]
 
-    def described(self) -> Sheet:
+    @cached_property
+    def measures(self) -> list[Section]:
+        """A sheet for each named measure that found something."""
+        return [found for found in map(self._measure, named_measures()) if found.rows]
+
+    def _measure(self, measure: Measure[Any, Any]) -> Section:
+        own = {id(run): Scope(run.captures).section(measure) for run in self.runs}
+        sections = list(own.values())
+        units = [_SHEET_UNITS.get(type(column), ("", 0)) for column in sections[0].columns]
+
+        def rows(run: Run) -> _Rows:
+            return (list(map(_scaled, row, units)) for row in own[id(run)].rows)
+
+        heads = [f"{c.head}{unit}" for c, (unit, _) in zip(sections[0].columns, units, strict=True)]
+        title = f"{sections[0].title}, over all captures and GPUs"
+        notes = dict.fromkeys(text for s in sections for text in (*s.notes, s.warning) if text)
+        found = sheet(measure.name.title(), *self._tagged(heads, rows), title)
+        return replace(found, ranked=sections[0].ranked and len(own) == 1, notes=list(notes))
+
+    def measure_notes(self) -> list[str]:
+        return [f"{found.name}: {note}" for found in self.measures for note in found.notes]
+
+    def described(self) -> Section:
         def row(run: Run) -> _Rows:
             counts = len(run.ranks), run.world_size, run.missing_ranks, len(run.samples[Unit.STEP])
             return [(*counts, "; ".join(run.models), run.simulated, FORMAT_VERSION)]
 
         columns = ["num_ranks", "world_size", "missing_ranks", "steps", "gpus", "simulated"]
-        return Sheet(RUNS, *self._tagged([*columns, "format_version"], row, label=False))
+        return sheet(RUNS, *self._tagged([*columns, "format_version"], row, label=False))
 
     @property
     def samples_fit(self) -> bool:
@@ -123,7 +153,7 @@ class RunSheets:
         cells = sum(len(samples.keys) for samples in everything) * (widest + 5)
         return cells <= _MAX_SAMPLE_CELLS and widest <= _MAX_SAMPLE_COLUMNS
 
-    def samples(self) -> list[Sheet]:
+    def samples(self) -> list[Section]:
         """What lets the workbook be a side of a comparison."""
         widest = max(len(samples) for run in self.runs for samples in run.samples.values())
 
@@ -139,13 +169,13 @@ class RunSheets:
                 padding = [None] * (widest - len(own))
                 lines = zip(own.keys, own.events.tolist(), own.time_ms.T.tolist(), strict=True)
                 for key, events, times_ms in lines:
-                    yield unit.value, *key, known(events), *times_ms, *padding
+                    yield unit.value, *key, unless_nan(events), *times_ms, *padding
 
         columns = ["unit", "sample", "round", "step", "bucket", "length ms", "computation ms"]
-        sheets = [Sheet(SAMPLES, *self._tagged(columns, moments))]
+        sheets = [sheet(SAMPLES, *self._tagged(columns, moments))]
         if self.samples_fit:
             wide = ["unit", *Key._fields, "events", *range(1, widest + 1)]
-            sheets.append(Sheet(SAMPLE_KERNELS, *self._tagged(wide, kernels)))
+            sheets.append(sheet(SAMPLE_KERNELS, *self._tagged(wide, kernels)))
         return sheets
 
     def _tagged(
@@ -159,6 +189,10 @@ class RunSheets:
             for row in rows_of(run)
         ]
         return [*columns, *self.tags[0], *["simulated"] * label], rows
+
+
+def _scaled(cell: Cell, unit: tuple[str, float]) -> Cell:
+    return cell / unit[1] if unit[1] and isinstance(cell, int | float) else cell
 
 
 def timeline_chart(title: str, bars: dict[str, Times]) -> Chart:

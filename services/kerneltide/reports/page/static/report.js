@@ -26,6 +26,7 @@ function reportTables(report, context) {
     report.path.length && ["Critical path", () => withGraphNote(report, pathTable(report))],
     report.graph.nodes.length && ["Execution graph", () => withGraphNote(report, operatorGraph(report.graph))],
     report.steps.length && ["Steps", () => stepBars(report)],
+    ...(report.sections ?? []).map((section) => [section.title, () => sectionTable(section)]),
     report.stragglers.length && ["Waiting", () => stragglerTable(report)],
     report.captures.length > 1 && ["Captures", () => captureTable(report.captures, context, report.row_counts.captures)],
     report.warnings.length && [`Warnings (${report.row_counts.warnings})`, () => warningTable(report)],
@@ -39,6 +40,26 @@ function withGraphNote(report, view) {
   const text = `${percent(Math.min(share, 1), 0)} of the GPU time comes from graph launches, which name no operator. ` +
     "To see theirs, give analyze a trace of the graph's capture with --graph-capture.";
   return h("div.stack", h("p.muted", { role: "note" }, text), view);
+}
+
+/** Any measure's section, drawn from the kinds of its columns. */
+function sectionTable({ title, columns, rows, row_count, notes }) {
+  const texts = [...columns.keys()].filter((at) => rows.some((row) => typeof row[at] === "string"));
+  const column = ({ kind, head, decimals }, at) => {
+    const plain = (cell) => (typeof cell !== "number" ? (cell ? "yes" : "no") : Number.isInteger(cell) ? `${cell}` : cell.toFixed(decimals));
+    const format = texts.includes(at) ? (cell) => nameCell(`${cell}`) : { duration, share: percent, count: whole }[kind] ?? plain;
+    return {
+      title: `${head}`.replace(/^./, (first) => first.toUpperCase()),
+      value: (row) => row[at],
+      cell: (row) => (row[at] === null ? NOTHING : format(row[at])),
+      number: !texts.includes(at),
+      wide: kind === "name",
+    };
+  };
+  const search = texts.length > 0 && ((row) => texts.map((at) => row[at]).join(" "));
+  return h("div.stack",
+    table({ id: `section ${title}`, label: title, rows, total: row_count, search, columns: columns.map(column) }),
+    notes.map((note) => h("p.muted", { role: "note" }, note)));
 }
 
 function reportTable(report, id, label, options) {

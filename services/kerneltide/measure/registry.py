@@ -1,0 +1,23 @@
+"""The list of measures. docs/extending.md says how to add one."""
+
+from typing import Any
+
+from kerneltide.measure import kernels, operators, savings, simulation, steps, timeline
+from kerneltide.measure.scope import AnyMeasure, Measure
+
+#: In the order of a report. Collectives follow these; `ranks` adds them up, by matching them.
+MEASURES: list[AnyMeasure] = [
+    timeline.TIMELINE,
+    simulation.IDLE,
+    simulation.PATH,
+    operators.OPERATORS,
+    kernels.KERNELS,
+    savings.SAVINGS,
+    steps.STEPS,
+    operators.HOST_TIMES,
+]
+
+
+def named_measures() -> list[Measure[Any, Any]]:
+    """Those that summaries carry, and that every output shows, under their own names."""
+    return [measure for measure in MEASURES if isinstance(measure, Measure)]
