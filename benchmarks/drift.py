@@ -121,14 +121,14 @@ def trials(base: Summary, fault: Fault, count: int) -> Iterator[tuple[int, int]]
         for summary in series.captures(range(BASELINE)):
             fleet.add(summary, summary.capture.end_ns // 10**6)
             plain.add(summary)
-        ledger = fleet.state.workloads[series.workload].detector.ledger
+        incidents = fleet.state.workloads[series.workload].detection.incidents
         ours = theirs = 0
         for nth in range(1, fault.within + 1):
             summary = fault.inject(series, kernel, nth)
             theirs = theirs or nth * any(stem(name) == wanted for name in plain.add(summary))
             if not ours:
                 fleet.add(summary, summary.capture.end_ns // 10**6)
-                ours = nth * any(stem(found.name) == wanted for found in ledger.firing(0))
+                ours = nth * any(stem(found.name) == wanted for found in incidents.firing(0))
             if ours and theirs:
                 break
         yield ours, theirs
@@ -202,8 +202,12 @@ def week(bases: dict[str, Summary], gpus: int, interval_s: int, days: int) -> No
     for count, summary in enumerate(summaries, 1):
         fleet.add(summary, summary.capture.end_ns // 10**6)
         if count % (daily * gpus) == 0:
-            ledgers = [workload.detector.ledger for workload in fleet.state.workloads.values()]
-            raised = Counter(f.severity for held in ledgers for f in held.resolved + held.firing(0))
+            incidents = [
+                workload.detection.incidents for workload in fleet.state.workloads.values()
+            ]
+            raised = Counter(
+                f.severity for held in incidents for f in held.resolved + held.firing(0)
+            )
             each_ms = (time.process_time() - started_s) / count * 1000
             counts = f"{count:,} | {raised['page']} | {raised['notice']}"
             print(f"| {count // (daily * gpus)} | {counts} | {each_ms:.2f} |", flush=True)

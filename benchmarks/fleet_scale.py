@@ -5,15 +5,17 @@ python -m benchmarks.fleet_scale [--gpus 10000] [--job-gpus 64]
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import Metric, generate_latest
 
 from benchmarks.series import Series
 from kerneltide.demo.job import DemoJob
+from kerneltide.fleet.catalog import METRICS
 from kerneltide.fleet.config import FleetConfig, MetricsConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.metrics import FleetCollector
+from kerneltide.fleet.metrics import exposition, scrape
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.simulator.summary import summarize
@@ -30,6 +32,21 @@ def simulated_fleet(gpus: int, job_gpus: int, rounds: int) -> Fleet:
     return fleet
 
 
+@dataclass
+class LibraryCollector:
+    """The peer: the same samples, as prometheus-client takes them."""
+
+    fleet: Fleet
+
+    def collect(self) -> Iterator[Metric]:
+        for key, rows in scrape([self.fleet], 0).items():
+            name, kind, labels, text = METRICS[key]
+            family = Metric(name.removesuffix("_total"), text, kind)
+            for _, values, value in rows:
+                family.add_sample(name, dict(zip(labels, values, strict=True)), value)
+            yield family
+
+
 def timed(work: Callable[[], bytes]) -> tuple[bytes, float]:
     started_s = time.process_time()
     return work(), time.process_time() - started_s
@@ -42,11 +59,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="3 gives a GPU all its series")
     options = parser.parse_args()
     fleet = simulated_fleet(options.gpus, options.job_gpus, options.rounds)
-    collector = FleetCollector(lambda: [fleet], clock=lambda: 0)
-    registry = CollectorRegistry()
-    registry.register(collector)
-    text, ours_s = timed(collector.exposition)
-    _, theirs_s = timed(lambda: generate_latest(registry))
+    text, ours_s = timed(lambda: exposition([fleet], 0))
+    _, theirs_s = timed(lambda: generate_latest(LibraryCollector(fleet)))
     snapshot, snapshot_s = timed(fleet.snapshot)
     lines = [line for line in text.splitlines() if not line.startswith(b"#")]
     print(f"{options.gpus:,} GPUs in jobs of {options.job_gpus}: {len(lines):,} series")

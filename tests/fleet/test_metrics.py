@@ -4,13 +4,13 @@ import subprocess
 import threading
 from collections import Counter
 
-import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.fleet_scale import LibraryCollector
 from benchmarks.series import Series, summary_of
 from kerneltide.demo.faults import KernelDrift
 from kerneltide.demo.job import DemoJob
@@ -21,7 +21,7 @@ from kerneltide.fleet import view
 from kerneltide.fleet.catalog import METRICS
 from kerneltide.fleet.config import FleetConfig, MetricsConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.metrics import FleetCollector
+from kerneltide.fleet.metrics import exposition as exposition_of
 from kerneltide.fleet.names import label, rank_ranges, short_kernel
 from kerneltide.fleet.top import TopCounters
 from kerneltide.linker.capture import link
@@ -68,9 +68,7 @@ def test_promtool_accepts_every_metric_and_the_manual_lists_it(busy_fleet, tool,
 
 
 def test_the_quick_exposition_equals_the_client_librarys(busy_fleet):
-    registry = CollectorRegistry()
-    registry.register(FleetCollector(lambda: [busy_fleet], clock=lambda: 0))
-    texts = generate_latest(registry).decode(), exposition(busy_fleet)
+    texts = generate_latest(LibraryCollector(busy_fleet)).decode(), exposition(busy_fleet)
     theirs, ours = (list(text_string_to_metric_families(text)) for text in texts)
     assert ours == theirs
 
@@ -168,7 +166,7 @@ def test_series_stay_15_minutes_or_three_intervals():
     feed(fleet, [series.capture(1)])
     assert "gpu_info" in scrape(fleet, after_s=10_000)
     assert "gpu_info" not in scrape(fleet, after_s=11_000)
-    assert FleetCollector(list).exposition() == b""
+    assert exposition_of([]) == b""
 
 
 def test_a_silent_workload_shows_for_a_day_across_restarts_and_one_that_ended_does_not():
@@ -224,14 +222,14 @@ def test_scrapes_and_pages_can_run_beside_the_stage():
     assert scrape(fleet)["captures_total"][0][1] == 400
 
 
-def test_the_view_has_sources_timelines_and_a_findings_history(busy_fleet):
+def test_the_view_has_gpus_and_a_findings_history(busy_fleet):
     now_ms = busy_fleet.state.now_ms
     (overview,) = view.workloads([busy_fleet], now_ms)
     detail = view.workload([busy_fleet], overview.name, now_ms)
-    assert (overview.gpu_count, [source.rank for source in detail.sources]) == (4, [0, 1, 2, 3])
-    assert detail.sources[0].recent[-1].timelines[0].computation_ns > 0
-    finding = overview.firing[0].finding
+    assert (overview.source_count, [key[1] for key in detail.gpu_ratios]) == (4, [0, 1, 2, 3])
+    assert overview.time_ns["computation"] > 0
+    finding = overview.firing[0]
     assert all((ratio > 1.1) == (at >= finding.onset_ns) for at, ratio in finding.history)
     assert len(finding.history) == 20
-    assert b"flash_bwd" in msgspec.json.encode(detail)
+    assert detail.drift.kernels[finding.short_name] > 1.1
     assert view.workload([busy_fleet], "unknown", now_ms) is None

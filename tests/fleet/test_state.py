@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
+import msgspec
 import pytest
+import zstandard
 from msgspec.structs import replace
 
 from benchmarks.series import Series
 from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
+from kerneltide.fleet import stored
 from kerneltide.fleet.config import DriftConfig, FleetConfig, MetricsConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.state import SnapshotError
-from tests.support.summaries import demo_base, demo_rounds, feed, firing, flat, scrape
+from kerneltide.fleet.state import FleetState, SnapshotError
+from tests.support.summaries import by_label, demo_base, demo_rounds, feed, firing, flat, scrape
 
 FROZEN = Path(__file__).parents[1] / "frozen/fleet-snapshot-v1.bin"
 FAULTS = (
@@ -33,7 +36,7 @@ def test_the_memory_of_captures_is_bounded_and_keeps_the_newest():
     fleet = Fleet(FleetConfig(metrics=MetricsConfig(max_captures=10)))
     summaries = list(Series(demo_base()).captures(range(30)))
     feed(fleet, summaries)
-    assert len(fleet.state.repeats.marks) == 10
+    assert len(fleet.state.repeats.seen) == 10
     assert not fleet.add(summaries[-10], 0)
 
 
@@ -67,9 +70,46 @@ def test_the_first_released_snapshot_opens_and_carries_on():
     """It was taken in the middle of the 23rd round."""
     fleet = Fleet.restore(FleetConfig(), FROZEN.read_bytes())
     assert sorted(finding.short_name[:9] for finding in firing(fleet)) == ["flash_bwd", "rank 1"]
-    assert fleet.state.workloads["demo-simulated"].detector.held()["rounds"] == 1
+    assert by_label(scrape(fleet)["fleet_held"], "what")["rounds"] == 1
     assert not firing(feed(fleet, flat(demo_rounds(28)[23:])))
     assert scrape(fleet)["drift_watched_ratio"][0][1] == 1
+
+
+def test_a_snapshot_keeps_every_name_and_value_that_the_release_stored():
+    def content(data):
+        return msgspec.msgpack.decode(zstandard.decompress(data[17:]))
+
+    def assert_kept(old, new):
+        if isinstance(old, dict):
+            for key in old:
+                assert_kept(old[key], new[key])
+        elif isinstance(old, list):
+            for pair in zip(old, new[: len(old)], strict=True):
+                assert_kept(*pair)
+        else:
+            assert old == new
+
+    released = FROZEN.read_bytes()
+    assert_kept(content(released), content(Fleet.restore(FleetConfig(), released).snapshot()))
+
+
+def test_every_working_field_is_stored_and_only_by_the_stored_types():
+    def structs(root):
+        found, todo = {}, [msgspec.inspect.type_info(root)]
+        while todo:
+            node = todo.pop()
+            if isinstance(node, msgspec.inspect.StructType):
+                found[node.cls.__name__] = node.cls
+            if isinstance(node, msgspec.Struct | tuple):
+                todo += node if isinstance(node, tuple) else msgspec.structs.astuple(node)
+        return found
+
+    working, kept = structs(FleetState), structs(stored.FleetState)
+    assert {name: cls.__struct_fields__ for name, cls in working.items()} == {
+        name: cls.__struct_fields__ for name, cls in kept.items()
+    }
+    modules = {cls.__module__ for cls in kept.values()}
+    assert {name for name in modules if ".fleet." in name} == {stored.__name__}
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from kerneltide.demo.job import DemoJob
-from kerneltide.fleet.detectors.modes import run_needed
-from kerneltide.fleet.detectors.peers import peer_scores
-from kerneltide.fleet.detectors.statistics import QUANTUM, column_medians, robust_means, z_of_t
+from kerneltide.fleet.drift.modes import run_needed
+from kerneltide.fleet.drift.peers import peer_scores
+from kerneltide.fleet.drift.statistics import QUANTUM, column_medians, robust_means, z_of_t
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.measure.kernels import compute as kernel_totals

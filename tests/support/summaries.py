@@ -7,8 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.series import summary_of
 from kerneltide.analysis.backtest import backtest
 from kerneltide.demo.job import DemoJob
+from kerneltide.fleet import metrics
 from kerneltide.fleet.config import DriftConfig, FleetConfig
-from kerneltide.fleet.metrics import FleetCollector
 
 
 @cache
@@ -41,13 +41,13 @@ def alerts(summaries, **thresholds):
 
 
 def firing(fleet):
-    ledgers = [workload.detector.ledger for workload in fleet.state.workloads.values()]
-    return [finding for ledger in ledgers for finding in ledger.firing(fleet.state.now_ms)]
+    incidents = [workload.detection.incidents for workload in fleet.state.workloads.values()]
+    return [finding for held in incidents for finding in held.firing(fleet.state.now_ms)]
 
 
 def exposition(*fleets, after_s=0):
-    now_s = max(fleet.state.now_ms for fleet in fleets) / 1000 + after_s
-    return FleetCollector(lambda: fleets, clock=lambda: now_s).exposition().decode()
+    now_ms = max(fleet.state.now_ms for fleet in fleets) + after_s * 1000
+    return metrics.exposition(fleets, now_ms).decode()
 
 
 def scrape(*fleets, after_s=0):

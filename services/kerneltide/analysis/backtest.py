@@ -14,8 +14,8 @@ from kerneltide.events.vendors import VendorTable
 from kerneltide.events.window import Window
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.detectors.detector import Detector
 from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.state import Detection
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.log.recording.sniff import is_recording
@@ -65,28 +65,28 @@ def backtest_paths(
 def backtest(summaries: Iterable[Summary], config: FleetConfig) -> Backtest:
     """Feed summaries in the order given."""
     fleet, result = Fleet(config, counting=False), Backtest()
-    detectors: dict[int, Detector] = {}
+    detections: dict[int, Detection] = {}
     for summary in summaries:
         info = summary.capture
         counted = fleet.add(summary, end_ms(summary))
         result.windows += counted and bool(info.events)
         result.simulated |= info.simulated
         if state := fleet.state.workloads.get(info.source.workload):
-            detectors[id(state.detector)] = state.detector
-            # The ledger remembers only the latest few.
-            result.alerts += state.detector.ledger.resolved
-            state.detector.ledger.resolved = []
+            detections[id(state.detection)] = state.detection
+            # It remembers only the latest few.
+            result.alerts += state.detection.incidents.resolved
+            state.detection.incidents.resolved = []
     fleet.finish()
-    for detector in detectors.values():
-        result.alerts += [*detector.ledger.resolved, *detector.ledger.firing(0)]
+    for detection in detections.values():
+        result.alerts += [*detection.incidents.resolved, *detection.incidents.firing(0)]
     for alert in result.alerts:
         # An alert that paged is listed with a cost at which it did.
         if alert.severity == "page" and alert.lost_share < config.drift.page_share:
             alert.lost_share = alert.paged_share
     result.alerts.sort(key=lambda found: (-found.lost_share, found.onset_ns, found.name))
-    units = [unit for detector in detectors.values() for _, unit in detector.units()]
-    result.longest_series = max((unit.windows for unit in units), default=0)
-    result.watched_share = sum(unit.watched for unit in units) / max(len(units), 1)
+    gpus = [gpu for detection in detections.values() for _, gpu in detection.gpus()]
+    result.longest_series = max((gpu.windows for gpu in gpus), default=0)
+    result.watched_share = sum(gpu.watched for gpu in gpus) / max(len(gpus), 1)
     result.over_limit = fleet.outcomes["over_limit"]
     return result
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from kerneltide.analysis.log_messages import follow, messages, records
 from kerneltide.base.errors import InputError
 from kerneltide.events.fleet import AcceptBaseline
-from kerneltide.fleet.baselines import WorkloadBaseline, describe, knows, similar_names
+from kerneltide.fleet.baselines import WorkloadBaseline, describe, similar_names
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import latest_fleet_state
@@ -26,9 +26,10 @@ def read_baselines(
 
 def accept_baseline(log: Log, config: FleetConfig, workload: str, name: str, reason: str) -> None:
     """Refuse names that match nothing, since the service could only ignore them."""
-    state = _holder(log, config, workload).state.workloads[workload]
-    if name and not knows(state.detector, name):
-        similar = " or ".join(map(repr, similar_names(state.detector, name, state.last_ms)))
+    fleet = _holder(log, config, workload)
+    monitor = fleet.monitor(fleet.state.workloads[workload])
+    if name and not monitor.knows(name):
+        similar = " or ".join(map(repr, similar_names(monitor, name)))
         raise InputError(
             f"workload {workload!r} has no kernel, operator, GPU or straggler {name!r}; "
             + (f"did you mean {similar}?" if similar else "`kerneltide baseline show` lists them")

@@ -3,21 +3,20 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
-
-from prometheus_client.metrics_core import Metric
 
 from kerneltide.base.atomic import atomic_output
 from kerneltide.base.errors import KerneltideError
 from kerneltide.events.summary import Summary
+from kerneltide.fleet.catalog import METRICS
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.metrics import FleetCollector
+from kerneltide.fleet.metrics import scrape, series_name
+from kerneltide.fleet.samples import Sample
 
 #: Prometheus reads times as floats, so samples that are closer could fall on one millisecond.
 _MIN_GAP_MS = 10
-_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", '"': '\\"'})
 
 
 def write_openmetrics(
@@ -26,8 +25,8 @@ def write_openmetrics(
     """Write what scraping every `step_ms` would have stored; return the number of samples."""
     try:
         with closing(_Samples()) as samples, atomic_output(path) as file:
-            for before_ms, time_ms, families in _scrapes(summaries, config, step_ms):
-                samples.add(families, before_ms, time_ms)
+            for before_ms, time_ms, found in _scrapes(summaries, config, step_ms):
+                samples.add(found, before_ms, time_ms)
             file.writelines(line.encode() for line in samples.lines())
             return samples.count
     except sqlite3.Error as error:
@@ -36,18 +35,18 @@ def write_openmetrics(
 
 def _scrapes(
     summaries: Iterable[Summary], config: FleetConfig, step_ms: int
-) -> Iterator[tuple[int, int, list[Metric]]]:
+) -> Iterator[tuple[int, int, list[Sample]]]:
     """Yield a time when the scrape's new counters were 0, its own time, and what it finds.
 
     A scrape is at the end of the last window of its step, so totals are there as a capture ends.
     """
     fleet = Fleet(config)
     now_ms = -1
-    collector = FleetCollector(lambda: [fleet], clock=lambda: now_ms / 1000)
 
-    def scrape() -> list[Metric]:
+    def found() -> list[Sample]:
         # The series without a workload describe the process that is running.
-        return [f for f in collector.collect() if "workload" in f.samples[0].labels]
+        samples = chain.from_iterable(scrape([fleet], now_ms).values())
+        return [sample for sample in samples if "workload" in METRICS[sample[0]].labels]
 
     timed = (s for s in summaries if s.capture.timed and s.t0_ns >= 0)
     ordered = sorted(timed, key=lambda s: (_end_ms(s), s.capture.source, s.index))
@@ -56,9 +55,9 @@ def _scrapes(
         end_ms = _end_ms(group[-1])
         while now_ms >= 0 and now_ms + step_ms * 3 // 2 < end_ms:
             now_ms += step_ms
-            if not (families := scrape()):
+            if not (samples := found()):
                 break
-            yield now_ms - step_ms, now_ms, families
+            yield now_ms - step_ms, now_ms, samples
         for summary in group:
             fleet.add(summary, _end_ms(summary))
         if group[-1] is ordered[-1]:
@@ -66,7 +65,7 @@ def _scrapes(
         start_ms = min(summary.t0_ns for summary in group) // 1_000_000
         before_ms = max(now_ms, min(start_ms, end_ms - _MIN_GAP_MS), 0)
         now_ms = max(end_ms, before_ms + _MIN_GAP_MS)
-        yield before_ms, now_ms, scrape()
+        yield before_ms, now_ms, found()
 
 
 def _end_ms(summary: Summary) -> int:
@@ -80,44 +79,39 @@ class _Samples:
         self._db = sqlite3.connect("")
         self._db.execute("CREATE TABLE samples (family, series, time_ms, value)")
         self._families: dict[str, int] = {}
-        self._series: dict[tuple[str, ...], int] = {}
+        self._series: dict[tuple[str, tuple[str, ...]], int] = {}
         self._names: list[str] = []
         self.count = 0
 
-    def add(self, families: list[Metric], before_ms: int, time_ms: int) -> None:
+    def add(self, samples: list[Sample], before_ms: int, time_ms: int) -> None:
         rows = []
-        for family in families:
-            heading = (
-                f"# TYPE {family.name} {family.type}\n"
-                f"# HELP {family.name} {family.documentation.translate(_ESCAPES)}\n"
-            )
-            number = self._families.setdefault(heading, len(self._families))
-            for name, labels, value, *_ in family.samples:
-                key = (name, *labels.values())
-                if key not in self._series:
-                    self._series[key] = len(self._names)
-                    self._names.append(_series_name(name, labels))
-                    if family.type == "counter":
-                        # Without this, `increase` would miss all that came before the first scrape.
-                        rows.append((number, self._series[key], before_ms, "0.0"))
-                rows.append((number, self._series[key], time_ms, repr(float(value))))
+        for key, values, value in samples:
+            family = self._families.setdefault(key, len(self._families))
+            if (key, values) not in self._series:
+                name, kind, labels, _ = METRICS[key]
+                self._series[key, values] = len(self._names)
+                # A scrape drops empty labels, and backfilled series must join up with scraped ones.
+                pairs = zip(labels, values, strict=True)
+                self._names.append(
+                    series_name(name, {label: text for label, text in pairs if text})
+                )
+                if kind == "counter":
+                    # Without this, `increase` would miss all that came before the first scrape.
+                    rows.append((family, self._series[key, values], before_ms, "0.0"))
+            rows.append((family, self._series[key, values], time_ms, repr(float(value))))
         self._db.executemany("INSERT INTO samples VALUES (?, ?, ?, ?)", rows)
         self.count += len(rows)
 
     def lines(self) -> Iterator[str]:
-        headings = list(self._families)
+        metrics = [METRICS[key] for key in self._families]
         rows = self._db.execute("SELECT * FROM samples ORDER BY family, series, time_ms")
         for number, samples in groupby(rows, lambda row: row[0]):
-            yield headings[number]
+            name, kind, _, text = metrics[number]
+            name = name.removesuffix("_total")
+            yield f"# TYPE {name} {kind}\n# HELP {name} {text}\n"
             for _, series, time_ms, value in samples:
                 yield f"{self._names[series]} {value} {time_ms // 1000}.{time_ms % 1000:03d}\n"
         yield "# EOF\n"
 
     def close(self) -> None:
         self._db.close()
-
-
-def _series_name(name: str, labels: dict[str, str]) -> str:
-    # A scrape drops empty labels, and backfilled series must join up with scraped ones.
-    pairs = (f'{label}="{value.translate(_ESCAPES)}"' for label, value in labels.items() if value)
-    return f"{name}{{{','.join(pairs)}}}"

@@ -4,10 +4,10 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.detectors.detector import Detector, named_series
-from kerneltide.fleet.detectors.gauges import SeriesState, series_states
-from kerneltide.fleet.detectors.unit import Group
+from kerneltide.fleet.drift.gauges import SeriesState, series_states
+from kerneltide.fleet.drift.gpus import PeerGroup
 from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.monitor import Monitor
 
 
 class ModelBaseline(NamedTuple):
@@ -33,35 +33,25 @@ def describe(fleet: Fleet, now_ms: int) -> list[WorkloadBaseline]:
                 name,
                 state.simulated,
                 state.last_ms,
-                [_model(model, group) for model, group in sorted(state.detector.groups.items())],
-                state.detector.ledger.firing(now_ms),
+                [_model(model, group) for model, group in sorted(state.detection.groups.items())],
+                state.detection.incidents.firing(now_ms),
             )
             for name, state in sorted(fleet.state.workloads.items())
         ]
 
 
-def _model(model: str, group: Group) -> ModelBaseline:
-    units = [unit for unit in group.units.values() if unit.live or not group.live]
-    watched_share = sum(unit.watched for unit in units) / len(units)
-    name = "CPU" if group.catalog.on_host else model or "unnamed GPU"
-    return ModelBaseline(name, len(units), watched_share, series_states(group, units))
+def _model(model: str, group: PeerGroup) -> ModelBaseline:
+    gpus = [gpu for gpu in group.gpus.values() if gpu.live or not group.live]
+    watched_share = sum(gpu.watched for gpu in gpus) / len(gpus)
+    name = "CPU" if group.signatures.on_host else model or "unnamed GPU"
+    return ModelBaseline(name, len(gpus), watched_share, series_states(group, gpus))
 
 
-def knows(detector: Detector, name: str) -> bool:
-    """Tell whether accepting `name` would change anything."""
-    return (
-        any(named_series(group.catalog, name) for group in detector.groups.values())
-        or any(name in unit.place.names for _, unit in detector.units())
-        or bool(detector.stragglers.named(name, detector.ledger))
-    )
-
-
-def similar_names(detector: Detector, name: str, now_ms: int) -> list[str]:
+def similar_names(monitor: Monitor, name: str) -> list[str]:
     """Up to three names that `name` may be a part or a misspelling of; firing ones first."""
-    names = [finding.short_name for finding in detector.ledger.firing(now_ms)]
-    names += [
-        series.short_name for group in detector.groups.values() for series in group.catalog.series
-    ]
+    names = [finding.short_name for finding in monitor.state.incidents.firing(0)]
+    for group in monitor.state.groups.values():
+        names += [series.short_name for series in group.signatures.series]
     names = list(dict.fromkeys(names))
     found = [known for known in names if name.lower() in known.lower()]
-    return [n for n in (found or get_close_matches(name, names))[:3] if knows(detector, n)]
+    return list(filter(monitor.knows, (found or get_close_matches(name, names))[:3]))

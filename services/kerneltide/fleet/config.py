@@ -42,7 +42,7 @@ class DriftConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     min_share: float = 0.001
     #: The share of a step that a rank must make the others wait.
     straggler_share: float = 0.02
-    #: The share of a step that a finding must cost to be a page.
+    #: The share of a step that a finding must cost to be critical.
     page_share: float = 0.01
     #: False alerts to allow per capture round of a workload.
     false_alert_rate: float = 0.001

@@ -7,13 +7,14 @@ from typing import Self
 from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
+from kerneltide.fleet.context import Context
 from kerneltide.fleet.counters import WorkloadCounters
-from kerneltide.fleet.detectors.detector import Detector
-from kerneltide.fleet.detectors.unit import Moment
+from kerneltide.fleet.monitor import Monitor
 from kerneltide.fleet.presence import Presence
-from kerneltide.fleet.state import FleetState, WorkloadState, decode_state, encode_state
+from kerneltide.fleet.state import Detection, FleetState, WorkloadState, decode_state, encode_state
 
 OUTCOMES = ("counted", "old", "repeat", "over_limit")
+#: How often, in log time, all sources are checked for expiry. A quarter of the default grace.
 _SWEEP_MS = 30_000
 #: Going through more sources than this is left to the sweep.
 _FEW_SOURCES = 256
@@ -32,7 +33,7 @@ class Fleet:
         *,
         counting: bool = True,
     ) -> None:
-        """Without `counting` it only judges, which is all that a backtest needs."""
+        """Without `counting` it only detects, which is all that a backtest needs."""
         self.counting = counting
         self.config = config or FleetConfig()
         self.lock = threading.RLock()
@@ -52,7 +53,7 @@ class Fleet:
             return encode_state(self.state)
 
     def add(self, summary: Summary, log_time_ms: int) -> bool:
-        """Count a summary and judge it. False if it is a repeat, or past a limit."""
+        """Count a summary and check it. False if it is a repeat, or past a limit."""
         with self.lock:
             self.state.now_ms = max(self.state.now_ms, log_time_ms)
             outcome = self._add(summary)
@@ -68,16 +69,17 @@ class Fleet:
             limit = self.config.metrics.max_captures
             is_new = state.repeats.admit(f"accept:{event.id}", 0, state.now_ms, limit)
             if is_new and (workload := state.workloads.get(event.workload)):
-                workload.detector.accept(event.name, self._moment())
+                self.monitor(workload).accept(event.name)
 
     def finish(self) -> None:
-        """Judge what is still waiting for more, at the end of a backtest."""
+        """Check what is still waiting for more, at the end of a backtest."""
         with self.lock:
             for workload in self.state.workloads.values():
-                workload.detector.finish(self._moment())
+                self.monitor(workload).finish()
 
-    def _moment(self) -> Moment:
-        return Moment(self.config.drift, self.state.now_ms, self.sources)
+    def monitor(self, workload: WorkloadState) -> Monitor:
+        held, config, now_ms = workload.detection, self.config.drift, self.state.now_ms
+        return Monitor(Context(held.workload, held.incidents, config, now_ms, self.sources), held)
 
     def _add(self, summary: Summary) -> str:
         state, limits, source = self.state, self.config.metrics, summary.capture.source
@@ -92,10 +94,10 @@ class Fleet:
             if source.workload not in self.counters:
                 self.counters[source.workload] = WorkloadCounters(limits)
             self.counters[source.workload].add(summary, capture_id)
-        until_ms = presence.until_ms(self.linger_ms)
-        fresh = workload.detector.observe(summary, until_ms, self._moment())
+        monitor = self.monitor(workload)
+        fresh = monitor.observe(summary, presence.until_ms(self.linger_ms))
         if presence.ended:
-            workload.detector.leave(source.host, source.rank, self._moment())
+            monitor.end_source(source.host, source.rank)
         self._count_waits(source.workload, workload)
         return "counted" if fresh else "old"
 
@@ -109,7 +111,7 @@ class Fleet:
                     return None
                 self.sources -= len(workloads.pop(oldest).sources)
                 self.counters.pop(oldest, None)
-            workloads[name] = WorkloadState(Detector(name))
+            workloads[name] = WorkloadState(Detection(name))
         return workloads[name]
 
     def _presence(self, workload: WorkloadState, summary: Summary) -> Presence | None:
@@ -119,8 +121,8 @@ class Fleet:
                 return None
             self.sources += 1
             # A source that reports less often than its series stay has been here before.
-            known_ms = workload.detector.last_seen_ms(*key)
-            workload.sources[key] = Presence(capture_ms=known_ms)
+            times_ms = [gpu.last_ms for _, gpu in workload.detection.by_source.get(key, ())]
+            workload.sources[key] = Presence(capture_ms=max(times_ms, default=0))
         return workload.sources[key]
 
     def _note(self, workload: WorkloadState, presence: Presence, summary: Summary) -> None:
@@ -142,7 +144,8 @@ class Fleet:
         return max(times_ms, default=workload.until_ms)
 
     def _count_waits(self, name: str, workload: WorkloadState) -> None:
-        for key, wait_ns in workload.detector.take_waits():
+        waits, workload.detection.stragglers.waits = workload.detection.stragglers.waits, []
+        for key, wait_ns in waits:
             if name in self.counters and key in workload.sources:
                 self.counters[name].source(*key).wait_caused_ns += wait_ns
 
@@ -159,7 +162,7 @@ class Fleet:
                     if counters:
                         counters.sources.pop(key, None)
             workload.until_ms = self._until_ms(workload)
-            workload.detector.sweep(self._moment(), self.config.metrics.max_sources)
+            self.monitor(workload).sweep(self.config.metrics.max_sources)
             self._count_waits(name, workload)
             if not workload.sources:
                 self.counters.pop(name, None)

@@ -1,4 +1,4 @@
-"""What the detector reports."""
+"""What the detectors report."""
 
 import shlex
 from typing import Literal
@@ -8,15 +8,13 @@ import msgspec
 from kerneltide.base.wording import utc_text
 from kerneltide.fleet.names import label, rank_ranges, short_name, short_operator
 
-Kind = Literal["kernel", "op", "gpu", "straggler"]
 Severity = Literal["page", "notice"]
 
 #: The name of a finding about the whole of a process that has no GPU.
 EVERY_OPERATOR = "every operator"
-_SECOND_NS = 10**9
 
 
-class Place(msgspec.Struct, frozen=True, order=True, array_like=True):
+class Place(msgspec.Struct, frozen=True, order=True):
     """A GPU, or a whole process where `device` is -1. A restart on the same GPU keeps it."""
 
     rank: int
@@ -26,11 +24,8 @@ class Place(msgspec.Struct, frozen=True, order=True, array_like=True):
 
     @property
     def title(self) -> str:
-        return f"GPU {self.device}" + f" on {self.host}" * bool(self.host) + self._tag
-
-    @property
-    def _tag(self) -> str:
-        return f" ({self.uuid})" if self.uuid else f" (rank {self.rank})" * (self.rank >= 0)
+        tag = f" ({self.uuid})" if self.uuid else f" (rank {self.rank})" * (self.rank >= 0)
+        return f"GPU {self.device}" + f" on {self.host}" * bool(self.host) + tag
 
     @property
     def names(self) -> tuple[str, str]:
@@ -42,7 +37,8 @@ class Finding(msgspec.Struct, kw_only=True):
     """One cause, however many GPUs show it."""
 
     workload: str
-    kind: Kind
+    #: That of its detector.
+    kind: str
     #: The kernel or operator in full, or words for the GPU or rank.
     name: str
     #: The operator that launches most of the kernel's time.
@@ -64,7 +60,7 @@ class Finding(msgspec.Struct, kw_only=True):
     lost_share: float = 0.0
     lost_per_step_ns: int = 0
     severity: Severity = "notice"
-    #: What `lost_share` was when it became a page.
+    #: What `lost_share` was when it became critical.
     paged_share: float = 0.0
     #: (event time, ratio) by capture, from before the onset.
     history: list[tuple[int, float]] = []
@@ -80,7 +76,7 @@ class Finding(msgspec.Struct, kw_only=True):
         place = self.first_places[0]
         words = ["kerneltide", "replay", f"--workload={self.workload}"]
         words += [f"--since={utc_text(self.onset_ns)}"]
-        words += [f"--until={utc_text(self.fired_ns + _SECOND_NS)}"]
+        words += [f"--until={utc_text(self.fired_ns + 10**9)}"]
         # A straggler shows only beside the ranks that wait for it.
         if self.kind != "straggler":
             words += [f"--host={place.host}"] if place.host else []

@@ -1,89 +1,76 @@
-"""The fleet stage's share of /metrics."""
+"""The fleet stage's share of /metrics.
+
+It writes the text format itself, since prometheus-client needs about three times the CPU time for
+a large fleet (`python -m benchmarks.fleet_scale`). This is the only such writer in the project.
+"""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-
-from prometheus_client.metrics_core import Metric
-from prometheus_client.registry import Collector
 
 from kerneltide.fleet import samples
 from kerneltide.fleet.catalog import METRICS
 from kerneltide.fleet.core import OUTCOMES, Fleet
 from kerneltide.fleet.samples import Sample
 
+#: Room that is kept under `max_series` for the stage's series about itself.
 _OWN_SERIES = 16
 
 
-class FleetCollector(Collector):
-    """Register it, or serve `exposition()`, which gives the same series several times faster.
+def exposition(fleets: Sequence[Fleet], now_ms: int | None = None) -> bytes:
+    """The series in Prometheus's text format. The time only hides those that have expired."""
+    lines = []
+    for key, rows in scrape(fleets, int(time.time() * 1000) if now_ms is None else now_ms).items():
+        name, kind, labels, text = METRICS[key]
+        line = f"{_template(name, labels)} %r\n"
+        lines += [f"# HELP {name} {text}\n# TYPE {name} {kind}\n"]
+        lines += [line % (*map(_escaped, values), float(value)) for _, values, value in rows]
+    return "".join(lines).encode()
 
-    The clock only hides series that have expired, and changes no state.
-    """
 
-    def __init__(
-        self, fleets: Callable[[], Iterable[Fleet]], clock: Callable[[], float] = time.time
-    ) -> None:
-        self._fleets = fleets
-        self._clock = clock
+def series_name(name: str, labels: dict[str, str]) -> str:
+    return _template(name, labels) % tuple(map(_escaped, labels.values()))
 
-    def describe(self) -> Iterator[Metric]:
-        return (_family(key) for key in METRICS)
 
-    def collect(self) -> Iterator[Metric]:
-        for key, rows in self._by_metric().items():
-            family, metric = _family(key), METRICS[key]
-            for _, values, value in rows:
-                family.add_sample(metric.name, dict(zip(metric.labels, values, strict=True)), value)
-            yield family
+def _template(name: str, labels: Iterable[str]) -> str:
+    pairs = ",".join(f'{label}="%s"' for label in labels)
+    return f"{name}{{{pairs}}}" if pairs else name
 
-    def exposition(self) -> bytes:
-        """The series in Prometheus's text format, version 0.0.4."""
-        lines = []
-        for key, rows in self._by_metric().items():
-            name, kind, labels, text = METRICS[key]
-            lines += [f"# HELP {name} {text}\n# TYPE {name} {kind}\n"]
-            pairs = ",".join(f'{label}="%s"' for label in labels)
-            line = f"{name}{{{pairs}}} %r\n" if pairs else f"{name} %r\n"
-            lines += [line % (*map(_escaped, values), float(value)) for _, values, value in rows]
-        return "".join(lines).encode()
 
-    def _by_metric(self) -> dict[str, list[Sample]]:
-        grouped = defaultdict(list)
-        for sample in self._samples():
-            grouped[sample[0]].append(sample)
-        return {key: grouped[key] for key in METRICS if key in grouped}
+def scrape(fleets: Sequence[Fleet], now_ms: int) -> dict[str, list[Sample]]:
+    """The samples of each metric that has any, in the order of the catalog."""
+    grouped = defaultdict(list)
+    for sample in _samples(fleets, now_ms) if fleets else ():
+        grouped[sample[0]].append(sample)
+    return {key: grouped[key] for key in METRICS if key in grouped}
 
-    def _samples(self) -> list[Sample]:
-        fleets = list(self._fleets())
-        if not fleets:
-            return []
-        now_ms = int(self._clock() * 1000)
-        owners = _owners(fleets)
-        blocks = {name: _blocks(fleet, name, now_ms) for name, fleet in owners.items()}
-        # Under the limit, all workloads get their alerts before any gets its GPUs, and details
-        # go to the largest first.
-        names = sorted(blocks, key=lambda name: -len(blocks[name][2]))
-        room, omitted = fleets[0].config.metrics.max_series - _OWN_SERIES, 0
-        kept: list[Sample] = []
-        for block in (blocks[name][tier] for tier in range(3) for name in names):
-            if len(kept) + len(block) <= room:
-                kept += block
-            else:
-                omitted += len(block)
-        counted = [name for name in names if blocks[name][1]]
-        for at, name in enumerate(counted):
-            block = _details(owners[name], name, now_ms)
-            if len(kept) + len(block) > room:
-                # Details are too slow to work out only to be counted.
-                omitted += len(block) * (len(counted) - at)
-                break
+
+def _samples(fleets: Sequence[Fleet], now_ms: int) -> list[Sample]:
+    owners = _owners(fleets)
+    blocks = {name: _blocks(fleet, name, now_ms) for name, fleet in owners.items()}
+    # Under the limit, all workloads get their alerts before any gets its GPUs, and details
+    # go to the largest first.
+    names = sorted(blocks, key=lambda name: -len(blocks[name][2]))
+    room, omitted = fleets[0].config.metrics.max_series - _OWN_SERIES, 0
+    kept: list[Sample] = []
+    for block in (blocks[name][tier] for tier in range(3) for name in names):
+        if len(kept) + len(block) <= room:
             kept += block
-        return [*kept, *_own_samples(fleets), ("fleet_omitted_series", (), omitted)]
+        else:
+            omitted += len(block)
+    counted = [name for name in names if blocks[name][1]]
+    for at, name in enumerate(counted):
+        block = _details(owners[name], name, now_ms)
+        if len(kept) + len(block) > room:
+            # Details are too slow to work out only to be counted.
+            omitted += len(block) * (len(counted) - at)
+            break
+        kept += block
+    return [*kept, *_own_samples(fleets), ("fleet_omitted_series", (), omitted)]
 
 
-def _owners(fleets: list[Fleet]) -> dict[str, Fleet]:
+def _owners(fleets: Sequence[Fleet]) -> dict[str, Fleet]:
     """After partitions are added, two can hold one workload. The one that heard last speaks."""
     heard = []
     for fleet in fleets:
@@ -121,7 +108,7 @@ def _details(fleet: Fleet, name: str, clock_ms: int) -> list[Sample]:
         return list(samples.detail_samples(name, workload, counters, fleet.config.metrics, now_ms))
 
 
-def _own_samples(fleets: list[Fleet]) -> Iterator[Sample]:
+def _own_samples(fleets: Sequence[Fleet]) -> Iterator[Sample]:
     outcomes: Counter[str] = Counter()
     held: Counter[str] = Counter()
     for fleet in fleets:
@@ -129,18 +116,17 @@ def _own_samples(fleets: list[Fleet]) -> Iterator[Sample]:
             outcomes.update(fleet.outcomes)
             held["workloads"] += len(fleet.state.workloads)
             held["sources"] += fleet.sources
-            held["captures"] += len(fleet.state.repeats.marks)
+            held["captures"] += len(fleet.state.repeats.seen)
             for workload in fleet.state.workloads.values():
-                held.update(workload.detector.held())
+                groups = workload.detection.groups.values()
+                held["baselines"] += sum(len(group.gpus) for group in groups)
+                held["signatures"] += sum(len(group.signatures.numbers) for group in groups)
+                held["rounds"] += len(workload.detection.rounds.open)
+                held["findings"] += len(workload.detection.incidents.open)
     for outcome in OUTCOMES:
         yield "fleet_summaries_total", (outcome,), outcomes[outcome]
     for what, count in held.items():
         yield "fleet_held", (what,), count
-
-
-def _family(key: str) -> Metric:
-    metric = METRICS[key]
-    return Metric(metric.name.removesuffix("_total"), metric.help, metric.type)
 
 
 @lru_cache(65_536)

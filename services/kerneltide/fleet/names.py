@@ -8,9 +8,10 @@ from functools import lru_cache
 from kerneltide.base.wording import ranges
 
 OTHER = "other"
-LABEL_CHARACTERS = 128
-_SHORT_CHARACTERS = 56
-_CACHED_NAMES = 16_384
+#: The longest label, and the words of a short name, which with its hash must fit a table's column.
+#: Both are part of the released series' names, so they cannot change.
+LABEL_CHARACTERS, _SHORT_CHARACTERS = 128, 56
+_cached = lru_cache(16_384)
 
 _TRITON_COUNTER = re.compile(r"^(triton_\w*?)_\d+(?:_\d[\dcde]*)?(\.kd)?$")
 _ARGUMENTS = re.compile(r"[<(].*", re.DOTALL)
@@ -19,13 +20,13 @@ _CUTLASS = re.compile(r"(?:void )?cutlass::Kernel2?<(cutlass_\w+)>")
 _FUNCTOR = re.compile(r"\w*(?:Functor|_kernel_cuda|_kernel_impl|KernelImpl|Ops?\b)\w*")
 
 
-@lru_cache(_CACHED_NAMES)
+@_cached
 def stem(kernel: str) -> str:
     """Drop a Triton kernel's compile counter, which changes from one run to the next."""
     return _TRITON_COUNTER.sub(r"\1", kernel)
 
 
-@lru_cache(_CACHED_NAMES)
+@_cached
 def short_kernel(kernel: str) -> str:
     """Name a kernel in a few words. It depends on no other name, so it never changes."""
     name = stem(kernel)
@@ -42,7 +43,7 @@ def short_kernel(kernel: str) -> str:
     return _marked(words[:_SHORT_CHARACTERS], name)
 
 
-@lru_cache(_CACHED_NAMES)
+@_cached
 def short_operator(name: str) -> str:
     return _marked(name, name) if name == OTHER else label(name)
 
@@ -51,7 +52,7 @@ def short_name(kind: str, name: str) -> str:
     return short_kernel(name) if kind == "kernel" else short_operator(name)
 
 
-@lru_cache(_CACHED_NAMES)
+@_cached
 def label(text: str) -> str:
     """Bound a label's value. Different texts stay different."""
     if len(text) <= LABEL_CHARACTERS and text.isprintable():

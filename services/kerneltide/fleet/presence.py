@@ -8,7 +8,7 @@ from kerneltide.events.summary import Summary
 _MISSED_CAPTURES = 3
 
 
-class Presence(msgspec.Struct, array_like=True, gc=False):
+class Presence(msgspec.Struct, gc=False):
     last_ms: int = 0
     #: When the latest capture with events came, and the usual time between two of them.
     capture_ms: int = 0

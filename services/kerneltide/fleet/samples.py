@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.counters import TIME_KINDS, WorkloadCounters
-from kerneltide.fleet.detectors import gauges
+from kerneltide.fleet.drift import gauges
 from kerneltide.fleet.graph import operator_graph
 from kerneltide.fleet.names import label
 from kerneltide.fleet.state import WorkloadState
@@ -12,6 +12,7 @@ from kerneltide.fleet.state import WorkloadState
 #: A key of the catalog, the values of its labels, and the value.
 Sample = tuple[str, tuple[str, ...], float]
 
+#: Of one workload, so that a storm of notices cannot use up the limit on series.
 MAX_FINDINGS_SHOWN = 50
 _NS = 1e9
 
@@ -24,7 +25,7 @@ def status_samples(name: str, workload: WorkloadState, now_ms: int) -> Iterator[
     yield "workload_last_report_timestamp_seconds", own, workload.last_ms / 1e3
     yield "workload_capture_interval_seconds", own, workload.interval_ms / 1e3
     seen = set()
-    for finding in workload.detector.ledger.firing(now_ms)[:MAX_FINDINGS_SHOWN]:
+    for finding in workload.detection.incidents.firing(now_ms)[:MAX_FINDINGS_SHOWN]:
         labels = (*own, *finding.labels().values())
         if labels not in seen:
             seen.add(labels)
@@ -57,7 +58,7 @@ def total_samples(name: str, counters: WorkloadCounters) -> Iterator[Sample]:
 def source_samples(
     name: str, workload: WorkloadState, counters: WorkloadCounters, now_ms: int, linger_ms: int
 ) -> Iterator[Sample]:
-    ratios = gauges.gpu_ratios(workload.detector)
+    ratios = gauges.gpu_ratios(workload.detection)
     for (host, rank), source in counters.sources.items():
         presence = workload.sources[host, rank]
         if presence.until_ms(linger_ms) < now_ms:
@@ -107,7 +108,7 @@ def detail_samples(
         for (source, target), total_ns in graph.edge_ns.items():
             edge = f"{source} -> {target}"
             yield "graph_edge_seconds", (*own, edge, source, target), total_ns / _NS
-    drift = gauges.drift(workload.detector, now_ms, config.top_kernels, config.top_operators)
+    drift = gauges.drift(workload.detection, now_ms, config.top_kernels, config.top_operators)
     for kernel, ratio in drift.kernels.items():
         yield "kernel_drift_ratio", (*own, kernel), ratio
     for operator, ratio in drift.operators.items():

@@ -1,5 +1,7 @@
-"""All that the fleet stage keeps across a restart, and the format in which it is stored."""
+"""All that the fleet stage keeps across a restart, and its way into and out of a snapshot."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -7,21 +9,46 @@ import numpy as np
 import zstandard
 
 from kerneltide.base.errors import KerneltideError
-from kerneltide.fleet.detectors.detector import Detector
+from kerneltide.fleet import stored
+from kerneltide.fleet.detectors.rounds import Rounds
+from kerneltide.fleet.detectors.stragglers import Stragglers
+from kerneltide.fleet.drift.gpus import Gpu, PeerGroup
+from kerneltide.fleet.incidents import Incidents
 from kerneltide.fleet.presence import Presence
 from kerneltide.fleet.repeats import Repeats
 
 VERSION = 1
 _MAGIC = b"kerneltide-fleet"
-_DTYPES = ("<f2", "<f4", "<f8", "|u1", "|b1", "<i2", "<i4", "<i8", "<u8")
 
 
 class SnapshotError(KerneltideError):
     """A snapshot is damaged, or from a later release."""
 
 
+class Detection(msgspec.Struct, dict=True):
+    """What the detectors remember about one workload."""
+
+    workload: str
+    #: By GPU model.
+    groups: dict[str, PeerGroup] = {}
+    incidents: Incidents = msgspec.field(default_factory=Incidents)
+    rounds: Rounds = msgspec.field(default_factory=Rounds)
+    stragglers: Stragglers = msgspec.field(default_factory=Stragglers)
+
+    def gpus(self) -> Iterator[tuple[PeerGroup, Gpu]]:
+        return ((group, gpu) for group in self.groups.values() for gpu in group.gpus.values())
+
+    @cached_property
+    def by_source(self) -> dict[tuple[str, int], list[tuple[PeerGroup, Gpu]]]:
+        """The GPUs of each host and rank. Whoever adds or drops a GPU keeps this up to date."""
+        index: dict[tuple[str, int], list[tuple[PeerGroup, Gpu]]] = {}
+        for group, gpu in self.gpus():
+            index.setdefault((gpu.place.host, gpu.place.rank), []).append((group, gpu))
+        return index
+
+
 class WorkloadState(msgspec.Struct):
-    detector: Detector
+    detection: Detection
     last_ms: int = 0
     #: When the series of its last source go.
     until_ms: int = 0
@@ -40,7 +67,8 @@ class FleetState(msgspec.Struct):
 
 
 def encode_state(state: FleetState) -> bytes:
-    packed = msgspec.msgpack.encode(state, enc_hook=_pack_array)
+    snapshot = msgspec.convert(state, stored.FleetState, from_attributes=True)
+    packed = msgspec.msgpack.encode(snapshot, enc_hook=_pack_array)
     body = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(packed)
     return _MAGIC + bytes([VERSION]) + body
 
@@ -52,7 +80,8 @@ def decode_state(data: bytes) -> FleetState:
         raise SnapshotError(f"the fleet snapshot has version {version}; upgrade kerneltide")
     try:
         packed = zstandard.ZstdDecompressor().decompressobj().decompress(data[len(_MAGIC) + 1 :])
-        return msgspec.msgpack.decode(packed, type=FleetState, dec_hook=_unpack_array)
+        snapshot = msgspec.msgpack.decode(packed, type=stored.FleetState, dec_hook=_unpack_array)
+        return msgspec.convert(snapshot, FleetState, from_attributes=True)
     except (zstandard.ZstdError, msgspec.DecodeError) as error:
         raise SnapshotError(f"the fleet snapshot is damaged: {error}") from None
 
@@ -60,12 +89,9 @@ def decode_state(data: bytes) -> FleetState:
 def _pack_array(array: Any) -> Any:
     if isinstance(array, np.generic):
         return array.item()
-    little = array.astype(array.dtype.newbyteorder("<"), copy=False)
-    return little.dtype.str, little.shape, little.tobytes()
+    return array.dtype.str, array.shape, array.tobytes()
 
 
 def _unpack_array(_: type, packed: Any) -> Any:
     dtype, shape, data = packed
-    if dtype not in _DTYPES:
-        raise ValueError(f"unknown type of array {dtype!r}")
     return np.frombuffer(data, dtype).reshape(shape).copy()

@@ -8,11 +8,10 @@ import numpy as np
 from kerneltide.columns.table import Array, Table
 from kerneltide.fleet.names import OTHER, short_operator
 
-_PENDING_TABLES = 32
-_RANK_EVERY = 8
-_CANDIDATES = 1_024
-#: Names that have ever had a series. This bounds what Prometheus has to store.
-_EVER_SHOWN = 1_024
+#: Going through names is slow, so it is done once for up to 32 tables, and ranking for 8 of those.
+_PENDING_TABLES, _RANK_EVERY = 32, 8
+#: Of names whose recent time is followed, and of those that Prometheus ever gets a series for.
+_MAX_NAMES = 1_024
 #: A name takes a place only from one with this much less time, so that close names do not flap.
 _MARGIN = 1.5
 
@@ -57,7 +56,7 @@ class TopCounters:
             if name:
                 recent[name] = recent.get(name, 0) + amount
         self._additions += 1
-        due = self._additions % _RANK_EVERY == 0 or len(recent) > 2 * _CANDIDATES
+        due = self._additions % _RANK_EVERY == 0 or len(recent) > 2 * _MAX_NAMES
         if due or len(shown) < min(self._size, len(recent)):
             self._rank()
         for name, amount in amounts:
@@ -66,13 +65,13 @@ class TopCounters:
             else:
                 self._other += amount
         if due:
-            kept = heapq.nlargest(_CANDIDATES, recent.items(), key=lambda item: item[1])
+            kept = heapq.nlargest(_MAX_NAMES, recent.items(), key=lambda item: item[1])
             self._recent = {name: amount // 2 for name, amount in kept}
 
     def _rank(self) -> None:
         recent, shown = self._recent, self._shown
         for name in heapq.nlargest(self._size, recent, key=recent.__getitem__):
-            used_up = len(shown) + len(self._retired) >= max(_EVER_SHOWN, self._size)
+            used_up = len(shown) + len(self._retired) >= max(_MAX_NAMES, self._size)
             if name in shown or (used_up and name not in self._retired):
                 continue
             if len(shown) >= self._size:

@@ -9,11 +9,11 @@ from kerneltide.analysis.backtest import Backtest
 from kerneltide.base.plain import printable
 from kerneltide.base.wording import counted, utc_text
 from kerneltide.fleet.baselines import WorkloadBaseline
-from kerneltide.fleet.detectors.track import MIN_BASELINE
+from kerneltide.fleet.drift.history import MIN_BASELINE
 from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
 from kerneltide.fleet.names import rank_ranges
 
-_SUBJECTS = {"kernel": "kernel ", "op": "operator ", "gpu": "", "straggler": ""}
+_SUBJECTS = {"kernel": "kernel ", "op": "operator "}
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def backtest_json(result: Backtest) -> dict[str, Any]:
 
 
 def finding_lines(finding: Finding) -> list[str]:
-    what = _SUBJECTS[finding.kind] * (finding.name != EVERY_OPERATOR) + finding.short_name
+    what = _SUBJECTS.get(finding.kind, "") * (finding.name != EVERY_OPERATOR) + finding.short_name
     if finding.kind == "straggler":
         verb = "keep" if len(finding.ranks) > 1 else "keeps"
         headline = f"{what} {verb} the others waiting for {finding.lost_share:.1%} of the time"
@@ -104,7 +104,7 @@ def _baseline_json(baseline: WorkloadBaseline) -> dict[str, Any]:
                 {
                     "kind": state.series.kind,
                     "name": state.series.name,
-                    "short_name": state.short_name,
+                    "short_name": state.series.short_name,
                     "share": known(state.share),
                     "ratio": known(state.ratio),
                     "noise": known(state.noise),
@@ -141,7 +141,7 @@ def baselines_text(baselines: list[WorkloadBaseline], top: int) -> str:
             ]
             lines += [
                 f"{s.share:>7.1%} {cell(s.ratio, '.3f'):>6} {cell(s.noise, '.1%'):>6} "
-                f"{s.captures:>8}  {s.series.kind:<6} {s.short_name}"
+                f"{s.captures:>8}  {s.series.kind:<6} {s.series.short_name}"
                 for s in model.series[:top]
             ]
         for finding in baseline.firing:

@@ -39,7 +39,7 @@ def add_linker(service: Service, config: LinkerConfig, limits: LinkerLimits) -> 
 
 
 def add_simulator(service: Service, config: "FleetConfig") -> "FleetStage":
-    from kerneltide.fleet.metrics import FleetCollector
+    from kerneltide.fleet.metrics import exposition
     from kerneltide.fleet.service import FleetStage
     from kerneltide.serve.page import add_page
     from kerneltide.simulator.service import SimulateStage
@@ -47,6 +47,6 @@ def add_simulator(service: Service, config: "FleetConfig") -> "FleetStage":
     stage = FleetStage(config)
     service.add_stage(SimulateStage())
     service.add_stage(stage)
-    service.expositions.append(FleetCollector(stage.fleets).exposition)
+    service.expositions.append(lambda: exposition(stage.fleets()))
     add_page(service, stage, config)
     return stage

@@ -120,7 +120,7 @@ class Api:
         if detail is None:
             raise Refusal(404, f"No workload named {name} has reported.")
         index = self._indexes.get(name, lambda: CaptureIndex(self._log, name))
-        return name, detail, index.captures(detail.overview.last_ms, len(detail.sources))
+        return name, detail, index.captures(detail.overview.last_ms, detail.overview.source_count)
 
     def _chosen(self, query: Query) -> tuple[Result, dict[str, int]]:
         """The captures asked for, or else the latest round; and when each was logged."""

@@ -1,1 +1,1 @@
-"""The detector: slow kernels, slow GPUs and stragglers."""
+"""One detector for each kind of finding."""

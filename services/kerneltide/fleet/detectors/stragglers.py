@@ -1,222 +1,254 @@
-"""Turns each round's culprit into a finding, once the same rank has been it for long enough."""
+"""Reports a rank, or a set of ranks, that keeps the others waiting round after round.
 
-import math
-from collections.abc import Callable
-from statistics import median
+Assumptions: some rank is last in every round, and in a healthy job which one is down to chance.
+
+Method: each round is compared as `analyze` compares it, which names one late rank or none, and
+one late set or none. A finding starts when the same rank or set is named in so many rounds in a
+row that chance is unlikely. It resolves when the wait has fallen to half of what it was.
+"""
+
+from collections.abc import Iterator
+from statistics import median, median_low
 
 import msgspec
 
-from kerneltide.fleet.detectors.evidence import MIN_RUN
-from kerneltide.fleet.detectors.ledger import Ledger, Reading
-from kerneltide.fleet.detectors.rounds import Attendee, OpenRound
-from kerneltide.fleet.detectors.unit import Key, Moment
+from kerneltide.events.summary import Summary
+from kerneltide.fleet.detectors.protocol import Detector
+from kerneltide.fleet.detectors.rounds import OpenRound, RankCapture
+from kerneltide.fleet.drift.gpus import Gpu, PeerGroup
+from kerneltide.fleet.drift.shifts import LONG_RUN, MIN_RUN, unlikely_run
 from kerneltide.fleet.findings import Finding, Place
+from kerneltide.fleet.incidents import Member, explains_delay
 from kerneltide.fleet.names import label, rank_ranges
+from kerneltide.fleet.stored import Impact, Key, RoundResult
 from kerneltide.ranks.stragglers import Round, compare_ranks
 
+#: Rounds that are remembered, to tell how often other ranks are named.
 _MEMORY = 64
-_MAX_RUN = 12
+#: A share of 1 would make the ratio infinite.
 _MAX_SHARE = 0.99
-_TEST: Key = ("straggler", "")
 
 
-class Verdict(msgspec.Struct, array_like=True, gc=False):
-    """One round: who kept the others waiting, or -1, and for what share of it."""
+class LateRank(msgspec.Struct):
+    """A straggler that is being reported."""
 
-    start_ns: int
-    rank: int
-    share: float
-    #: Where several were late together: all of them, of which `rank` is the lowest.
-    together: str = ""
-
-
-class Charge(msgspec.Struct):
     place: Place
-    #: The newest first.
+    #: The share of each round that the others waited for it, the newest first.
     shares: list[float]
     until_ms: int
     #: The ranks that are late together, if it is not one alone.
     together: tuple[int, ...] = ()
-    #: From a share, which is judged without a capture's first collective, to what it costs.
+    #: From a share, which leaves out a capture's first collective, to the share of a step lost.
     scale: float = 1.0
+
+    @property
+    def key(self) -> Key:
+        return "straggler", str(self.place.rank)
+
+    @property
+    def member(self) -> Member:
+        return self.place, ("straggler", "")
 
     def cost(self, share: float) -> float:
         return min(share * self.scale, _MAX_SHARE)
 
+    def ratio(self, share: float) -> float:
+        """A step's time, over what it would be without the wait."""
+        return 1 / (1 - max(self.cost(share), 0))
+
 
 class Stragglers(msgspec.Struct):
-    #: The newest first.
-    verdicts: list[Verdict] = []
-    #: The same for sets of ranks, apart so that neither kind breaks a run of the other.
-    set_verdicts: list[Verdict] = []
+    #: The newest first. Sets of ranks are kept apart, so that neither breaks a run of the other.
+    results: list[RoundResult] = []
+    set_results: list[RoundResult] = []
     newest_start_ns: int = 0
-    charges: dict[int, Charge] = {}
-    #: By rank: the share of waiting that was accepted as normal.
+    #: By rank; a set goes by its lowest.
+    late: dict[int, LateRank] = {}
+    #: By rank: the share of waiting that a user accepted as normal.
     accepted: dict[int, float] = {}
-    #: By host and rank: wait caused that the counters have not been told of.
+    #: By host and rank: waits that it caused, which the counters have not been told of yet.
     waits: list[tuple[tuple[str, int], int]] = []
 
-    def judge(
-        self,
-        held: OpenRound,
-        ledger: Ledger,
-        moment: Moment,
-        explain: Callable[[Place], tuple[float, str]],
-    ) -> None:
-        """`explain` gives the share that a rank's own slow GPUs lose, and what changed there."""
-        attendees = [a for _, a in sorted(held.attendees.items()) if a.complete]
-        if len(attendees) < 2:
+
+class StragglerDetector(Detector):
+    kind = "straggler"
+
+    def on_summary(self, summary: Summary, position: int, until_ms: int) -> None:
+        info = summary.capture
+        in_job = info.source.rank >= 0 and info.world_size != 1 and info.timed
+        one_of_several = summary.index > 0 or not summary.last
+        if in_job and (len(summary.collectives) or (one_of_several and info.events)):
+            for held in self.state.rounds.add(summary, position, until_ms, self.context.now_ms):
+                self._compare(held)
+
+    def on_time(self, final: bool) -> None:
+        now_ms = self.context.now_ms
+        before_ms = now_ms + 1 if final else now_ms - self.context.config.grace_ms
+        for held in self.state.rounds.overdue(before_ms):
+            self._compare(held)
+        for late in list(self.state.stragglers.late.values()):
+            if late.until_ms < now_ms and not final:
+                self._resolve(late)
+
+    def on_source_end(self, host: str, rank: int) -> None:
+        if (late := self.state.stragglers.late.get(rank)) and late.place.host == host:
+            self._resolve(late)
+
+    def knows(self, name: str) -> bool:
+        return bool(self._named(name))
+
+    def accept(self, name: str) -> None:
+        accepted = self.state.stragglers.accepted
+        for late in self._named(name):
+            accepted[late.place.rank] = accepted.get(late.place.rank, 0) + max(late.shares)
+            self._resolve(late)
+
+    def _named(self, name: str) -> list[LateRank]:
+        return [
+            late
+            for rank, late in self.state.stragglers.late.items()
+            if name in ("", f"rank {rank}", self.context.incidents.open[late.key].finding.name)
+        ]
+
+    def _compare(self, held: OpenRound) -> None:
+        state = self.state.stragglers
+        captures = [capture for _, capture in sorted(held.ranks.items()) if capture.complete]
+        if len(captures) < 2:
             return
-        found = compare_ranks([(attendee.info, attendee.collectives()) for attendee in attendees])
-        self.waits += [
+        found = compare_ranks([(capture.info, capture.collectives()) for capture in captures])
+        state.waits += [
             ((s.host, s.rank), s.wait_caused_ns - s.first_wait_ns) for s in found.stragglers
         ]
-        is_late = held.start_ns < self.newest_start_ns
-        if len(found.stragglers) < 2 or is_late:
+        if len(found.stragglers) < 2 or held.start_ns < state.newest_start_ns:
             return
-        self.newest_start_ns = moment.credible_ns(held.start_ns)
-        shares = self._shares(found)
-        rank = found.culprit.rank if found.culprit else -1
-        if shares.get(rank, 0) < moment.config.straggler_share:
-            rank = -1
-        verdict = Verdict(held.start_ns, rank, shares.get(rank, 0.0))
-        self.verdicts = [verdict, *self.verdicts[: _MEMORY - 1]]
-        late = self._judge_set(found, held.start_ns, moment)
-        for accused in (late, [rank] * (rank >= 0)):
-            taken = {r for first, c in self.charges.items() for r in c.together or (first,)}
-            if accused and taken.isdisjoint(accused):
-                attendees = [held.attendees[each] for each in accused]
-                self._charge(attendees, found, ledger, moment, explain)
-        for charged in [charged for charged in self.charges if charged in shares]:
-            charge, share = self.charges[charged], shares[charged]
-            if charge.together:
-                share = self.set_verdicts[0].share * (self.set_verdicts[0].rank == charged)
-            if charged in (rank, *late):
-                charge.scale = found.cost_over_delay(charge.together or [charged])
-            self._follow(held.attendees[charged], share, held.start_ns, ledger, moment)
-
-    def _judge_set(self, found: Round, start_ns: int, moment: Moment) -> list[int]:
-        late, wait_ns = found.late_together()
-        share = self._share(late[0], wait_ns, found) if late else 0.0
-        if not late or share < moment.config.straggler_share:
-            late, verdict = [], Verdict(start_ns, -1, 0.0)
-        else:
-            verdict = Verdict(start_ns, late[0], share, label(rank_ranges(late)))
-        self.set_verdicts = [verdict, *self.set_verdicts[: _MEMORY - 1]]
-        return late
-
-    def _shares(self, found: Round) -> dict[int, float]:
-        """How much longer the others wait for each rank than for a typical one."""
-        delays = sorted(straggler.delay_ns for straggler in found.stragglers)
-        usual_ns = delays[(len(delays) - 1) // 2]
-        return {s.rank: self._share(s.rank, s.delay_ns - usual_ns, found) for s in found.stragglers}
+        state.newest_start_ns = self.context.credible_ns(held.start_ns)
+        # A rank's share is how much longer the others wait for it than for the median rank.
+        usual_ns = median_low(straggler.delay_ns for straggler in found.stragglers)
+        shares = {
+            s.rank: self._share(s.rank, s.delay_ns - usual_ns, found) for s in found.stragglers
+        }
+        alone = [found.culprit.rank] if found.culprit else []
+        alone = self._note(state.results, held, alone, shares[alone[0]] if alone else 0.0)
+        together, wait_ns = found.late_together()
+        share = self._share(together[0], wait_ns, found) if together else 0.0
+        together = self._note(state.set_results, held, together, share)
+        for ranks in (together, alone):
+            taken = {
+                rank for first, late in state.late.items() for rank in late.together or [first]
+            }
+            if ranks and taken.isdisjoint(ranks):
+                self._consider([held.ranks[rank] for rank in ranks], found)
+        for rank, late in [(rank, late) for rank, late in state.late.items() if rank in shares]:
+            share = shares[rank]
+            if late.together:
+                share = state.set_results[0].share * (state.set_results[0].rank == rank)
+            if rank in (*alone, *together):
+                late.scale = found.cost_over_delay(late.together or [rank])
+            late.until_ms = held.ranks[rank].until_ms
+            self._follow(late, share, held.start_ns)
 
     def _share(self, rank: int, wait_ns: int, found: Round) -> float:
-        return min(wait_ns / max(found.elapsed_ns, 1), _MAX_SHARE) - self.accepted.get(rank, 0)
+        accepted = self.state.stragglers.accepted.get(rank, 0)
+        return min(wait_ns / max(found.elapsed_ns, 1), _MAX_SHARE) - accepted
 
-    def _charge(
-        self,
-        accused: list[Attendee],
-        found: Round,
-        ledger: Ledger,
-        moment: Moment,
-        explain: Callable[[Place], tuple[float, str]],
-    ) -> None:
-        attendee = accused[0]
-        verdicts = self.set_verdicts if len(accused) > 1 else self.verdicts
-        info, rank, together = attendee.info, verdicts[0].rank, verdicts[0].together
-        others = (i for i, v in enumerate(verdicts) if (v.rank, v.together) != (rank, together))
-        run = next(others, len(verdicts))
-        key = _key(rank)
-        needed = _run_needed(verdicts, run, len(found.stragglers), moment)
-        if run < needed or not ledger.has_room(key):
+    def _note(
+        self, results: list[RoundResult], held: OpenRound, ranks: list[int], share: float
+    ) -> list[int]:
+        """Remember who was late in this round, and return them; nobody if the wait is small."""
+        if not ranks or share < self.context.config.straggler_share:
+            ranks, result = [], RoundResult(held.start_ns, -1, 0.0)
+        else:
+            together = label(rank_ranges(ranks)) if len(ranks) > 1 else ""
+            result = RoundResult(held.start_ns, ranks[0], share, together)
+        results[:] = [result, *results[: _MEMORY - 1]]
+        return ranks
+
+    def _consider(self, captures: list[RankCapture], found: Round) -> None:
+        """Start a finding for these ranks, if they have been late for long enough."""
+        state, first, places = self.state.stragglers, captures[0], tuple(map(_place, captures))
+        results = state.set_results if len(captures) > 1 else state.results
+        rank, together = results[0].rank, results[0].together
+        others = (i for i, r in enumerate(results) if (r.rank, r.together) != (rank, together))
+        run = next(others, len(results))
+        if run < self._run_needed(results, run, len(found.stragglers)):
             return
-        places = tuple(map(_place, accused))
-        place = places[0]
-        shares = [verdict.share for verdict in verdicts[:run]]
-        explained_share, changed = explain(place)
-        if explained_share >= median(shares) / 3:
+        shares = [result.share for result in results[:run]]
+        if explains_delay(self._gpu_lost_shares(places[0]), median(shares)):
             return
-        members = tuple(each.rank for each in places) if together else ()
-        scale = found.cost_over_delay(members or [rank])
-        charge = self.charges[rank] = Charge(place, shares[1:], attendee.until_ms, members, scale)
-        before = verdicts[: run + _MAX_RUN][::-1]
-        finding = Finding(
-            workload=info.source.workload,
-            kind="straggler",
-            name=f"ranks {together}" if together else f"rank {rank}",
-            onset_ns=verdicts[run - 1].start_ns,
-            fired_ns=info.end_ns,
-            first_window=attendee.window,
-            changed=changed,
-            first_places=places,
-            history=[(v.start_ns, _ratio(charge.cost(v.share * (v.rank == rank)))) for v in before],
+        ranks = tuple(place.rank for place in places)
+        scale = found.cost_over_delay(ranks)
+        late = LateRank(places[0], shares[1:], first.until_ms, ranks if together else (), scale)
+        changes = (
+            gpu.changed_at(gpu.history.start_ns, MIN_RUN) for _, gpu in self._gpus(places[0])
         )
-        ledger.open(key, finding)
-        ledger.entries[key].ranks = {each.rank: True for each in places}
+        finding = Finding(
+            workload=self.context.workload,
+            kind=self.kind,
+            name=f"ranks {together}" if together else f"rank {rank}",
+            onset_ns=results[run - 1].start_ns,
+            fired_ns=first.info.end_ns,
+            first_window=first.position,
+            changed=next(filter(None, changes), ""),
+            first_places=places,
+            history=[
+                (result.start_ns, late.ratio(result.share * (result.rank == rank)))
+                for result in reversed(results[: run + LONG_RUN])
+            ],
+        )
+        if self.context.incidents.start(late.key, finding):
+            self.context.incidents.open[late.key].ranks = dict.fromkeys(ranks, True)
+            state.late[rank] = late
 
-    def _follow(
-        self, attendee: Attendee, share: float, start_ns: int, ledger: Ledger, moment: Moment
-    ) -> None:
-        rank = attendee.info.source.rank
-        charge, key = self.charges[rank], _key(rank)
-        charge.shares = [share, *charge.shares[: _MAX_RUN - 1]]
-        charge.until_ms = attendee.until_ms
-        verdicts = self.set_verdicts if charge.together else self.verdicts
-        named = [v.share for v in verdicts[:_MAX_RUN] if v.rank == rank]
-        lost_share = median(named or charge.shares)
+    def _run_needed(self, results: list[RoundResult], run: int, ranks: int) -> int:
+        """Where one rank or another is often named, a run of one rank must be longer."""
+        named = [result.rank for result in results[run:] if result.rank >= 0]
+        if set(named) <= {results[0].rank}:
+            return MIN_RUN
+        rate = (len(named) + 1) / ((len(results) - run) * ranks)
+        p_value = self.context.max_p_value(1.0, max(ranks, self.context.fleet_sources))
+        return max(unlikely_run(rate, p_value), MIN_RUN)
+
+    def _gpus(self, place: Place) -> list[tuple[PeerGroup, Gpu]]:
+        held = self.state.by_source.get((place.host, place.rank), ())
+        return [(group, gpu) for group, gpu in held if gpu.live and gpu.history.start_ns]
+
+    def _gpu_lost_shares(self, place: Place) -> Iterator[float]:
+        """The shares of a step that a rank loses, beside its peers, to its own slow GPUs."""
+        for group, gpu in self._gpus(place):
+            yield gpu.lost_share(max(min(gpu.peer_scores[:2], default=0), 0))
+            for key, alarm in gpu.alarms.items():
+                yield self.context.incidents.local_share(
+                    alarm.incident, (gpu.place, key), group.live
+                )
+
+    def _follow(self, late: LateRank, share: float, start_ns: int) -> None:
+        state, incidents, config = (
+            self.state.stragglers,
+            self.context.incidents,
+            self.context.config,
+        )
+        late.shares = [share, *late.shares[: LONG_RUN - 1]]
+        results = state.set_results if late.together else state.results
+        named = [result.share for result in results[:LONG_RUN] if result.rank == late.place.rank]
+        lost_share = median(named or late.shares)
         # Some rank is always last by a little, so the measure is the wait that it used to cause.
-        low = max(moment.config.straggler_share, median(named or [0.0])) / 2
-        is_named = any(verdict.rank == rank for verdict in verdicts[:MIN_RUN])
-        is_usual = not named and lost_share < 2 * moment.config.straggler_share
-        if is_usual or (not is_named and median(charge.shares[:MIN_RUN]) < low):
-            ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(charge.cost(share)))
-            self.release(rank, ledger, moment.now_ms)
-            return
-        cost = charge.cost(lost_share)
-        reading = Reading(_ratio(cost), cost, 0, attendee.until_ms)
-        ledger.report(key, (charge.place, _TEST), reading, True, moment)
-        ledger.plot(key, (charge.place, _TEST), start_ns, _ratio(charge.cost(share)))
+        low = max(config.straggler_share, median(named or [0.0])) / 2
+        named_lately = any(result.rank == late.place.rank for result in results[:MIN_RUN])
+        is_usual = not named and lost_share < 2 * config.straggler_share
+        is_over = is_usual or (not named_lately and median(late.shares[:MIN_RUN]) < low)
+        if not is_over:
+            impact = Impact(late.ratio(lost_share), late.cost(lost_share), 0, late.until_ms)
+            incidents.report(late.key, late.member, impact, config.page_share)
+        incidents.plot(late.key, late.member, start_ns, late.ratio(share))
+        if is_over:
+            self._resolve(late)
 
-    def release(self, rank: int, ledger: Ledger, now_ms: int) -> None:
-        charge = self.charges.pop(rank)
-        ledger.withdraw(_key(rank), (charge.place, _TEST), now_ms)
-
-    def named(self, name: str, ledger: Ledger) -> list[int]:
-        """The charges that have this name; all of them for ""."""
-        return [
-            rank
-            for rank in self.charges
-            if name in ("", f"rank {rank}", ledger.entries[_key(rank)].finding.name)
-        ]
-
-    def accept(self, rank: int, ledger: Ledger, now_ms: int) -> None:
-        self.accepted[rank] = self.accepted.get(rank, 0) + max(self.charges[rank].shares)
-        self.release(rank, ledger, now_ms)
+    def _resolve(self, late: LateRank) -> None:
+        del self.state.stragglers.late[late.place.rank]
+        self.context.incidents.withdraw(late.key, late.member, self.context.now_ms)
 
 
-def _run_needed(verdicts: list[Verdict], run: int, ranks: int, moment: Moment) -> int:
-    """Where one rank or another is often last, a run of one rank must be longer."""
-    rank = verdicts[0].rank
-    earlier = verdicts[run:]
-    blamed = [verdict.rank for verdict in earlier if verdict.rank >= 0]
-    if set(blamed) <= {rank}:
-        return MIN_RUN
-    rate = min((len(blamed) + 1) / (len(earlier) * ranks), 0.5)
-    chance = moment.chance(1.0, max(ranks, moment.fleet_sources))
-    return min(max(math.ceil(math.log(chance) / math.log(rate)), MIN_RUN), _MAX_RUN)
-
-
-def _key(rank: int) -> Key:
-    return "straggler", str(rank)
-
-
-def _place(attendee: Attendee) -> Place:
-    source, devices = attendee.info.source, attendee.info.devices
+def _place(capture: RankCapture) -> Place:
+    source, devices = capture.info.source, capture.info.devices
     device = (devices[0].index, devices[0].uuid) if len(devices) == 1 else ()
     return Place(source.rank, source.host, *device)
-
-
-def _ratio(share: float) -> float:
-    """A step's time, over what it would be without the wait."""
-    return 1 / (1 - max(share, 0))

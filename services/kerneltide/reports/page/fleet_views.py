@@ -8,6 +8,7 @@ from typing import Any
 from kerneltide.events.capture import Source
 from kerneltide.fleet import view
 from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.drift.gauges import GpuRatios
 from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
 from kerneltide.fleet.names import rank_ranges, short_operator
 from kerneltide.reports.page.listing import ListedCapture, added_gpus
@@ -22,14 +23,12 @@ _ALERT_PLACES = 64
 
 
 def fleet_view(fleets: Sequence[Fleet], now_ms: int) -> View:
-    live = {found.name: found for found in view.workloads(fleets, now_ms)}
-    firing = [alert.finding for found in live.values() for alert in found.firing]
+    workloads = view.workloads(fleets, now_ms)
+    live = {found.name: found for found in workloads if found.live}
+    firing = [finding for found in live.values() for finding in found.firing]
     firing.sort(key=lambda finding: (finding.severity != "page", -finding.lost_share))
     return {
-        "workloads": [
-            _workload_line(live.get(found.name, found), found.name in live)
-            for found in view.workloads(fleets, 0)
-        ],
+        "workloads": [_workload_line(found) for found in workloads],
         "alerts": [
             alert_view(finding) | {"simulated": live[finding.workload].simulated}
             for finding in firing[:MAX_FLEET_ALERTS]
@@ -37,12 +36,12 @@ def fleet_view(fleets: Sequence[Fleet], now_ms: int) -> View:
     }
 
 
-def _workload_line(found: view.WorkloadView, live: bool) -> View:
-    severities = [alert.finding.severity for alert in found.firing] if live else []
+def _workload_line(found: view.WorkloadView) -> View:
+    severities = [finding.severity for finding in found.firing] if found.live else []
     return {
         "name": found.name,
         "simulated": found.simulated,
-        "state": "ended" if not live else "running" if found.ongoing else "recent",
+        "state": "ended" if not found.live else "running" if found.ongoing else "recent",
         "last_ms": found.last_ms,
         "sources": found.source_count,
         "time_ns": found.time_ns,
@@ -89,7 +88,7 @@ def _in_words(finding: Finding) -> str:
         return f"{subject} {verb} the others waiting for {finding.lost_share:.1%} of the time"
     if finding.kind == "gpu":
         subject = f"Everything on {name}"
-    elif finding.name != EVERY_OPERATOR:
+    elif finding.kind in ("kernel", "op") and finding.name != EVERY_OPERATOR:
         subject = f"{'Kernel' if finding.kind == 'kernel' else 'Operator'} {name}"
     return f"{subject} is {finding.ratio - 1:.0%} slower"
 
@@ -103,10 +102,8 @@ def workload_view(
 ) -> View:
     """`captures` are oldest first. A rank's times are those of its latest, or of them all."""
     simulated = any(c.simulated for c in captures) or bool(detail and detail.overview.simulated)
-    findings = (
-        [found.finding for found in (*detail.overview.firing, *detail.resolved)] if detail else []
-    )
-    known = {(s.host, s.rank): s for s in detail.sources} if detail else {}
+    findings = [*detail.overview.firing, *detail.resolved] if detail else []
+    ratios = detail.gpu_ratios if detail else {}
     sources = by_source(captures)
     suspects = suspected_sources(detail)
     plotted = sorted(sources, key=lambda source: source not in suspects)[:_TREND_SOURCES]
@@ -115,13 +112,13 @@ def workload_view(
         "title": _title(name, captures),
         "simulated": simulated,
         "alerts": [alert_view(finding) | {"simulated": simulated} for finding in findings],
-        "kernel_ratios": detail.kernel_ratios if detail else {},
-        "watched_share": detail.watched_share if detail else None,
-        "sources": max(len(sources), len(known)),
+        "kernel_ratios": detail.drift.kernels if detail else {},
+        "watched_share": detail.drift.watched if detail else None,
+        "sources": max(len(sources), detail.overview.source_count if detail else 0),
         "gpus": [
             line
-            for source, own in sources.items()
-            for line in _gpu_lines(latest_of(own) if latest_only else own, known.get(source))
+            for own in sources.values()
+            for line in _gpu_lines(latest_of(own) if latest_only else own, ratios)
         ],
         "trend": [_trend(own) for source, own in sources.items() if source in plotted],
     }
@@ -155,10 +152,10 @@ def latest_of(captures: Sequence[ListedCapture]) -> list[ListedCapture]:
 
 def suspected_sources(detail: view.WorkloadDetail | None) -> set[tuple[str, int]]:
     firing = detail.overview.firing if detail else []
-    return {(place.host, place.rank) for found in firing for place in found.finding.places}
+    return {(place.host, place.rank) for found in firing for place in found.places}
 
 
-def _gpu_lines(captures: Sequence[ListedCapture], source: view.SourceView | None) -> list[View]:
+def _gpu_lines(captures: Sequence[ListedCapture], ratios: GpuRatios) -> list[View]:
     """A source without GPUs has one line, for its host."""
     steps, latest = sum(capture.steps for capture in captures), captures[-1]
     line = {
@@ -168,16 +165,11 @@ def _gpu_lines(captures: Sequence[ListedCapture], source: view.SourceView | None
         "start_ms": latest.start_ms,
         **dict.fromkeys(("device", "model", "time_ns", "drift_ratio", "peer_ratio")),
     }
-    ratios = {
-        gpu.device.index: {"drift_ratio": gpu.drift_ratio, "peer_ratio": gpu.peer_ratio}
-        for gpu in (source.gpus if source else ())
-    }
-    lines = [
-        line
-        | {"device": g.device, "model": g.model, "time_ns": g.time_ns}
-        | ratios.get(g.device, {})
-        for g in added_gpus([gpu for capture in captures for gpu in capture.gpus])
-    ]
+    lines = []
+    for gpu in added_gpus([gpu for capture in captures for gpu in capture.gpus]):
+        drift, peer = ratios.get((latest.host, latest.rank, gpu.device), (None, None))
+        own = {"device": gpu.device, "model": gpu.model, "time_ns": gpu.time_ns}
+        lines.append(line | own | {"drift_ratio": drift, "peer_ratio": peer})
     return lines or [line]
 
 

@@ -1,4 +1,10 @@
-"""One GPU's latest deviations for each series, and the noise between its captures."""
+"""One GPU's latest deviations for each series, and the noise between its captures.
+
+Assumption: the noise changes slowly, while the level may step or creep at any time.
+
+Method: while a series is young, its noise is the scatter of its deviations. Later it is learnt
+from the changes between neighbouring captures, which neither a step nor creep inflates.
+"""
 
 import math
 
@@ -6,24 +12,23 @@ import msgspec
 import numpy as np
 
 from kerneltide.columns.table import Array
-from kerneltide.fleet.detectors import statistics
-from kerneltide.fleet.detectors.baseline import MIN_KERNELS, Deviations, widened, zeros
-from kerneltide.fleet.detectors.evidence import MIN_RUN, SPANS, Noise, Run
-from kerneltide.fleet.detectors.modes import BANDS, Past
-from kerneltide.fleet.detectors.signatures import WHOLE
-from kerneltide.fleet.detectors.statistics import MAD_TO_SIGMA, QUANTUM
+from kerneltide.fleet.drift import statistics
+from kerneltide.fleet.drift.baseline import Deviations, widened, zeros
+from kerneltide.fleet.drift.modes import BANDS, Past
+from kerneltide.fleet.drift.shifts import MIN_RUN, SPANS, Noise, Run
+from kerneltide.fleet.drift.signatures import WHOLE
+from kerneltide.fleet.drift.statistics import MAD_TO_SIGMA, MIN_KERNELS, OUTLIER_SCATTER, QUANTUM
 
 DEPTH = SPANS[-1]
-#: Captures behind a baseline before it is tested against.
+#: Captures behind a baseline before it is tested against. Fewer say too little of the noise.
 MIN_BASELINE = 6
+#: Weights are stored in one byte.
 _FULL_WEIGHT = 255
-_WILD_SCALE = 2.0
-#: The noise follows about this many captures.
-_MAX_DF = 150
+#: The rows of `History.noise`. DF stands for degrees of freedom.
 _SQUARES, _DF, _SPIKES, _SEEN, _USUAL_NS, _SIGMA, _SIGMA_DF = _ROWS = range(7)
 
 
-class Track(msgspec.Struct):
+class History(msgspec.Struct):
     """Rows are captures, the newest first, and columns are series. Weight 0 means absent."""
 
     values: np.ndarray = msgspec.field(default_factory=lambda: zeros(np.int16, DEPTH, 0))
@@ -45,7 +50,7 @@ class Track(msgspec.Struct):
         self.values, self.weights = self.values[:, series], self.weights[:, series]
         self.noise, self.older = self.noise[:, series], self.older[:, series]
 
-    def forget(self, series: Array | int) -> None:
+    def forget(self, series: list[int]) -> None:
         self.values[:, series] = self.weights[:, series] = 0
         self.noise[:, series] = self.older[:, series] = 0
 
@@ -90,17 +95,17 @@ class Track(msgspec.Struct):
         weights: Array = coverage * now.samples * (1 + 1 / captures) / (now.samples + 1)
         return np.minimum(weights, 1)
 
-    def _trust(self, value: Array, voters: Array) -> float:
+    def _trust(self, value: Array, kernels: Array) -> float:
         """A capture that repeats the one before it is no outlier, however far off it is."""
-        voters = voters & (self.noise[_DF] >= MIN_KERNELS)
-        sigma = self.noise[_SIGMA, voters]
+        kernels = kernels & (self.noise[_DF] >= MIN_KERNELS)
+        sigma = self.noise[_SIGMA, kernels]
         if len(sigma) < MIN_KERNELS:
             return 1.0
-        scale = MAD_TO_SIGMA * statistics.median(np.abs(value[voters]) / sigma)
-        if scale > _WILD_SCALE:
-            change = np.abs(value[voters] - self.values[0, voters] * QUANTUM)
+        scale = MAD_TO_SIGMA * statistics.median(np.abs(value[kernels]) / sigma)
+        if scale > OUTLIER_SCATTER:
+            change = np.abs(value[kernels] - self.values[0, kernels] * QUANTUM)
             scale = min(scale, MAD_TO_SIGMA * statistics.median(change / sigma) / math.sqrt(2))
-        return 1.0 if scale <= _WILD_SCALE else 1 / scale**2
+        return 1.0 if scale <= OUTLIER_SCATTER else 1 / scale**2
 
     def _deviations(self) -> Array:
         scaled = self.values * QUANTUM * np.sqrt(self.weights / _FULL_WEIGHT)
@@ -110,18 +115,17 @@ class Track(msgspec.Struct):
         """The newest captures are left out: they may be the start of what is to be found."""
         # A weight of 1 includes the error of a full baseline, which is not noise.
         found = statistics.scatter(self._deviations()[MIN_RUN:] / math.sqrt(1 + 1 / captures))
-        for row, column in zip((_SQUARES, _DF, _SPIKES), found, strict=True):
-            self.noise[row, young] = column[young]
+        self.noise[:_SEEN, young] = np.array(found)[:, young]
         self._moderate(primary)
 
     def _extend_noise(self, primary: Array) -> None:
-        """Learn from the changes between captures, which neither a step nor creep inflates."""
         self.since_fit = 0
         deviations = self._deviations()
         found = statistics.scatter((deviations[:-1] - deviations[1:]) / math.sqrt(2))
         # Neighbouring changes share a capture, so each tells less than an independent one.
-        self.noise[[_SQUARES, _DF, _SPIKES]] += np.array(found, np.float32) * (2 / 3)
-        self.noise[[_SQUARES, _DF, _SPIKES]] *= _MAX_DF / np.maximum(self.noise[_DF], _MAX_DF)
+        self.noise[:_SEEN] += np.array(found, np.float32) * (2 / 3)
+        # Old captures fade, so that the noise follows about the last 150.
+        self.noise[:_SEEN] *= 150 / np.maximum(self.noise[_DF], 150)
         self._moderate(primary)
 
     def _moderate(self, primary: Array) -> None:
@@ -153,16 +157,16 @@ class Track(msgspec.Struct):
         held = [(value * QUANTUM, w * trust / _FULL_WEIGHT) for value, w, trust in rows if w]
         return Run([value for value, _ in held], [weight for _, weight in held])
 
-    def sharpened(self, series: int, voters: Array) -> tuple[Run, float]:
+    def corrected_run(self, series: int, kernels: Array) -> tuple[Run, float]:
         """Return a kernel's run and sigma, without the error in what all kernels did together.
 
-        That is a median over the `voters`, which is noisy if they are few, and follows a
+        That is a median over the `kernels`, which is noisy if they are few, and follows a
         slow kernel a little. As far as it is mere noise, it is better not taken off.
         """
         run, sigma, whole_sigma = self.run(series), self.sigma(series), self.sigma(WHOLE)
-        if series == WHOLE or voters.sum() < MIN_KERNELS:
+        if series == WHOLE or kernels.sum() < MIN_KERNELS:
             return run, sigma
-        sampling = math.pi / 2 * statistics.median(self.noise[_SIGMA, voters]) ** 2 / voters.sum()
+        sampling = math.pi / 2 * statistics.median(self.noise[_SIGMA, kernels]) ** 2 / kernels.sum()
         together = self.values[:, WHOLE][self.weights[:, series] > 0] * QUANTUM
         together *= np.abs(together) <= 3 * whole_sigma
         latest = together[: DEPTH // 2]
@@ -172,17 +176,17 @@ class Track(msgspec.Struct):
         values = (np.array(run.values) + part * together).tolist()
         return Run(values, run.weights), math.sqrt(sigma**2 + part * (1 - part) * sampling)
 
-    def past(self, series: int, voters: Array) -> Past:
+    def past(self, series: int, kernels: Array) -> Past:
         rows = np.flatnonzero(self.weights[:, series])
-        core_sigma, wild = self.sigma(series), np.zeros(len(rows), np.bool_)
-        if series != WHOLE and voters.sum() >= MIN_KERNELS:
-            sigmas = np.maximum(self.noise[_SIGMA, voters], statistics.MIN_SIGMA)
+        core_sigma, outliers = self.sigma(series), np.zeros(len(rows), np.bool_)
+        if series != WHOLE and kernels.sum() >= MIN_KERNELS:
+            sigmas = np.maximum(self.noise[_SIGMA, kernels], statistics.MIN_SIGMA)
             core_sigma = min(core_sigma, statistics.median(sigmas))
-            wild = statistics.wild_rows(np.abs(self._deviations()[rows][:, voters]), sigmas)
+            outliers = statistics.outlier_rows(np.abs(self._deviations()[rows][:, kernels]), sigmas)
         # A series' first two captures give no deviation.
         captures = int(self.noise[_SEEN, series]) + 2
         values = self.values[rows, series] * QUANTUM
-        return Past(values, wild, self.older[:, series], captures, core_sigma)
+        return Past(values, outliers, self.older[:, series], captures, core_sigma)
 
     def times_ns(self, series: int) -> list[int]:
         """The start of each capture of `run`."""
@@ -191,6 +195,11 @@ class Track(msgspec.Struct):
 
     def sigma(self, series: int) -> float:
         return max(float(self.noise[_SIGMA, series]), statistics.MIN_SIGMA)
+
+    def looks_shifted(self, series: int, effect: float) -> bool:
+        """A weak test, for a GPU that is one capture behind the one that has just shown a shift."""
+        last = self.run(series).values[:2] if series < self.values.shape[1] else []
+        return len(last) == 2 and min(last) > effect / 3 and sum(last) / 2 > 2 * self.sigma(series)
 
     def sigmas(self) -> Array:
         return np.where(self.noise[_DF] > 0, self.noise[_SIGMA], np.nan)
@@ -204,7 +213,7 @@ class Track(msgspec.Struct):
         fixed_variance = sigma**2 / max(samples, 1) + spread**2
         return Noise(sigma, float(self.noise[_SIGMA_DF, series]), fixed_variance, float(rate))
 
-    def latest(self, captures: int = 5) -> Array:
-        """Each series' median over the latest captures, or NaN."""
-        values = np.where(self.weights[:captures] > 0, self.values[:captures] * QUANTUM, np.nan)
+    def latest(self) -> Array:
+        """Each series' median over the latest five captures, or NaN."""
+        values = np.where(self.weights[:5] > 0, self.values[:5] * QUANTUM, np.nan)
         return statistics.column_medians(values)

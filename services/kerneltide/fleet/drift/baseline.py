@@ -1,4 +1,11 @@
-"""One GPU's normal time for each signature, and how far a window is from it."""
+"""One GPU's normal time for each signature, and how far a window is from it.
+
+Assumptions: a signature is always the same work, but the mix of signatures may change.
+
+Method: a signature's baseline is its mean time in its first captures, and is then fixed, so that
+creep shows. A series deviates by the mean ratio of its signatures, with fixed weights. The median
+of all kernels' deviations is taken off each of them, and becomes the series WHOLE.
+"""
 
 from typing import NamedTuple
 
@@ -6,18 +13,14 @@ import msgspec
 import numpy as np
 
 from kerneltide.columns.table import Array
-from kerneltide.fleet.detectors.signatures import WHOLE, Observation
-from kerneltide.fleet.detectors.statistics import QUANTUM, median, quantised, robust_means
-
-#: With fewer kernels than this, what they do together cannot be told from what each does.
-MIN_KERNELS = 5
-_MIN_SAMPLES = 2
-_SMALL_SHARE = 0.0002
+from kerneltide.fleet.drift.signatures import WHOLE, Observation
+from kerneltide.fleet.drift.statistics import MIN_KERNELS, QUANTUM, median, quantised, robust_means
 
 
 class Deviations(NamedTuple):
     """By series. A kernel's `value` leaves out what all kernels did together, which is WHOLE's."""
 
+    seen: Observation
     value: Array
     #: The captures behind its baseline; 0 where it is absent or has none.
     samples: Array
@@ -42,7 +45,7 @@ def widened(array: Array, size: int) -> Array:
 
 
 class Baseline(msgspec.Struct):
-    """By signature. Each is learnt from its first captures and then fixed, so creep shows."""
+    """By signature."""
 
     log_ns: np.ndarray = msgspec.field(default_factory=lambda: zeros(np.float32))
     #: Mean time per window: the fixed weight of the signature within its series.
@@ -59,41 +62,41 @@ class Baseline(msgspec.Struct):
     def keep(self, signatures: Array, size: int) -> None:
         self.widen(size)
         self.log_ns, self.weight_ns = self.log_ns[signatures], self.weight_ns[signatures]
-        self.count, self.samples = (
-            self.count[signatures],
-            widened(self.samples, size)[:, signatures],
-        )
+        self.count = self.count[signatures]
+        self.samples = widened(self.samples, size)[:, signatures]
 
     def compare(self, seen: Observation, primary: Array) -> Deviations:
-        """Combine signatures with fixed weights, so that a change in their mix is no deviation."""
         layout, size = seen.layout, len(primary)
         count = self.count[layout.signatures]
-        weight_ns = self.weight_ns[layout.signatures] * (count >= _MIN_SAMPLES)
-        # A signature with few samples has an uncertain baseline, and so less of a say.
-        say = weight_ns * count
+        # A signature with few samples counts for less, and one with a single sample not at all.
+        weight_ns = self.weight_ns[layout.signatures] * (count >= 2)
+        weight = weight_ns * count
         ratio = np.exp(seen.log_ns - self.log_ns[layout.signatures])
         compared_ns = np.bincount(layout.series, weight_ns, size)
-        total_say = np.bincount(layout.series, say, size)
-        present = total_say > 0
+        total_weight = np.bincount(layout.series, weight, size)
+        present = total_weight > 0
         value = np.ones(size)
-        np.divide(np.bincount(layout.series, say * ratio, size), total_say, value, where=present)
+        np.divide(
+            np.bincount(layout.series, weight * ratio, size), total_weight, value, where=present
+        )
         value = np.log(value)
-        samples = total_say / np.maximum(compared_ns, 1e-9)
+        samples = total_weight / np.maximum(compared_ns, 1e-9)
         counted = layout.own_time | ~primary[layout.series]
         time_ns = np.bincount(layout.series, seen.time_ns * counted, size)
         time_ns[WHOLE] = compared_ns[WHOLE] = time_ns @ primary
-        voters = value[present & primary & (time_ns >= _SMALL_SHARE * time_ns[WHOLE])]
+        # The tiniest kernels are the most erratic, so they are left out of the median.
+        kernels = value[present & primary & (time_ns >= 0.0002 * time_ns[WHOLE])]
         common = usual = float(self.log_ns[WHOLE])
-        if len(voters) >= MIN_KERNELS:
-            common = median(voters)
-            samples[WHOLE] = self.count[WHOLE] * (self.count[WHOLE] >= _MIN_SAMPLES)
+        if len(kernels) >= MIN_KERNELS:
+            common = median(kernels)
+            samples[WHOLE] = self.count[WHOLE] * (self.count[WHOLE] >= 2)
         value -= common
         value[WHOLE] = common - usual
-        return Deviations(value, samples, time_ns, compared_ns, common)
+        return Deviations(seen, value, samples, time_ns, compared_ns, common)
 
-    def learn(self, seen: Observation, common: float, frozen: list[int], captures: int) -> None:
+    def learn(self, now: Deviations, frozen: list[int], captures: int) -> None:
         """Add a sample to each signature that needs one, apart from the `frozen` series'."""
-        layout = seen.layout
+        seen, layout, common = now.seen, now.seen.layout, now.common
         learning = self.count[layout.signatures] < captures
         if self.count[WHOLE] >= captures and not learning.any():
             if self.samples.size and not ((self.count > 0) & (self.count < captures)).any():

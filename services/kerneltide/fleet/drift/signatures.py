@@ -1,4 +1,9 @@
-"""Decides what is compared with what: signatures, and the series that combine them."""
+"""Decides what is compared with what.
+
+A signature is a kernel with its operator, grid, shapes, load bucket and position in its graph, so
+equal signatures should take equal time. A series is what is tested and reported: all signatures of
+one kernel, or of one operator.
+"""
 
 import hashlib
 import re
@@ -10,7 +15,7 @@ import msgspec
 import numpy as np
 
 from kerneltide.columns.table import Array
-from kerneltide.events.summary import KernelTotals
+from kerneltide.events.summary import KernelTotals, Summary
 from kerneltide.events.vendors import Work
 from kerneltide.events.words import marked
 from kerneltide.fleet.config import DriftConfig
@@ -18,22 +23,26 @@ from kerneltide.fleet.names import short_name, stem
 
 #: Signature 0 and series 0 stand for the GPU as a whole: what all its kernels do together.
 WHOLE = 0
+#: A limit on the state of one workload on one model of GPU.
 MAX_SERIES = 1_024
 #: The "model" of a process that uses no GPU.
 HOST_MODEL = "\0host"
-_CACHED_LAYOUTS = 64
-_FILLS = ("Memset", "__amd_rocclr_fillBuffer")
-_CONTEXT_LENGTH = re.compile(r",?\bkv=\d+")
+#: Operators that mostly wait, for other ranks or for data.
+_WAITING = re.compile(r"c10d|gloo|record_param_comms|wait_tensor|DataLoader")
 _TEXT_COLUMNS = ("name", "op", "shapes", "grid", "bucket", "graph_launch")
 
 
-class Series(msgspec.Struct, array_like=True, gc=False):
+class Series(msgspec.Struct, gc=False):
     kind: Literal["kernel", "op", "gpu"]
     #: Without a compile counter, and as first seen.
     key: str
     name: str
-    #: The catalog's age when it was first seen.
+    #: The age of its `Signatures` when it was first seen.
     born: int = 0
+
+    @property
+    def id(self) -> tuple[str, str]:
+        return self.kind, self.key
 
     @property
     def short_name(self) -> str:
@@ -64,6 +73,13 @@ class Observation(NamedTuple):
     log_ns: Array
     time_ns: Array
 
+    def rows_of(self, series: int) -> Array:
+        return np.unique(self.layout.rows[self.layout.series[self.layout.slots] == series])
+
+    def main_operator(self, rows: Array) -> str:
+        table = self.table
+        return table.strings[int(np.bincount(table.op[rows], table.total_ns[rows]).argmax())]
+
 
 class _Entry(NamedTuple):
     row: int
@@ -73,7 +89,7 @@ class _Entry(NamedTuple):
     own_time: bool = True
 
 
-class Catalog(msgspec.Struct, dict=True):
+class Signatures(msgspec.Struct, dict=True):
     """Numbers the signatures and series of one workload on one model of GPU."""
 
     on_host: bool = False
@@ -91,15 +107,17 @@ class Catalog(msgspec.Struct, dict=True):
 
     @cached_property
     def series_numbers(self) -> dict[tuple[str, str], int]:
-        return {(series.kind, series.key): i for i, series in enumerate(self.series)}
+        return {series.id: i for i, series in enumerate(self.series)}
 
+    @cached_property
     def primary(self) -> Array:
         """By series: whether it is one of those that the GPU's time is divided among."""
-        if len(self.__dict__.get("_primary", ())) != len(self.series):
-            kind = "op" if self.on_host else "kernel"
-            self.__dict__["_primary"] = np.array([series.kind == kind for series in self.series])
-        mask: Array = self.__dict__["_primary"]
-        return mask
+        return np.array([s.kind == ("op" if self.on_host else "kernel") for s in self.series])
+
+    def named(self, name: str) -> list[int]:
+        """Find kernels and operators by their full or short name."""
+        matches = [stem(name) == s.key or name == s.short_name for s in self.series]
+        return [number for number, match in enumerate(matches) if match and number != WHOLE]
 
     def observe(self, table: KernelTotals, device: int, config: DriftConfig) -> Observation:
         layout = self._layout(table, device, config)
@@ -126,7 +144,8 @@ class Catalog(msgspec.Struct, dict=True):
         )
         # With a new signature in it, the same table is laid out differently the next time.
         if known:
-            if len(self._layouts) >= _CACHED_LAYOUTS:
+            # A job has few layouts, unless they never repeat and keeping them is of no use.
+            if len(self._layouts) >= 64:
                 self._layouts.clear()
             self._layouts[key] = layout
         return layout
@@ -145,7 +164,7 @@ class Catalog(msgspec.Struct, dict=True):
             # Only signatures never seen before feed the coarser one, so it gains a baseline
             # only where shapes or context lengths keep changing.
             if self.age and signature not in self.numbers and (grid or not shapes):
-                coarse = _CONTEXT_LENGTH.sub("", bucket)
+                coarse = re.sub(r",?\bkv=\d+", "", bucket)
                 by_context = coarse != bucket and re.search(config.context_kernels, name)
                 if (shapes or coarse != bucket) and not by_context:
                     yield _Entry(row, "kernel", name, _hash("coarse", *place, coarse), False)
@@ -179,13 +198,11 @@ class Catalog(msgspec.Struct, dict=True):
             if is_new:
                 self.series_numbers[key] = len(self.series)
                 self.series.append(Series(*key, entry.name, self.age))
+                vars(self).pop("primary", None)
             self.numbers[entry.signature] = len(self.numbers)
             self.series_of.append(self.series_numbers[key])
             self.born.append(self.age)
         return self.numbers[entry.signature]
-
-    def is_full(self, config: DriftConfig) -> bool:
-        return len(self.numbers) >= config.max_signatures or len(self.series) >= MAX_SERIES
 
     def keep(self, signatures: Array) -> Array:
         """Renumber down to these signatures, in order, and return the series that remain."""
@@ -195,14 +212,22 @@ class Catalog(msgspec.Struct, dict=True):
         self.born = [self.born[old] for old in signatures.tolist()]
         self.series_of = series_of.tolist()
         self.series = [self.series[old] for old in series.tolist()]
-        self.__dict__.clear()
+        vars(self).clear()
         return series
+
+
+def host_table(summary: Summary) -> KernelTotals:
+    """Let a process that uses no GPU be watched as one is, with its operators for kernels."""
+    ops = summary.host_ops
+    ops = ops.take(~marked(ops.strings, _WAITING.search)[ops.op] & (ops.median_ns > 0))
+    same = {name: getattr(ops, name) for name in ("op", "shapes", "count", "total_ns", "median_ns")}
+    return KernelTotals.of(ops.strings, device=-1, name=ops.op, **same)
 
 
 def _comparable_rows(table: KernelTotals, device: int) -> Array:
     """Rows whose time says something of speed."""
     # The size of a copy or a fill is known only from its operator's shapes.
-    fills = marked(table.strings, lambda word: word.startswith(_FILLS))[table.name]
+    fills = marked(table.strings, re.compile("Memset|__amd_rocclr_fillBuffer").match)[table.name]
     unsized = ((table.work == Work.MEMCPY) | fills) & (table.shapes == 0)
     usable = (table.device == device) & (table.work != Work.COMM) & ~unsized
     # Calls launched before the capture began are an accidental sample of a kernel's shapes.

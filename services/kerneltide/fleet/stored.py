@@ -1,0 +1,252 @@
+"""The types of the fleet stage's snapshot. They are its format, and nothing else is.
+
+Most mirror a working class, which documents the fields, and are filled from its attributes of
+the same names. If you rename such an attribute, rename it here too and keep the stored name with
+`field(name=...)`. A new field needs a default, so that older snapshots open. A `Row` is stored by
+position, so add fields only at its end.
+"""
+
+import numpy as np
+from msgspec import Struct, field
+
+from kerneltide.events.capture import CaptureInfo
+
+#: A kind, and what tells one incident or test from others of that kind.
+Key = tuple[str, str]
+
+
+class Row(Struct, array_like=True, gc=False):
+    pass
+
+
+# These five are plain values, which the working classes hold as they are.
+
+
+class Impact(Row):
+    """What an incident costs in one place, and when that place counts as gone if it is silent."""
+
+    ratio: float
+    lost_share: float
+    step_ns: int
+    until_ms: int
+
+
+class Alarm(Row):
+    """A test that is failing on one GPU: by how much, and for how many captures."""
+
+    incident: Key
+    effect: float
+    captures: int
+    #: Sure enough to wake someone, allowing for all the GPUs that are being tested.
+    sure: bool = False
+    #: Captures in a row in which the kernel has not run.
+    absent: int = 0
+
+
+class RoundResult(Row):
+    """Who kept the others waiting in one round, or -1, and for what share of the time."""
+
+    start_ns: int
+    rank: int
+    share: float
+    #: Where several were late together: all of them, of which `rank` is the lowest.
+    together: str = ""
+
+
+class SeenWindows(Row):
+    """All of a capture's windows below `through` have been counted, and those in `beyond`."""
+
+    first_seen_ms: int
+    through: int = 0
+    beyond: tuple[int, ...] = ()
+
+
+class Columns(Struct):
+    """A table by column name, so that it opens after the table has gained or lost a column."""
+
+    strings: tuple[str, ...]
+    columns: dict[str, np.ndarray]
+
+
+class Place(Struct, array_like=True, frozen=True):
+    rank: int
+    host: str
+    device: int
+    uuid: str
+
+
+class Finding(Struct):
+    workload: str
+    kind: str
+    name: str
+    op: str
+    onset_ns: int
+    fired_ns: int
+    first_window: int
+    changed: str
+    first_places: tuple[Place, ...]
+    places: tuple[Place, ...]
+    ranks: tuple[int, ...]
+    ratio: float
+    lost_share: float
+    lost_per_step_ns: int
+    severity: str
+    paged_share: float = 0.0
+    history: list[tuple[int, float]] = []
+    resolved_ms: int = 0
+
+
+class Incident(Struct):
+    finding: Finding
+    members: dict[tuple[Place, Key], Impact]
+    ranks: dict[int, bool]
+
+
+class Incidents(Struct):
+    open: dict[Key, Incident] = field(name="entries")
+    resolved: list[Finding]
+
+
+class Series(Row):
+    kind: str
+    key: str
+    name: str
+    born: int
+
+
+class Signatures(Struct):
+    on_host: bool
+    age: int
+    numbers: dict[int, int]
+    series_of: list[int]
+    born: list[int]
+    series: list[Series]
+
+
+class Baseline(Struct):
+    log_ns: np.ndarray
+    weight_ns: np.ndarray
+    count: np.ndarray
+    samples: np.ndarray
+
+
+class History(Struct):
+    values: np.ndarray
+    weights: np.ndarray
+    trust: list[float]
+    start_ns: list[int]
+    noise: np.ndarray
+    older: np.ndarray
+    since_fit: int
+
+
+class Gpu(Struct):
+    place: Place
+    windows: int
+    newest_start_ns: int
+    end_ns: int
+    last_ms: int
+    until_ms: int
+    live: bool
+    inherited: bool
+    labels: dict[str, str]
+    changes: list[tuple[int, str]]
+    baseline: Baseline
+    history: History = field(name="track")
+    alarms: dict[Key, Alarm] = field(name="flags")
+    busy_share: float
+    step_ns: int
+    watched: float
+    latest: np.ndarray
+    peer_scores: list[float]
+    peer_offset: float
+
+
+class PeerGroup(Struct):
+    signatures: Signatures = field(name="catalog")
+    gpus: dict[Place, Gpu] = field(name="units")
+    roles: dict[tuple[int, int | None], Place]
+    live: int
+    most_live: int
+    unscored: dict[Place, bool]
+    compared: int
+    captures: float
+    spikes: float
+    pruned_age: int
+
+
+class RankCapture(Struct):
+    #: Its fields are fixed by the schema of the Summary message.
+    info: CaptureInfo
+    position: int = field(name="window")
+    until_ms: int
+    tables: dict[int, Columns] = field(name="pieces")
+    windows: int
+
+
+class OpenRound(Struct):
+    round_id: str
+    world_size: int
+    start_ns: int
+    end_ns: int
+    last_ms: int
+    ranks: dict[int, RankCapture] = field(name="attendees")
+    complete: int
+
+
+class Rounds(Struct):
+    open: list[OpenRound]
+
+
+class LateRank(Struct):
+    place: Place
+    shares: list[float]
+    until_ms: int
+    together: tuple[int, ...] = ()
+    scale: float = 1.0
+
+
+class Stragglers(Struct, kw_only=True):
+    results: list[RoundResult] = field(name="verdicts")
+    set_results: list[RoundResult] = field(name="set_verdicts", default=[])
+    newest_start_ns: int = 0
+    late: dict[int, LateRank] = field(name="charges")
+    accepted: dict[int, float]
+    waits: list[tuple[tuple[str, int], int]]
+
+
+class Detection(Struct):
+    workload: str
+    groups: dict[str, PeerGroup]
+    incidents: Incidents = field(name="ledger")
+    rounds: Rounds
+    stragglers: Stragglers
+
+
+class Presence(Row):
+    last_ms: int
+    capture_ms: int
+    interval_ms: int
+    ongoing: bool
+    ended: bool
+
+
+class WorkloadState(Struct):
+    detection: Detection = field(name="detector")
+    last_ms: int
+    until_ms: int
+    interval_ms: int
+    ongoing: bool
+    simulated: bool
+    sources: dict[tuple[str, int], Presence]
+
+
+class Repeats(Struct):
+    seen: dict[str, SeenWindows] = field(name="marks")
+
+
+class FleetState(Struct):
+    now_ms: int
+    swept_ms: int
+    repeats: Repeats
+    workloads: dict[str, WorkloadState]
