@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+import kerneltide
 from kerneltide.agent.control import MAX_PAUSED_WORKLOADS, after
 from kerneltide.agent.job import pauses
 from kerneltide.agent.job.folder import Folder
@@ -110,6 +111,14 @@ def test_the_command_says_what_it_did_and_refuses_what_is_unclear(cli, location,
     with closing(RequestRelay(log, folder)) as relay:
         relay.poll(0)
     assert [is_paused(stored_pauses(folder.path), name) for name in "ab"] == [False, True]
+
+
+@pytest.mark.parametrize(("value", "count"), [("1", 0), ("true", 0), ("0", 1), ("", 1)])
+def test_the_variable_turns_off_publishing_from_a_program(location, monkeypatch, value, count):
+    monkeypatch.setenv("KERNELTIDE_DISABLE", value)
+    gpu = {"name": ["k"], "start_ns": [10**18], "dur_ns": [5]}
+    assert kerneltide.publish_columns("w", gpu=gpu, data=location.data)
+    assert len(published(location)) == count
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kerneltide.agent.job.pauses import disabled
 from kerneltide.agent.naming import Identity
 from kerneltide.agent.publish import publish_capture
 from kerneltide.base.errors import InputError
@@ -65,6 +66,8 @@ def publish_columns(
         workload=workload, host=host, rank=int(rank), round_id=round_id, labels=texts
     )
     capture = identity.apply(capture_of(cpu, gpu, gpu_model))
+    if disabled():
+        return capture.info.id
     with closing(_location(kafka, prefix, data).open()) as log:
         log.ensure_topics()
         with closing(log.producer()) as producer:

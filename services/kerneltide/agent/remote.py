@@ -67,11 +67,11 @@ def ask_and_wait(log: Log, request: CaptureRequest, timeout_s: float) -> "Answer
     return answers
 
 
-class Answers:
+class Reassembly:
     """Puts batches back together. They may come twice, and a resend may cut them differently."""
 
-    def __init__(self, request: CaptureRequest) -> None:
-        self._request = request
+    def __init__(self, round_prefix: str = "") -> None:
+        self._round_prefix = round_prefix
         self._pieces: dict[tuple[str, Side], list[Batch]] = defaultdict(list)
         self._captures: dict[str, Capture] = {}
 
@@ -79,23 +79,16 @@ class Answers:
     def captures(self) -> list[Capture]:
         return list(self._captures.values())
 
-    @property
-    def expected(self) -> int:
-        sizes = (capture.info.world_size for capture in self._captures.values())
-        return 1 if self._request.rank >= 0 else max([1, *sizes])
-
-    @property
-    def complete(self) -> bool:
-        return len(self._captures) >= self.expected
-
     def add(self, data: bytes) -> None:
         try:
             batch = decode(data)
         except WireError:
             return  # The linker counts these, and keeps them as dead letters.
-        if not isinstance(batch, Batch) or not batch.capture.round_id.startswith(self._request.id):
+        if not isinstance(batch, Batch):
             return
         info = batch.capture
+        if not info.round_id.startswith(self._round_prefix):
+            return
         known = self._position(info, batch.side)
         if batch.first <= known:
             new = batch.events.take(slice(known - batch.first, None))
@@ -108,3 +101,18 @@ class Answers:
 
     def _position(self, info: CaptureInfo, side: Side) -> int:
         return sum(len(piece.events) for piece in self._pieces[info.id, side])
+
+
+class Answers(Reassembly):
+    def __init__(self, request: CaptureRequest) -> None:
+        super().__init__(request.id)
+        self._request = request
+
+    @property
+    def expected(self) -> int:
+        sizes = (capture.info.world_size for capture in self._captures.values())
+        return 1 if self._request.rank >= 0 else max([1, *sizes])
+
+    @property
+    def complete(self) -> bool:
+        return len(self._captures) >= self.expected
