@@ -2,7 +2,7 @@ BIN := .venv/bin
 # Many tests wait on a broker or a scrape, so one worker more than two cores pays.
 WORKERS ?= 3
 
-.PHONY: help run test lint format stack stack-stop bench faults install install-dev tools
+.PHONY: help run test lint format stack stack-stop bench faults gpu-check gpu-wheels install install-dev tools
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -38,6 +38,12 @@ bench: install-dev ## Run the benchmarks
 faults: install-dev ## Run the fault tests at full length
 	@scripts/install-tools.sh kafka prometheus
 	KT_LONG_FAULTS=1 $(BIN)/pytest tests/faults $(ARGS)
+
+gpu-check: ## Try the agent on this machine's GPU; needs PyTorch, but no network after gpu-wheels
+	@scripts/gpu-check.sh $(ARGS)
+
+gpu-wheels: ## Download what gpu-check needs into .wheels, for Python 3.12 or FOR=3.x
+	@scripts/gpu-wheels.sh $(FOR)
 
 install:
 	@scripts/install-python.sh
