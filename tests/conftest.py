@@ -1,13 +1,17 @@
 """Fixtures for every test. docs/contributing.md lists them."""
 
 import itertools
+import json
 import os
+import sys
 import uuid
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from kerneltide.cli.main import main
 from tests.support import processes, tools, waiting
 from tests.support.kafka import KafkaBroker, RunningBroker
 from tests.support.prometheus import Alertmanager, Prometheus
@@ -117,6 +121,39 @@ def cli(tmp_path):
     def run(*args, env=None, cwd=tmp_path, **options):
         env = processes.checkout_env() | (env or {})
         return processes.run([*processes.KERNELTIDE, *args], env=env, cwd=cwd, **options)
+
+    return run
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def said(self):
+        return " ".join(self.out.split())
+
+
+@pytest.fixture
+def kt(monkeypatch, capsys, tmp_path):
+    """Runs the command line in this process, in tmp_path, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KERNELTIDE_PROCESSES", "1")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+
+    def run(*args, status=0):
+        monkeypatch.setattr(sys, "argv", ["kerneltide", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        ran = Ran(stop.value.code, *capsys.readouterr())
+        assert ran.status == status, ran
+        return ran
 
     return run
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kerneltide.agent.files import publish_paths
-from kerneltide.analysis.files import analyze_paths
+from kerneltide.analysis.pipeline import analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_kineto
@@ -27,4 +27,4 @@ def test_published_files_make_the_rounds_of_analyze(tmp_path, log, location, lay
         write_kineto(capture.with_info(round_id=""), path)
     publish_paths(log, [tmp_path / "traces"])
     assert len({info.round_id for info in published(location)}) == (1 if together else 2)
-    assert len(analyze_paths([tmp_path / "traces"], Options()).rounds) == together
+    assert len(analyze_sources([tmp_path / "traces"], Options()).rounds) == together

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import shapes
-from kerneltide.analysis.files import analyze_paths
+from kerneltide.analysis.pipeline import analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.reports.renderers.analysis_json import to_json
@@ -10,7 +10,7 @@ from kerneltide.reports.renderers.analysis_json import to_json
 @pytest.mark.parametrize("shape", shapes.SHAPES)
 def test_every_kernel_is_linked_and_timed(shape, tmp_path):
     options = Options(linker=LinkerConfig(max_window_events=2000))
-    result = analyze_paths([shapes.write(shape, 5000, tmp_path / "trace.json")], options)
+    result = analyze_sources([shapes.write(shape, 5000, tmp_path / "trace.json")], options)
     (gpu,) = to_json(result)["gpus"]
     gap_us = shapes.DAY_US if shape is shapes.day_long_gap else 0
     assert (gpu["gpu_events"], gpu["linked"]) == (5000, 5000)

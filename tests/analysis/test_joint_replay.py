@@ -1,15 +1,16 @@
 """What a job's report promises must hold when the whole job is run again."""
 
 import pickle
+import shutil
 
 import pytest
 
 from kerneltide.analysis import joint
-from kerneltide.analysis.files import analyze_paths
-from kerneltide.analysis.pipeline import Analysis, analyze_captures
-from kerneltide.analysis.result import Options
+from kerneltide.analysis.pipeline import analyze_captures, analyze_sources
+from kerneltide.analysis.result import CaptureResult, Options
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job
+from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.reports.renderers.analysis_json import to_json
 from kerneltide.reports.sections.analysis import render
@@ -74,26 +75,29 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_a_wrong_forecast_of_a_folders_size_changes_no_result(folder, monkeypatch, processes):
+def test_the_limit_is_on_the_events_of_distinct_captures(folder, monkeypatch, processes):
     path, events = folder
     for number in range(20):
         (path / f"{number}.log").write_text("noise\n" * (path / "rank0.json.gz").stat().st_size)
-    expected = to_json(analyze_paths([path], Options()))
+    shutil.copy(path / "rank0.json.gz", path / "rank0 copy.json.gz")
+    expected = to_json(analyze_sources([path], Options()))
     assert all(capture["joined_comm_us"] for capture in expected["captures"])
-    monkeypatch.setattr(joint, "MAX_UNASKED_EVENTS", 3 * events)
-    assert to_json(analyze_paths([path], Options(processes=processes))) == expected
+    monkeypatch.setattr(joint, "MAX_UNASKED_EVENTS", 2 * events)
+    assert to_json(analyze_sources([path], Options(processes=processes))) == expected
+    monkeypatch.setattr(joint, "MAX_UNASKED_EVENTS", events)
+    over = analyze_sources([path], Options(processes=processes))
+    assert not any(capture.joined_comm_ns for capture in over.captures)
 
 
-def test_windows_of_a_job_that_is_forecast_to_be_large_are_not_held(monkeypatch):
-    capture = hosts()[0].capture()
-    monkeypatch.setattr(joint, "MAX_UNASKED_EVENTS", 4 * len(capture.cpu))
-    sizes = []
-    for expected_captures in (1, 64):
-        part = Analysis(Options())
-        part.joint.expected_captures = expected_captures
-        part.add_capture(capture, "")
-        sizes.append(len(pickle.dumps(part.joint)))
-    assert sizes[1] < sizes[0] / 4
+def test_windows_are_held_compressed_and_only_up_to_the_limit(monkeypatch):
+    windows = [window for host in hosts() for window in link(host.capture())]
+    monkeypatch.setattr(joint, "MAX_UNASKED_EVENTS", sum(w.capture.events for w in windows[:2]))
+    holder, results = joint.Holder(Options()), [CaptureResult(w.capture, "") for w in windows]
+    for result, window in zip(results[:2], windows, strict=False):
+        holder.defers(result, window)
+        assert 0 < len(result.held[0]) < len(pickle.dumps(window)) / 4
+    holder.defers(results[2], windows[2])
+    assert not any(result.held for result in results)
 
 
 def test_windows_stay_in_order_though_only_some_have_collectives():
@@ -107,8 +111,8 @@ def test_windows_stay_in_order_though_only_some_have_collectives():
 
 def test_a_real_jobs_top_saving_is_what_scale_gives(shared):
     job = [shared / "traces/jobs/dlrm"]
-    plain = to_json(analyze_paths(job, Options(processes=2)))
-    scaled = to_json(analyze_paths(job, Options(what_if=WhatIf.parse(["_SendRecv_=0.5"]))))
+    plain = to_json(analyze_sources(job, Options(processes=2)))
+    scaled = to_json(analyze_sources(job, Options(what_if=WhatIf.parse(["_SendRecv_=0.5"]))))
     for gpu, after in zip(plain["gpus"], scaled["gpus"], strict=True):
         (saved_us,) = (line["saved_us"] for line in gpu["savings"] if "_SendRecv_" in line["name"])
         replay = after["replay"]

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kerneltide.analysis.files import analyze_paths
-from kerneltide.analysis.pipeline import analyze_captures
+from kerneltide.analysis.pipeline import analyze_captures, analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.base.durations import parse_duration_ns
 from kerneltide.linker.config import LinkerConfig
@@ -47,20 +46,20 @@ def test_equals_the_reference_at_every_window(shared, name):
 
 
 def test_work_launched_before_the_capture_is_no_alarm(shared):
-    report = to_json(analyze_paths([shared / "traces/kineto/h100-qwen.json.gz"], Options()))
+    report = to_json(analyze_sources([shared / "traces/kineto/h100-qwen.json.gz"], Options()))
     assert report["gpus"][0]["unlinked"] == {"before_capture": 509}
     assert report["warnings"] == []
 
 
 def test_the_report_leads_with_the_data_loader(shared):
-    result = analyze_paths([shared / "traces/kineto/h100-owlv2.json.gz"], Options())
+    result = analyze_sources([shared / "traces/kineto/h100-owlv2.json.gz"], Options())
     first = render(result, width=400).splitlines()[0]
     assert "waiting for the host in enumerate(DataLoader)" in first
     assert "4 waits averaging 12" in first
 
 
 def test_a_part_of_a_job_is_called_one(shared):
-    result = analyze_paths([shared / "traces/jobs/two-rank"], Options())
+    result = analyze_sources([shared / "traces/jobs/two-rank"], Options())
     assert "without the other ranks (2 of 128 were given)" in render(result, width=400)
 
 
@@ -68,7 +67,7 @@ def test_graph_launches_get_their_operators_only_from_the_capture_time_trace(sha
     decode, folder = shared / "traces/kineto/vllm-decode.json.gz", shared / "traces/graph-capture"
 
     def decoding(paths, **options):
-        gpus = to_json(analyze_paths(paths, Options(**options)))["gpus"]
+        gpus = to_json(analyze_sources(paths, Options(**options)))["gpus"]
         return next(gpu for gpu in gpus if gpu["gpu_events"] == 434)
 
     alone, given = decoding([decode]), decoding([decode], graph_captures=(str(folder),))
@@ -83,5 +82,5 @@ def test_graph_launches_get_their_operators_only_from_the_capture_time_trace(sha
 
 
 def test_a_job_without_gpus_leads_with_its_collective(shared):
-    report = to_json(analyze_paths([shared / "traces/kineto/cpu-only.json.gz"], Options()))
+    report = to_json(analyze_sources([shared / "traces/kineto/cpu-only.json.gz"], Options()))
     assert "the host spent most in gloo:all_reduce" in report["findings"][0]["text"]

@@ -1,44 +1,7 @@
 import json
-import sys
-from dataclasses import dataclass
 
 import openpyxl
 import pytest
-
-from kerneltide.cli.main import main
-
-
-@dataclass
-class Ran:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-    @property
-    def said(self):
-        return " ".join(self.out.split())
-
-
-@pytest.fixture
-def kt(monkeypatch, capsys, tmp_path):
-    """Runs the command line in this process, in tmp_path, and checks its exit status."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KERNELTIDE_PROCESSES", "1")
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
-
-    def run(*args, status=0):
-        monkeypatch.setattr(sys, "argv", ["kerneltide", *map(str, args)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        ran = Ran(stop.value.code, *capsys.readouterr())
-        assert ran.status == status, ran
-        return ran
-
-    return run
 
 
 @pytest.fixture

@@ -149,7 +149,7 @@ def test_time_ranges_of_the_log_and_of_a_recording(kt, sheets, tmp_path):
         (["--test-steps", "7-9"], "selects nothing, as test has steps 0 to 1"),
         (["--test-steps", "first"], "takes step numbers"),
         (["--test", "../gone.json"], "No such file"),
-        (["--test", "1h..2h"], "cannot be combined"),
+        (["--test", "1h..2h"], "does not start before it ends"),
     ],
 )
 def test_bad_usage_names_its_cause(kt, trace, args, cause):

@@ -13,10 +13,10 @@ from kerneltide.analysis.compare.configurations import Configuration
 from kerneltide.analysis.compare.gate import judge
 from kerneltide.analysis.compare.model import Key, Moment, Piece, Samples, Unit, by_kernel
 from kerneltide.analysis.compare.noise import Pairing, student_quantile, weighted_medians
+from kerneltide.analysis.compare.pieces import load_pieces
 from kerneltide.analysis.compare.runs import merge, side_of
-from kerneltide.analysis.compare.sources import load_paths
 from kerneltide.analysis.result import Options
-from kerneltide.log.recording.selection import Selection
+from kerneltide.analysis.sources import Loader
 
 GATE = "--fail-above", "3%"
 
@@ -39,7 +39,7 @@ def test_five_percent_injected_into_a_real_trace_fails(kt, shared, tmp_path):
 )
 def test_every_halving_of_a_real_run_passes_and_fails_with_five_percent(shared, name):
     paths = [shared / "traces" / name]
-    run = side_of(load_paths(paths, Options(), Selection()).pieces, paths, "run")
+    run = side_of(load_pieces(Loader(paths, Options())), paths, "run")
     run.samples[Unit.STEP] = run.samples[Unit.STEP].by(lambda key: key._replace(shapes=""))
     numbers = {moment.number for moment in run.samples[Unit.STEP].moments}
     for half in map(set, combinations(numbers, 3)):

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from kerneltide.analysis.export_sources import gather_files
+from kerneltide.analysis import whole_captures
+from kerneltide.analysis.result import Options
+from kerneltide.analysis.sources import Loader
 from kerneltide.base.errors import InputError
 from kerneltide.chakra.convert import convert
 from kerneltide.chakra.export import et_paths
@@ -14,8 +16,6 @@ from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job
 from kerneltide.events.capture import seal
 from kerneltide.linker.capture import link
-from kerneltide.linker.config import LinkerConfig
-from kerneltide.log.recording.selection import Selection
 from kerneltide.readers.files import read_file
 from kerneltide.reports.exports.perfetto.tracks import Lane
 from tests.support.chakra_reader import check_runnable, read_et
@@ -149,7 +149,6 @@ def test_files_the_log_and_a_recording_export_the_same(cli, tmp_path):
         (["-o", "out.json", "--scale", "nothing=2"], "matches no GPU event"),
         (["-o", "out.et", "--scale", "gemm=2"], "are for Perfetto"),
         (["-o", "kineto.json"], "also an input"),
-        (["host.json", "-o", "out.json"], "host.json"),
     ],
 )
 def test_bad_usage_writes_nothing(cli, tmp_path, flags, cause):
@@ -160,10 +159,11 @@ def test_bad_usage_writes_nothing(cli, tmp_path, flags, cause):
     assert sorted(tmp_path.iterdir()) == list(inputs)
 
 
-def test_too_many_events_are_refused(tmp_path):
+def test_too_many_events_are_refused(tmp_path, monkeypatch):
     _, device = write_pair(tmp_path)
+    monkeypatch.setattr(whole_captures, "MAX_EVENTS", 10)
     with pytest.raises(InputError, match="over 10 events"):
-        gather_files([device], Selection(), LinkerConfig(), max_events=10)
+        whole_captures.whole_captures(Loader([device], Options()))
 
 
 @pytest.mark.parametrize(

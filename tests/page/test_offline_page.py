@@ -6,8 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from kerneltide.analysis.files import analyze_paths
-from kerneltide.analysis.pipeline import analyze_captures
+from kerneltide.analysis.pipeline import analyze_captures, analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.base.errors import InputError
 from kerneltide.demo.kineto import write_kineto
@@ -43,7 +42,7 @@ def visit_tabs(page):
 
 @pytest.fixture(scope="module")
 def owlv2(shared, tmp_path_factory):
-    result = analyze_paths([shared / "traces/kineto/h100-owlv2.json.gz"], WITH_GRAPHS)
+    result = analyze_sources([shared / "traces/kineto/h100-owlv2.json.gz"], WITH_GRAPHS)
     return written(result, tmp_path_factory.mktemp("owlv2"))
 
 
@@ -138,7 +137,7 @@ def test_markup_in_names_stays_text(browser, tmp_path):
     ["kineto/cpu-only.json.gz", "kineto/mi210-gpu-only.json.gz", "jobs/two-rank"],
 )
 def test_other_traces_fit_a_narrow_dark_screen(browser, shared, tmp_path, trace):
-    url = written(analyze_paths([shared / "traces" / trace], WITH_GRAPHS), tmp_path)
+    url = written(analyze_sources([shared / "traces" / trace], WITH_GRAPHS), tmp_path)
     with opened(browser, url, color_scheme="dark", viewport={"width": 390, "height": 800}) as page:
         settle(page)
         expect(page.locator(".findings li").first).to_be_visible()
@@ -148,7 +147,7 @@ def test_other_traces_fit_a_narrow_dark_screen(browser, shared, tmp_path, trace)
 
 def test_the_page_says_what_a_trace_lacks(browser, shared, tmp_path):
     def view(trace):
-        result = analyze_paths([shared / "traces" / trace], WITH_GRAPHS)
+        result = analyze_sources([shared / "traces" / trace], WITH_GRAPHS)
         return opened(browser, written(result, tmp_path))
 
     with view("kineto/vllm-decode.json.gz") as page:
@@ -167,7 +166,7 @@ def test_the_page_says_what_a_trace_lacks(browser, shared, tmp_path):
 
 
 def test_each_gpu_without_a_rank_leads_to_its_own_capture(browser, shared, tmp_path):
-    result = analyze_paths([shared / "traces/nsys/mfu-2gpu-before.sqlite.gz"], WITH_GRAPHS)
+    result = analyze_sources([shared / "traces/nsys/mfu-2gpu-before.sqlite.gz"], WITH_GRAPHS)
     with opened(browser, written(result, tmp_path)) as page:
         for device in (0, 1):
             expect(page.locator("h1")).to_have_text("mfu-2gpu-before.sqlite.gz")
@@ -194,4 +193,4 @@ def test_analyze_writes_the_file_but_never_over_its_input(cli, tmp_path):
     cli("analyze", "trace.json", "--html", "page.html", check=True)
     assert (tmp_path / "page.html").read_bytes().startswith(b"<!doctype html>")
     with pytest.raises(InputError, match="is also an input"):
-        write_html(analyze_paths([trace], WITH_GRAPHS), trace)
+        write_html(analyze_sources([trace], WITH_GRAPHS), trace)

@@ -3,8 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from kerneltide.analysis.files import analyze_paths
-from kerneltide.analysis.pipeline import analyze_captures
+from kerneltide.analysis.pipeline import analyze_captures, analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.demo.faults import Straggler
 from kerneltide.demo.job import DemoJob
@@ -153,7 +152,7 @@ def test_the_demos_slow_rank_is_named_and_a_healthy_job_names_none():
 
 
 def test_dlrm(shared):
-    (found,) = analyze_paths([shared / "traces/jobs/dlrm"], Options()).rounds
+    (found,) = analyze_sources([shared / "traces/jobs/dlrm"], Options()).rounds
     worst = found.stragglers[0]
     assert (found.matched, found.unmatched) == (8, 0)
     assert (worst.rank, worst.collectives_last) == (7, 5)

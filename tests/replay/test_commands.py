@@ -109,7 +109,7 @@ def test_publishing_under_another_prefix_keeps_the_messages_and_their_pace(tmp_p
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("replay absent.avro", "absent.avro: cannot read"),
+        ("replay absent.avro", "absent.avro: No such file"),
         ("replay --data elsewhere", "elsewhere has no topics"),
         ("replay r.avro --since 1h --until 2h", "is not before --until"),
         ("replay r.avro --openmetrics r.avro", "is also an input"),
@@ -117,6 +117,7 @@ def test_publishing_under_another_prefix_keeps_the_messages_and_their_pace(tmp_p
         ("replay r.avro --data data --to-prefix x --speed nan", "above 0"),
         ("replay r.avro --data data --to-prefix kerneltide.", "never writes there"),
         ("record --data data --output data/log.sqlite3", "the log itself"),
+        ("record r.avro --output r.avro", "is also an input"),
         ("record --data data --output absent/r.avro", "cannot write here"),
     ],
 )

@@ -18,10 +18,9 @@ from kerneltide.base.errors import InputError
 from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, CaptureInfo, Device, seal
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, GpuKind, Spans
-from kerneltide.log.checks import checked_prefix
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.location import LogLocation
-from kerneltide.log.topics import DEFAULT_PREFIX
+from kerneltide.log.topics import DEFAULT_PREFIX, checked_prefix
 from kerneltide.readers import limits
 
 Columns = Mapping[str, Any]

@@ -1,26 +1,17 @@
 """Runs the live detector over past captures, with their own times for the log's."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from kerneltide.analysis.inputs import Progress, unread
-from kerneltide.base.errors import InputError
-from kerneltide.events.losses import Notice, notice
-from kerneltide.events.simulation import Simulation
+from kerneltide.analysis.pipeline import measuring
+from kerneltide.analysis.sources import Loader
+from kerneltide.events.losses import Notice
 from kerneltide.events.summary import Summary
-from kerneltide.events.vendors import VendorTable
-from kerneltide.events.window import Window
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.findings import Finding
 from kerneltide.fleet.state import Detection
-from kerneltide.linker.capture import link
-from kerneltide.linker.config import LinkerConfig
-from kerneltide.log.recording.sniff import is_recording
-from kerneltide.readers.files import discover, read_file
-from kerneltide.simulator.summary import measure
 
 
 @dataclass
@@ -37,28 +28,12 @@ class Backtest:
     notices: list[Notice] = field(default_factory=list)
 
 
-def backtest_paths(
-    paths: Sequence[Path | str],
-    config: FleetConfig,
-    linker: LinkerConfig,
-    workload: str | None = None,
-    progress: Progress | None = None,
-) -> Backtest:
-    """Traces are taken as one workload's. A recording keeps its own, or only `workload`."""
-    notices: list[Notice] = []
-    summaries: list[Summary] = []
-    reading = _Reading(paths, linker, workload, notices)
-    files = discover(paths)
-    for done, file in enumerate(files, 1):
-        # The detector reads nothing from the replay, so that is not run.
-        summaries += (measure(window, Simulation()) for window in reading.windows(file))
-        if progress:
-            progress(done, len(files))
+def backtest_sources(loader: Loader, config: FleetConfig) -> Backtest:
+    summaries = [s for capture in loader.captures(measuring) for s in capture.summaries]
     if not summaries:
-        causes = [found.message for found in notices if found.code == "bad_file"]
-        raise InputError("\n".join(causes) or f"{', '.join(map(str, paths))}: no captures found")
+        raise loader.nothing_found()
     result = backtest(in_time_order(summaries), config)
-    result.notices = notices
+    result.notices = loader.notices
     return result
 
 
@@ -120,40 +95,3 @@ def _identity(summary: Summary) -> object:
     """A source, whatever its pid."""
     source = summary.capture.source
     return source.workload, source.host, source.rank, summary.capture.devices
-
-
-@dataclass
-class _Reading:
-    given: Sequence[Path | str]
-    linker: LinkerConfig
-    workload: str | None
-    notices: list[Notice]
-    traces_workload: str | None = None
-    first_paths: dict[str, Path] = field(default_factory=dict)
-
-    def windows(self, file: Path) -> Iterator[Window]:
-        try:
-            yield from self._recorded(file) if is_recording(file) else self._traced(file)
-        except InputError as error:
-            self.notices.append(unread(file, error, self.given))
-
-    def _recorded(self, file: Path) -> Iterator[Window]:
-        from kerneltide.analysis.replay import replay_windows
-        from kerneltide.log.recording.selection import Selection
-
-        return replay_windows(file, Selection(workload=self.workload), self.linker, self.notices)
-
-    def _traced(self, file: Path) -> Iterator[Window]:
-        reading = read_file(file, vendors=VendorTable(self.linker.vendors))
-        self.notices += reading.notices
-        for read in reading.captures:
-            name = self.workload or self.traces_workload or read.info.source.workload
-            self.traces_workload = name
-            capture = read.with_source(workload=name)
-            if first := self.first_paths.get(capture.info.id):
-                self.notices.append(
-                    notice(str(file), "duplicate_capture", detail=f"It is {first}.")
-                )
-            else:
-                self.first_paths[capture.info.id] = file
-                yield from link(capture, self.linker)

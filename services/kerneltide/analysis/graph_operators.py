@@ -1,6 +1,6 @@
 """Names the operators of graph launches, from traces of the graphs being captured."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kerneltide.analysis.result import Options
 from kerneltide.base.errors import InputError
@@ -24,19 +24,21 @@ _CODES = {
 }
 
 
-class GraphOperators:
-    """Holds a capture's windows back until its last, since a launch is matched whole."""
+def with_operators(
+    windows: Iterable[Window], templates: Sequence[Template], path: str, notices: list[Notice]
+) -> Iterator[Window]:
+    """Hold a capture's windows back until its last, since a launch is matched whole."""
+    waiting: dict[str, list[Window]] = {}
+    for window in windows:
+        waiting.setdefault(window.capture.id, []).append(window)
+        if window.last:
+            named, counts = attribute(waiting.pop(window.capture.id), templates)
+            notices += [notice(path, code, counts[n]) for n, code in _CODES.items() if counts[n]]
+            yield from named
 
-    def __init__(self, options: Options) -> None:
-        self._templates = [t for path in options.graph_captures for t in _read(path, options)]
-        self._waiting: dict[str, list[Window]] = {}
 
-    def add(self, window: Window, path: str) -> tuple[Sequence[Window], list[Notice]]:
-        self._waiting.setdefault(window.capture.id, []).append(window)
-        if not window.last:
-            return (), []
-        windows, counts = attribute(self._waiting.pop(window.capture.id), self._templates)
-        return windows, [notice(path, code, counts[n]) for n, code in _CODES.items() if counts[n]]
+def read_templates(options: Options) -> list[Template]:
+    return [template for path in options.graph_captures for template in _read(path, options)]
 
 
 def _read(path: str, options: Options) -> list[Template]:

@@ -1,61 +1,31 @@
 """Hands windows to the simulator, and gathers its answers into one result."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from kerneltide.agent.rounds import job_of
-from kerneltide.analysis.joint import JointReplay
-from kerneltide.analysis.result import CaptureResult, Options, Result
+from kerneltide.analysis.joint import Holder, simulate_together
+from kerneltide.analysis.result import CaptureResult, Options, Result, by_capture
+from kerneltide.analysis.sources import Input, Loader, Progress
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.losses import LINKED, REASONS, Notice, notice
+from kerneltide.events.simulation import Simulation
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
 from kerneltide.ranks.rounds import group_rounds
 from kerneltide.ranks.stragglers import find_stragglers
-from kerneltide.simulator.summary import simulate, summarize
+from kerneltide.simulator.summary import measure, simulate, summarize
 
 
-class Analysis:
-    """Memory follows the summaries, but for the windows that `JointReplay` holds."""
+class Simulating:
+    """Adds a window's summary to its capture's result, or holds the window for `finish`."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options
-        self._captures: dict[str, CaptureResult] = {}
-        self.joint = JointReplay(options)
-        self.notices: list[Notice] = []
-        #: Files in which the job captured graphs, noted by whoever reads them.
-        self.graph_captures: list[str] = []
-        self._graph_operators = None
-        if options.graph_captures:
-            from kerneltide.analysis.graph_operators import GraphOperators
+        self._options, self._holder = options, Holder(options)
 
-            self._graph_operators = GraphOperators(options)
-
-    def fresh(self) -> "Analysis":
-        """An empty analysis with the same settings, to fill elsewhere and `absorb`."""
-        other = Analysis(replace(self._options, graph_captures=()))
-        other._graph_operators = self._graph_operators
-        return other
-
-    def add_capture(self, capture: Capture, path: str) -> None:
-        if not self._is_repeat(capture.info, path):
-            for window in link(capture, self._options.linker):
-                self.add_window(window, path)
-
-    def add_window(self, window: Window, path: str) -> None:
-        if self._graph_operators is None:
-            self._add_attributed(window, path)
-            return
-        windows, notices = self._graph_operators.add(window, path)
-        self.notices += notices
-        for attributed in windows:
-            self._add_attributed(attributed, path)
-
-    def _add_attributed(self, window: Window, path: str) -> None:
-        info = window.capture
-        result = self._captures.setdefault(info.id, CaptureResult(info, path))
-        if self.joint.defers(window):
+    def __call__(self, result: CaptureResult, window: Window) -> None:
+        if self._holder.defers(result, window):
             return
         if self._options.keep_graphs:
             graph, summary = simulate(window, self._options.what_if)
@@ -64,53 +34,53 @@ class Analysis:
             summary = summarize(window, self._options.what_if)
         result.summaries.append(summary)
 
-    def absorb(self, other: "Analysis") -> None:
-        """Take over what another process has worked out."""
-        self.notices += other.notices
-        self.graph_captures += other.graph_captures
-        for capture_id, result in other._captures.items():
-            if not self._is_repeat(result.info, result.path):
-                self._captures[capture_id] = result
-                self.joint.absorb(other.joint, result.info)
 
-    def finish(self) -> Result:
-        everything = sorted(self._captures.values(), key=_rank_then_time)
-        captures = [result for result in everything if not _is_agents_report(result.info)]
-        infos, jobs = [c.info for c in captures], [job_of(c.path) for c in captures]
-        rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
-        in_rounds = {result.info.id for ranks in rounds for result in ranks}
-        for ranks in [*rounds, *([c] for c in captures if c.info.id not in in_rounds)]:
-            self.joint.run(ranks)
-        summaries = [summary for capture in captures for summary in capture.summaries]
-        if summaries:
-            matched = (label for summary in summaries for label in summary.simulation.matched)
-            self._options.what_if.check_matched(matched)
-        return Result(
-            captures=captures,
-            rounds=[find_stragglers(s for c in ranks for s in c.summaries) for ranks in rounds],
-            notices=[*self.notices, *(found for c in everything for found in _loss_notices(c))],
-            what_if=self._options.what_if,
-        )
+def measuring(result: CaptureResult, window: Window) -> None:
+    """In place of `Simulating`, for those who read nothing from the simulation."""
+    result.summaries.append(measure(window, Simulation()))
 
-    def _is_repeat(self, info: CaptureInfo, path: str) -> bool:
-        if first := self._captures.get(info.id):
-            self.notices.append(notice(path, "duplicate_capture", detail=f"It is {first.path}."))
-        return first is not None
+
+def finish(found: Iterable[CaptureResult], notices: Sequence[Notice], options: Options) -> Result:
+    """Work out what needs several captures: rounds, their joint simulation and stragglers."""
+    everything = sorted(found, key=_rank_then_time)
+    captures = [result for result in everything if not _is_agents_report(result.info)]
+    infos, jobs = [c.info for c in captures], [job_of(c.path) for c in captures]
+    rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
+    in_rounds = {result.info.id for ranks in rounds for result in ranks}
+    simulate_together([*rounds, *([c] for c in captures if c.info.id not in in_rounds)], options)
+    summaries = [summary for capture in captures for summary in capture.summaries]
+    if summaries:
+        options.what_if.check_matched(label for s in summaries for label in s.simulation.matched)
+    return Result(
+        captures=captures,
+        rounds=[find_stragglers(s for c in ranks for s in c.summaries) for ranks in rounds],
+        notices=[*notices, *(found for c in everything for found in _loss_notices(c))],
+        what_if=options.what_if,
+    )
+
+
+def analyze_sources(
+    sources: Sequence[Input | Path], options: Options, progress: Progress | None = None
+) -> Result:
+    """Raise `InputError` if nothing at all can be read; else see `Result.failures`."""
+    loader = Loader(sources, options, progress)
+    return finish(loader.captures(Simulating(options)), loader.notices, options)
 
 
 def analyze_captures(captures: Iterable[Capture], options: Options, path: str = "") -> Result:
-    analysis = Analysis(options)
-    for capture in captures:
-        analysis.add_capture(capture, path)
-    return analysis.finish()
+    notices: list[Notice] = []
+    distinct = {capture.info.id: capture for capture in captures}.values()
+    windows: Iterable[Window] = (w for capture in distinct for w in link(capture, options.linker))
+    if options.graph_captures:
+        from kerneltide.analysis.graph_operators import read_templates, with_operators
+
+        windows = with_operators(windows, read_templates(options), path, notices)
+    return finish(by_capture(windows, path, Simulating(options)), notices, options)
 
 
 def analyze_windows(windows: Iterable[Window], options: Options, path: str = "") -> Result:
     """Windows of different captures may be interleaved."""
-    analysis = Analysis(options)
-    for window in windows:
-        analysis.add_window(window, path)
-    return analysis.finish()
+    return finish(by_capture(windows, path, Simulating(options)), [], options)
 
 
 def _rank_then_time(result: CaptureResult) -> tuple[object, ...]:
@@ -133,7 +103,7 @@ def _loss_notices(result: CaptureResult) -> list[Notice]:
         for gpu in summary.gpus:
             counts.update({k: n for k, n in gpu.outcomes.items() if k != LINKED})
     return [
-        notice(result.path, code, count)
+        notice(result.path or f"rank {result.info.source.rank}", code, count)
         for code, count in sorted(counts.items())
         if code in REASONS and REASONS[code].severity != "info"
     ]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 from kerneltide.events.delivery import Loss, undecodable
@@ -9,12 +10,17 @@ from kerneltide.events.losses import REASONS, Notice, notice
 from kerneltide.events.window import Window
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.partition import PartitionLinker
+from kerneltide.log.location import LogLocation
 from kerneltide.log.protocol import Log
 from kerneltide.log.recording.entry import Entry, Progress
 from kerneltide.log.recording.reader import read_recording
 from kerneltide.log.recording.selection import Selection
 from kerneltide.log.recording.topics import read_topics
 from kerneltide.wire.errors import WireError
+
+
+def opened(where: Path | LogLocation) -> AbstractContextManager[Path | Log]:
+    return nullcontext(where) if isinstance(where, Path) else closing(where.open())
 
 
 def name_of(source: Path | Log) -> str:

@@ -1,23 +1,31 @@
 """Publishes recorded messages again, for a set of services under another prefix."""
 
 import time
-from collections.abc import Iterable
 from contextlib import closing
 
-from kerneltide.analysis.replay import Losses
+from kerneltide.analysis.replay import Losses, name_of, opened, read_entries
+from kerneltide.analysis.sources import Input
 from kerneltide.events.delivery import undecodable
+from kerneltide.events.losses import Notice
 from kerneltide.log.protocol import Log
-from kerneltide.log.recording.entry import Entry
+from kerneltide.log.recording.entry import Progress
 from kerneltide.log.recording.writer import Tally
 from kerneltide.wire.codec import WireError, encode
 
 
-def republish(entries: Iterable[Entry], target: Log, speed: float | None, losses: Losses) -> Tally:
+def republish(
+    source: Input,
+    target: Log,
+    speed: float | None,
+    notices: list[Notice],
+    progress: Progress = None,
+) -> Tally:
     """Keep the gaps between append times, divided by `speed`; None leaves no gaps."""
     tally = Tally()
     first: tuple[int, float] | None = None
-    with closing(target.producer()) as producer:
-        for entry in entries:
+    with opened(source.where) as where, closing(target.producer()) as producer:
+        losses = Losses(name_of(where))
+        for entry in read_entries(where, source.selection, notices, progress):
             try:
                 message = entry.unpack()
             except WireError as error:
@@ -33,6 +41,7 @@ def republish(entries: Iterable[Entry], target: Log, speed: float | None, losses
             producer.send(message.side, encode(message), key=message.capture.source.key)
             tally.add(entry)
         producer.flush()
+    notices += losses.notices()
     return tally
 
 

@@ -1,12 +1,14 @@
 """What an analysis was asked, and what it found."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.graph import Graph
 from kerneltide.events.losses import Notice
 from kerneltide.events.summary import Summary
+from kerneltide.events.window import Window
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.ranks.stragglers import Round
 from kerneltide.simulator.what_if import WhatIf
@@ -30,6 +32,10 @@ class CaptureResult:
     path: str
     summaries: list[Summary] = field(default_factory=list)
     graphs: list[Graph] = field(default_factory=list)
+    #: For those who need the events themselves, as `export` does.
+    windows: list[Window] = field(default_factory=list)
+    #: Compressed windows in which it meets other ranks; None if it meets none. See joint.py.
+    held: list[bytes] | None = None
     #: Time in the communication kernels that were replayed together with other ranks'.
     joined_comm_ns: int = 0
 
@@ -44,6 +50,16 @@ class CaptureResult:
     @property
     def lost_cpu(self) -> dict[str, int]:
         return dict(sum((Counter(s.lost_cpu) for s in self.summaries), Counter()))
+
+
+def by_capture(
+    windows: Iterable[Window], path: str, add: Callable[[CaptureResult, Window], None]
+) -> list[CaptureResult]:
+    """Have `add` put each window into its capture's result."""
+    results: dict[str, CaptureResult] = {}
+    for window in windows:
+        add(results.setdefault(window.capture.id, CaptureResult(window.capture, path)), window)
+    return list(results.values())
 
 
 @dataclass

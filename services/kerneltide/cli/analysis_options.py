@@ -1,7 +1,7 @@
 """The options and the output that `analyze`, `replay` and `capture --wait` have in common."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,9 +18,11 @@ from kerneltide.cli.options import (
     fleet_config,
     linker_config,
 )
+from kerneltide.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from kerneltide.analysis.result import Options, Result
+    from kerneltide.analysis.sources import Input
     from kerneltide.simulator.what_if import WhatIf
 
 
@@ -30,6 +32,12 @@ class Request:
     format: Format = Format.TEXT
     top: int = 8
     html: Path | None = None
+
+    def analyze(self, inputs: "list[Input]", processes: int) -> "Result":
+        from kerneltide.analysis.pipeline import analyze_sources
+
+        with progress_bar("Reading") as progress:
+            return analyze_sources(inputs, replace(self.options, processes=processes), progress)
 
     def show(self, result: "Result") -> None:
         """Print the result, and end with status 2 if some file could not be read."""

@@ -17,10 +17,14 @@ from kerneltide.base.durations import parse_duration_ns
 from kerneltide.base.errors import InputError
 from kerneltide.cli.option_groups import option_group
 from kerneltide.cli.settings import section
-from kerneltide.log.checks import checked_prefix
 from kerneltide.log.kafka_config import MECHANISMS, KafkaConfig
 from kerneltide.log.location import LogLocation
-from kerneltide.log.topics import DEFAULT_EMBEDDED_BYTES, DEFAULT_PREFIX, TopicsConfig
+from kerneltide.log.topics import (
+    DEFAULT_EMBEDDED_BYTES,
+    DEFAULT_PREFIX,
+    TopicsConfig,
+    checked_prefix,
+)
 
 _UNLIMITED = ("forever", "unlimited", "-1")
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)

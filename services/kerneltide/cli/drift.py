@@ -5,7 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from kerneltide.cli.messages import warn
-from kerneltide.cli.options import Format, FormatOption, WindowOption, fleet_config, linker_config
+from kerneltide.cli.options import (
+    Format,
+    FormatOption,
+    ProcessesOption,
+    WindowOption,
+    fleet_config,
+    linker_config,
+)
+from kerneltide.cli.source_options import Sources, SourcesArgument, with_sources
 
 app = typer.Typer()
 
@@ -15,16 +23,12 @@ def _threshold(metavar: str, text: str, default: str) -> Any:
 
 
 @app.command()
+@with_sources
 def drift(
-    paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="A recording, or traces and folders.")
-    ],
+    texts: SourcesArgument = None,
     format: FormatOption = Format.TEXT,
     window: WindowOption = "60s",
-    workload: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Only this workload of a recording; the traces' name."),
-    ] = None,
+    processes: ProcessesOption = 0,
     baseline_captures: Annotated[
         int | None, _threshold("N", "Captures from which a baseline is learnt.", "20")
     ] = None,
@@ -49,11 +53,15 @@ def drift(
     false_alert_rate: Annotated[
         float | None, _threshold("RATE", "False alerts to allow per capture round.", "0.001")
     ] = None,
+    *,
+    sources: Sources,
 ) -> None:
-    """Backtest the alerts on a recording, or on traces taken as one workload's captures."""
+    """Backtest the alerts on past captures. Here --workload names the workload of trace files."""
     import json
 
-    from kerneltide.analysis.backtest import backtest_paths
+    from kerneltide.analysis.backtest import backtest_sources
+    from kerneltide.analysis.result import Options
+    from kerneltide.analysis.sources import Loader
     from kerneltide.cli.progress import progress_bar
     from kerneltide.reports.drift import backtest_json, backtest_text
 
@@ -67,10 +75,13 @@ def drift(
         page_share=page_share,
         false_alert_rate=false_alert_rate,
     )
+    inputs = [i._replace(trace_workload=i.selection.workload) for i in sources.inputs(texts)]
+    options = Options(linker=linker_config(window), processes=processes)
     with progress_bar("Reading") as progress:
-        result = backtest_paths(paths, config, linker_config(window), workload, progress)
+        loader = Loader(inputs, options, progress)
+        result = backtest_sources(loader, config)
     warn(result.notices)
     as_json = format == Format.JSON
     print(json.dumps(backtest_json(result), indent=1) if as_json else backtest_text(result))
-    if any(notice.code == "bad_file" for notice in result.notices):
+    if loader.failures:
         raise typer.Exit(2)

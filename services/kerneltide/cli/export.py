@@ -1,6 +1,5 @@
 """`kerneltide export`."""
 
-from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,16 +8,13 @@ import typer
 
 from kerneltide.base.errors import InputError
 from kerneltide.cli.analysis_options import with_what_if
-from kerneltide.cli.connection import refuse_log_as_output, with_connection
+from kerneltide.cli.connection import refuse_log_as_output
 from kerneltide.cli.messages import say, warn
 from kerneltide.cli.options import GraphCaptureOption, linker_config
-from kerneltide.cli.selection_options import with_selection
-from kerneltide.log.location import LogLocation
-from kerneltide.log.recording.selection import Selection
+from kerneltide.cli.source_options import Sources, SourcesArgument, with_sources
 
 if TYPE_CHECKING:
-    from kerneltide.analysis.export_sources import Gathered
-    from kerneltide.analysis.result import Options
+    from kerneltide.analysis.result import CaptureResult, Options
     from kerneltide.simulator.what_if import WhatIf
 
 app = typer.Typer()
@@ -33,14 +29,10 @@ _TARGETS = {".et": Target.CHAKRA, ".json": Target.PERFETTO}
 
 
 @app.command()
-@with_connection
-@with_selection
+@with_sources
 @with_what_if
 def export(
-    paths: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="[PATH]...", help="Traces, folders or recordings; else the log."),
-    ] = None,
+    texts: SourcesArgument = None,
     *,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="NAME.json[.gz], NAME.et[.gz] or a folder.")
@@ -54,16 +46,16 @@ def export(
     ] = None,
     graph_capture: GraphCaptureOption = None,
     what_if: "WhatIf",
-    selection: Selection,
-    location: LogLocation,
+    sources: Sources,
 ) -> None:
     """Write captures as Chakra graphs or as a Perfetto trace.
 
     The --scale options and --graph-capture are for Perfetto, which shows the simulated run too.
     """
-    from kerneltide.analysis.export_sources import gather_files, gather_log
     from kerneltide.analysis.result import Options
-    from kerneltide.base.outputs import refuse_missing_folder
+    from kerneltide.analysis.sources import Loader
+    from kerneltide.analysis.whole_captures import whole_captures
+    from kerneltide.base.outputs import refuse_missing_folder, refuse_overwrite
     from kerneltide.chakra.link import unwindowed
 
     target = target or _TARGETS.get(Path(output.name.lower().removesuffix(".gz")).suffix)
@@ -72,43 +64,47 @@ def export(
     if (what_if or graph_capture) and target is Target.CHAKRA:
         raise InputError("--scale and --graph-capture are for Perfetto, not for a Chakra graph")
     refuse_missing_folder(output)
-    refuse_log_as_output(output, location)
-    config = unwindowed(linker_config())
-    if paths:
-        gathered = gather_files(paths, selection, config)
-    else:
-        with closing(location.open()) as log:
-            gathered = gather_log(log, selection, config)
-    warn(gathered.notices)
+    refuse_log_as_output(output, sources.location)
+    options = Options(
+        linker=unwindowed(linker_config()),
+        what_if=what_if,
+        graph_captures=tuple(graph_capture or ()),
+        keep_graphs=True,
+        processes=1,  # The limit on events is counted as they are read.
+    )
+    loader = Loader(sources.inputs(texts, log_by_default=True), options)
+    captures = whole_captures(loader)
+    warn(loader.notices)
     if target is Target.CHAKRA:
-        _as_chakra(gathered, output)
+        _as_chakra(captures, output, loader.files)
     else:
-        captured = tuple(graph_capture or ())
-        options = Options(linker=config, what_if=what_if, graph_captures=captured, keep_graphs=True)
-        _as_perfetto(gathered, output, options)
+        refuse_overwrite(output, loader.files)
+        _as_perfetto(captures, output, options)
+    if loader.failures:
+        raise typer.Exit(2)
 
 
-def _as_chakra(gathered: "Gathered", output: Path) -> None:
+def _as_chakra(captures: "list[CaptureResult]", output: Path, inputs: list[Path]) -> None:
     from kerneltide.chakra.export import export_chakra
     from kerneltide.chakra.messages import conversion_warnings, describe_conversion
 
-    for path, conversion in export_chakra(gathered.windows, output, gathered.files):
+    windows = [window for capture in captures for window in capture.windows]
+    for path, conversion in export_chakra(windows, output, inputs):
         for warning in conversion_warnings(conversion):
             say(f"warning: {path}: {warning}")
         say(f"Wrote {path}: {describe_conversion(conversion)}.")
 
 
-def _as_perfetto(gathered: "Gathered", output: Path, options: "Options") -> None:
-    from kerneltide.analysis.pipeline import Analysis
-    from kerneltide.base.outputs import output_file, refuse_overwrite
+def _as_perfetto(captures: "list[CaptureResult]", output: Path, options: "Options") -> None:
+    from kerneltide.analysis.pipeline import Simulating, finish
+    from kerneltide.base.outputs import output_file
     from kerneltide.reports.exports.perfetto.export import export_perfetto
 
-    refuse_overwrite(output, gathered.files)
-    analysis = Analysis(options)
-    for window, origin in zip(gathered.windows, gathered.origins, strict=True):
-        analysis.add_window(window, origin)
-    result = analysis.finish()
-    warn(analysis.notices)
+    add = Simulating(options)
+    for capture in captures:
+        for window in capture.windows:
+            add(capture, window)
+    result = finish(captures, [], options)
     with output_file(output) as out:
         unaligned = export_perfetto(out, result)
     if unaligned and len({capture.info.source for capture in result.captures}) > 1:

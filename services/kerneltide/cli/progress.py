@@ -10,7 +10,7 @@ _SHOW_AFTER_S = 0.5
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(title: str) -> Iterator[Callable[[float, float], None] | None]:
     """Yield a function to call with the bytes done and the total; None without a terminal."""
     if not sys.stderr.isatty():
         yield None
@@ -18,7 +18,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
     next_draw_s = time.monotonic() + _SHOW_AFTER_S
     bar: Any = None
 
-    def update(done: int, total: int) -> None:
+    def update(done: float, total: float) -> None:
         nonlocal bar, next_draw_s
         if time.monotonic() < next_draw_s:
             return

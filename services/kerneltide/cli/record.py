@@ -1,40 +1,43 @@
 """`kerneltide record`."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kerneltide.cli.connection import refuse_log_as_output, with_connection
+from kerneltide.cli.connection import refuse_log_as_output
 from kerneltide.cli.messages import say, warn
 from kerneltide.cli.progress import progress_bar
-from kerneltide.cli.selection_options import with_selection
+from kerneltide.cli.source_options import Sources, with_sources
 from kerneltide.events.losses import Notice
-from kerneltide.log.location import LogLocation
-from kerneltide.log.recording.selection import Selection
 
 app = typer.Typer()
 
 
 @app.command()
-@with_connection
-@with_selection
+@with_sources
 def record(
+    text: Annotated[
+        str | None,
+        typer.Argument(metavar="[SOURCE]", help="FROM..TO of the log, or a recording to cut."),
+    ] = None,
+    *,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The recording to write.")
     ],
-    *,
-    selection: Selection,
-    location: LogLocation,
+    sources: Sources,
 ) -> None:
     """Save the raw topics, up to their present end, as an Avro container file."""
-    from kerneltide.log.recording.topics import read_topics
+    from kerneltide.analysis.replay import opened, read_entries
+    from kerneltide.base.outputs import refuse_overwrite
     from kerneltide.log.recording.writer import write_recording
 
-    refuse_log_as_output(output, location)
+    (source,) = sources.inputs(None if text is None else [text], log_by_default=True)
+    refuse_log_as_output(output, sources.location)
+    refuse_overwrite(output, [source.where] if isinstance(source.where, Path) else [])
     notices: list[Notice] = []
-    with closing(location.open()) as log, progress_bar("Recording") as progress:
-        tally = write_recording(output, read_topics(log, selection, notices, progress), selection)
+    with opened(source.where) as where, progress_bar("Recording") as progress:
+        entries = read_entries(where, source.selection, notices, progress)
+        tally = write_recording(output, entries, source.selection)
     warn(notices)
     say(f"Recorded {tally} in {output}")

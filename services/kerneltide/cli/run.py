@@ -14,6 +14,7 @@ from kerneltide.cli.connection import with_connection
 from kerneltide.cli.options import fleet_config
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
+from kerneltide.log.recording.sniff import is_recording
 
 if TYPE_CHECKING:
     from kerneltide.log.consume.loop import LoopConfig
@@ -28,7 +29,8 @@ app = typer.Typer()
 def run(
     *,
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="[PATH]...", help="Trace files or folders.")
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="Traces, folders or recordings."),
     ] = None,
     watch: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Take the traces that appear in this folder.")
@@ -61,8 +63,10 @@ def run(
         service = stack.enter_context(assemble.open_service(location, listen, port, loop))
         assemble.add_linker(service, linker, limits)
         assemble.add_simulator(service, fleet)
-        if paths:
-            feeds.add_paths(service, paths, identity, vendors)
+        for recording in filter(is_recording, paths or ()):
+            feeds.add_recording(service, recording)
+        if traces := [path for path in paths or () if not is_recording(path)]:
+            feeds.add_paths(service, traces, identity, vendors)
         if watch:
             config = WatchConfig(
                 watch, identity, vendors=vendors, destination=destination_of(location)

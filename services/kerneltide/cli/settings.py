@@ -21,6 +21,9 @@ _FILE_ONLY = {
     *("launch_retention", "clock_skew", "max_capture_events", "step_patterns", "vendors"),
     *("max_window_events", "secrets", "metrics", "drift"),
 }
+#: In a variable or at the top of the file, these are set for the agent. Taken as a selection, they
+#: would hide every trace file from these commands.
+_NOT_SHARED_WITH = {"workload": ["analyze"], "host": ["analyze", "drift", "report", "compare"]}
 
 _path = DEFAULT_FILE
 _values: dict[str, Any] = {}
@@ -69,12 +72,13 @@ def config_option(use: Callable[[Any], None] | None = None) -> TyperOption:
 def bind(command: Any, name: str) -> Any:
     """Let the command's options also come from KERNELTIDE_ variables and from the file."""
     keys = _keys(command)
+    own_only = {key for key, commands in _NOT_SHARED_WITH.items() if name in commands}
 
     def use(context: Any) -> None:
         use_file(context.meta["config"] or os.environ.get("KERNELTIDE_CONFIG"))
         own = _values.get(name, {})
         _check_keys(name, own, keys)
-        given = _values | own
+        given = {key: value for key, value in _values.items() if key not in own_only} | own
         context.default_map = {
             option.name: _as_typed(given[key], option.multiple)
             for key, option in _options(context.command).items()
@@ -85,7 +89,8 @@ def bind(command: Any, name: str) -> Any:
         for key, option in _options(part).items():
             variable = f"KERNELTIDE_{key.upper()}"
             # A Kubernetes Service named kerneltide gives every pod KERNELTIDE_PORT=tcp://...
-            if not (key == "port" and os.environ.get(variable, "").startswith("tcp://")):
+            injected = key == "port" and os.environ.get(variable, "").startswith("tcp://")
+            if not (injected or key in own_only):
                 option.envvar = option.envvar or variable
             option.show_envvar = False
         part.params.append(config_option(None if hasattr(part, "commands") else use))

@@ -22,9 +22,9 @@ from kerneltide.cli.options import (
 from kerneltide.cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from kerneltide.analysis.compare.sources import Loaded
+    from kerneltide.analysis.compare.model import Piece
     from kerneltide.analysis.result import Options
-    from kerneltide.log.recording.selection import Selection
+    from kerneltide.analysis.sources import Input, Loader
     from kerneltide.reports.document import Document
 
 
@@ -36,16 +36,17 @@ class TableRequest:
     format: Format
     top: int
 
-    def load(self, paths: Sequence[Path], selection: "Selection") -> "Loaded":
-        from kerneltide.analysis.compare.sources import load_paths
+    def load(self, inputs: "list[Input]") -> "tuple[list[Piece], Loader]":
+        from kerneltide.analysis.compare.pieces import load_pieces
+        from kerneltide.analysis.sources import Loader
         from kerneltide.base.outputs import refuse_overwrite
 
         with progress_bar("Reading") as progress:
-            loaded = load_paths(paths, self.options, selection, progress)
+            pieces = load_pieces(loader := Loader(inputs, self.options, progress))
         for output in self.outputs:
-            refuse_overwrite(output, loaded.files)
-        warn(loaded.notices)
-        return loaded
+            refuse_overwrite(output, loader.files)
+        warn(loader.notices)
+        return pieces, loader
 
     def show(self, document: "Document") -> None:
         from kerneltide.reports.renderers.output import write_document

@@ -1,24 +1,13 @@
 """The rules about topics and records that both logs enforce, in the same words."""
 
-import re
 from collections.abc import Mapping
 
-from kerneltide.base.errors import InputError
 from kerneltide.log.partitioner import partition_for
 from kerneltide.log.protocol import LogError
 from kerneltide.log.topics import MAX_RECORD_BYTES, TOPICS, Topic, TopicsConfig, TopicSpec
 
 #: Partition N of each of these is handled with partition N of the topic that it maps to.
 _FOLLOWS: dict[Topic, Topic] = {"gpu": "cpu", "checkpoints": "cpu", "snapshots": "summaries"}
-
-
-def checked_prefix(prefix: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", prefix):
-        raise InputError(
-            f"the prefix {prefix!r} cannot start a topic's name: use up to 200 letters, digits, "
-            "dots, dashes and underscores"
-        )
-    return prefix
 
 
 def missing_topics(config: TopicsConfig, counts: Mapping[Topic, int]) -> dict[Topic, TopicSpec]:

@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from kerneltide.log.kafka_config import KafkaConfig
-from kerneltide.log.protocol import Log
 from kerneltide.log.topics import DEFAULT_EMBEDDED_BYTES, DEFAULT_PREFIX, TopicsConfig
+
+if TYPE_CHECKING:
+    from kerneltide.log.protocol import Log
 
 
 def default_data_directory() -> Path:
@@ -29,7 +32,7 @@ class LogLocation(msgspec.Struct, frozen=True, kw_only=True):
     def directory(self) -> Path:
         return Path(self.data).expanduser() if self.data else default_data_directory()
 
-    def open(self) -> Log:
+    def open(self) -> "Log":
         """Connects and writes nothing yet."""
         if self.kafka:
             from kerneltide.log.kafka import KafkaLog

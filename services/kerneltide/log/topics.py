@@ -1,5 +1,6 @@
 """The topics, and the settings with which they are created."""
 
+import re
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
@@ -90,3 +91,12 @@ class TopicsConfig(msgspec.Struct, frozen=True, kw_only=True):
             retention_bytes=self.retention_bytes.get(topic, -1),
             compaction_lag_ms=self.compaction_lag_ms,
         )
+
+
+def checked_prefix(prefix: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", prefix):
+        raise InputError(
+            f"the prefix {prefix!r} cannot start a topic's name: use up to 200 letters, digits, "
+            "dots, dashes and underscores"
+        )
+    return prefix

@@ -37,7 +37,7 @@ READERS = [
 
 #: A pattern that the content starts with, the file names' suffixes, and what to tell the user.
 NOT_READ: list[tuple[bytes, tuple[str, ...], str]] = [
-    (rb"Obj\x01", (), "a recording; analyse it with `kerneltide replay`"),
+    (rb"Obj\x01", (), "a recording; give it as a file to `kerneltide replay`"),
     (
         rb"NVIDIA Tegra Profiler Report",
         (".nsys-rep", ".qdrep"),

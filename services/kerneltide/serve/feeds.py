@@ -8,7 +8,10 @@ from kerneltide.agent.feed import feed_demo
 from kerneltide.agent.files import publish_paths
 from kerneltide.agent.naming import Identity
 from kerneltide.agent.watch import WatchConfig, watch
+from kerneltide.analysis.replay_publish import republish
+from kerneltide.analysis.sources import Input
 from kerneltide.base.errors import InputError
+from kerneltide.events.losses import Notice
 from kerneltide.events.vendors import VendorTable
 from kerneltide.serve.service import Service
 
@@ -32,6 +35,17 @@ def add_paths(
         logger.info("published", extra=counts)
 
     service.add_task("files", publish, finishes_on_stop=False)
+
+
+def add_recording(service: Service, path: Path) -> None:
+    def publish(stop: object) -> None:
+        notices: list[Notice] = []
+        tally = republish(Input(path), service.log, None, notices)
+        for notice in notices:
+            logger.warning(notice.message, extra={"path": notice.path, "code": notice.code})
+        logger.info("published", extra={"captures": len(tally.captures)})
+
+    service.add_task("recording", publish, finishes_on_stop=False)
 
 
 def add_watcher(service: Service, config: WatchConfig) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from kerneltide.analysis.pipeline import analyze_windows
+from kerneltide.analysis.pipeline import analyze_windows, finish
 from kerneltide.analysis.result import CaptureResult, Options, Result
 from kerneltide.base.errors import InputError
 from kerneltide.events.graph import Graph
@@ -17,8 +17,6 @@ from kerneltide.events.window import Window
 from kerneltide.fleet import view
 from kerneltide.log.protocol import Log
 from kerneltide.log.topics import Topic
-from kerneltide.ranks.rounds import group_rounds
-from kerneltide.ranks.stragglers import find_stragglers
 from kerneltide.reports.page import fleet_views
 from kerneltide.reports.page.listing import ListedCapture
 from kerneltide.reports.page.report_view import report_view, what_if_view
@@ -204,18 +202,14 @@ def _latest_round(
 
 def _result_of(summaries: list[list[Summary]]) -> Result:
     captures = [CaptureResult(own[0].capture, "", own) for own in summaries]
-    captures.sort(key=lambda capture: (capture.info.source.rank, capture.info.source))
-    rounds = [
-        find_stragglers(summary for index in indices for summary in captures[index].summaries)
-        for indices in group_rounds([capture.info for capture in captures])
-    ]
-    notices = [
+    # No reader is here to warn of what was dropped before the capture was published.
+    dropped = [
         notice(f"rank {capture.info.source.rank}", code, count)
         for capture in captures
-        for code, count in (*capture.lost_cpu.items(), *capture.lost_gpu.items())
-        if code in REASONS and REASONS[code].severity != "info"
+        for code, count in capture.info.dropped.items()
+        if code in REASONS
     ]
-    return Result(captures, rounds, notices, WhatIf())
+    return finish(captures, dropped, Options())
 
 
 def _result_bytes(result: Result) -> int:

@@ -117,6 +117,8 @@ def _folder_axes(pieces: Sequence[Piece], given: Sequence[Path]) -> list[_Axis]:
 
 def _levels(path: str, top: str) -> list[str]:
     """The folders from `top` down to a rank's own, and what a workbook's name adds."""
+    if not os.path.lexists(path):  # The log lies in no folder of the sweep.
+        return []
     file = Path(os.path.relpath(os.path.abspath(path), top))
     levels = list(file.parts[:-1])
     for at, name in enumerate(levels):

@@ -23,6 +23,7 @@ from kerneltide.log.topics import (
     TOPICS,
     Topic,
     TopicsConfig,
+    checked_prefix,
 )
 
 _SWEEP_INTERVAL_S = 10.0
@@ -47,7 +48,7 @@ class EmbeddedLog:
         clock_ms: Callable[[], int] = _wall_clock_ms,
     ) -> None:
         self._directory = Path(directory)
-        self._prefix = checks.checked_prefix(prefix)
+        self._prefix = checked_prefix(prefix)
         self._config = topics or TopicsConfig()
         self._max_bytes = max_bytes
         self._clock_ms = clock_ms

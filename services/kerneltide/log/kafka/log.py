@@ -19,7 +19,7 @@ from kerneltide.log.kafka.reader import KafkaReader
 from kerneltide.log.kafka.topic_settings import chosen_settings, creation_request, required_settings
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.protocol import Consumer, LogError, Partition, Producer, Reader
-from kerneltide.log.topics import DEFAULT_PREFIX, TOPICS, Topic, TopicsConfig
+from kerneltide.log.topics import DEFAULT_PREFIX, TOPICS, Topic, TopicsConfig, checked_prefix
 
 _Answer = TypeVar("_Answer")
 
@@ -36,7 +36,7 @@ class KafkaLog:
         prefix: str = DEFAULT_PREFIX,
         topics: TopicsConfig | None = None,
     ) -> None:
-        self._cluster = Cluster(config, checks.checked_prefix(prefix))
+        self._cluster = Cluster(config, checked_prefix(prefix))
         self._prefix = prefix
         self._config = topics or TopicsConfig()
         self._lock = threading.Lock()

@@ -3,12 +3,11 @@
 import msgspec
 
 from kerneltide.base.errors import InputError
-from kerneltide.base.times import parse_time_ns
 from kerneltide.base.wording import utc_text
 from kerneltide.events.capture import CaptureInfo
 
 
-class Selection(msgspec.Struct, frozen=True, kw_only=True):
+class Selection(msgspec.Struct, frozen=True):
     """Whole captures that reach into [since, until) of event time. None admits everything."""
 
     since_ns: int | None = None
@@ -23,23 +22,6 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError(
                 f"--since ({utc_text(since_ns)}) is not before --until ({utc_text(until_ns)})"
             )
-
-    @classmethod
-    def parse(
-        cls,
-        since: str | None = None,
-        until: str | None = None,
-        workload: str | None = None,
-        host: str | None = None,
-        rank: int | None = None,
-    ) -> "Selection":
-        return cls(
-            since_ns=None if since is None else parse_time_ns(since, "--since"),
-            until_ns=None if until is None else parse_time_ns(until, "--until"),
-            workload=workload,
-            host=host,
-            rank=rank,
-        )
 
     def admits(self, capture: CaptureInfo) -> bool:
         source = capture.source

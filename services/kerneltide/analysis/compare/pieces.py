@@ -1,0 +1,63 @@
+"""Reduces the sources of `report` and `compare` to pieces. Only these two also read workbooks."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from kerneltide.analysis.compare.model import Piece
+from kerneltide.analysis.compare.traces import pieces_of
+from kerneltide.analysis.compare.workbooks import OtherWorkbook, read_workbook
+from kerneltide.analysis.pipeline import finish, measuring
+from kerneltide.analysis.result import Options, by_capture
+from kerneltide.analysis.sources import Loader
+from kerneltide.base.errors import InputError
+from kerneltide.events.losses import Notice, notice
+from kerneltide.events.window import Window
+from kerneltide.readers.paths import rank_in
+from kerneltide.readers.workbook import is_workbook
+
+
+def load_pieces(loader: Loader) -> list[Piece]:
+    """Raise `InputError` if there is none; else see `Loader.failures`."""
+    books = [file for file in loader.files if is_workbook(file)]
+    pieces: list[Piece] = []
+    # Files are analysed apart: the same trace may rightly stand in two folders of a sweep.
+    for own, notices in loader.map(_reduced, [i for i in loader.inputs if i.where not in books]):
+        pieces += own
+        loader.notices += notices
+    pieces += _workbooks(books, loader, have_traces=bool(pieces))
+    if not pieces:
+        raise loader.nothing_found()
+    return pieces
+
+
+def _reduced(windows: Iterable[Window], path: str) -> tuple[list[Piece], list[Notice]]:
+    result = finish(by_capture(windows, path, measuring), [], Options())
+    return [piece for capture in result.captures for piece in pieces_of(capture)], result.notices
+
+
+def _workbooks(files: list[Path], loader: Loader, have_traces: bool) -> list[Piece]:
+    """A folder often holds traces, the reports on each, and summaries of those: take the first."""
+    pieces: list[Piece] = []
+    summaries: dict[Path, list[Piece]] = {}
+    for file in files:
+        in_folder = file not in loader.paths
+        if in_folder and file.name.startswith("~$"):
+            continue
+        if in_folder and have_traces:
+            loader.notices.append(_passed_over(file))
+            continue
+        try:
+            own, is_summary = read_workbook(file)
+        except InputError as error:
+            unrelated = isinstance(error, OtherWorkbook) and rank_in(Path("/", file.name)) < 0
+            skipped = notice(str(file), "skipped_file") if in_folder and unrelated else None
+            loader.notices.append(skipped or loader.unread(str(file), error))
+        else:
+            (summaries.setdefault(file, []) if is_summary and in_folder else pieces).extend(own)
+    if pieces:
+        loader.notices += map(_passed_over, summaries)
+    return pieces or [piece for own in summaries.values() for piece in own]
+
+
+def _passed_over(file: Path) -> Notice:
+    return notice(str(file), "skipped_file", detail="To read this workbook, name it.")
