@@ -1,9 +1,10 @@
 """What a measure is, and the captures or the GPU over which it is added up."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
 
 from kerneltide.columns.table import Table
 from kerneltide.events.capture import CaptureInfo
@@ -16,8 +17,7 @@ _Merged = TypeVar("_Merged")
 _Table = TypeVar("_Table", bound=Table)
 
 
-@dataclass(frozen=True, eq=False)
-class Measure(Generic[_Table, _Merged]):
+class Measure(msgspec.Struct, Generic[_Table, _Merged], frozen=True):
     """One question about a window. docs/extending.md has a worked example."""
 
     #: Its key in `Summary.measures` and in JSON, and the name of its sheet. It must never change.
@@ -35,8 +35,7 @@ class Measure(Generic[_Table, _Merged]):
         return self.table.of() if stored is None else stored.opened_as(self.table)
 
 
-@dataclass(frozen=True, eq=False)
-class Released(Generic[_Part, _Merged]):
+class Released(msgspec.Struct, Generic[_Part, _Merged], frozen=True):
     """A measure whose field in `Summary`, keys in JSON and sheets were fixed by a release."""
 
     part: Callable[[Summary], _Part]
@@ -83,7 +82,7 @@ class Scope:
             return section
         older = sum(measure.name not in summary.measures for summary in self.summaries)
         note = f"{older:,} of {len(self.summaries):,} windows were stored without this figure."
-        return replace(section, notes=[*section.notes, *[note] * bool(older)])
+        return msgspec.structs.replace(section, notes=[*section.notes, *[note] * bool(older)])
 
 
 class Gpu(Scope):

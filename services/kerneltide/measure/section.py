@@ -1,8 +1,9 @@
 """The one model of a table in a report. Text, the page and workbooks each lay it out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
+
+import msgspec
 
 from kerneltide.base.durations import format_duration
 
@@ -10,24 +11,25 @@ from kerneltide.base.durations import format_duration
 Cell = str | int | float | bool | None
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(msgspec.Struct, frozen=True):
     """Numbers or short words, shown as they are. Its subclasses know their unit."""
 
     head: str | int
     decimals: int = 3
     signed: bool = False
+    #: What a workbook adds to the head, to name the unit of `in_sheet`.
+    sheet_unit: ClassVar[str] = ""
 
-    def spelled(self, cell: Cell) -> str:
-        return "" if cell is None else self._spelled(cell)
-
-    def _spelled(self, cell: Any) -> str:
+    def spelled(self, cell: Any) -> str:
         if isinstance(cell, bool):
             return "yes" if cell else "no"
         if not isinstance(cell, float):
-            return str(cell)
+            return "" if cell is None else str(cell)
         sign = "+" if self.signed and round(cell, self.decimals) else ""
         return f"{cell:{sign}z,.{self.decimals}f}"
+
+    def in_sheet(self, cell: Cell) -> Cell:
+        return cell
 
 
 class Name(Column):
@@ -35,22 +37,32 @@ class Name(Column):
 
 
 class Count(Column):
-    def _spelled(self, cell: Any) -> str:
-        return f"{cell:,}"
+    def spelled(self, cell: Any) -> str:
+        return "" if cell is None else f"{cell:,}"
 
 
 class Duration(Column):
     """Nanoseconds."""
 
-    def _spelled(self, cell: Any) -> str:
-        return format_duration(cell)
+    sheet_unit: ClassVar[str] = " ms"
+
+    def spelled(self, cell: Any) -> str:
+        return "" if cell is None else format_duration(cell)
+
+    def in_sheet(self, cell: Any) -> Cell:
+        return None if cell is None else cell / 1e6
 
 
 class Share(Column):
     """A part of a whole, where 1 is all of it."""
 
-    def _spelled(self, cell: Any) -> str:
-        return f"{cell:.1%}"
+    sheet_unit: ClassVar[str] = " %"
+
+    def spelled(self, cell: Any) -> str:
+        return "" if cell is None else f"{cell:.1%}"
+
+    def in_sheet(self, cell: Any) -> Cell:
+        return None if cell is None else cell * 100.0
 
 
 def share(part: float, whole: float) -> float | None:
@@ -62,8 +74,7 @@ def known(number: int) -> int | None:
     return number if number >= 0 else None
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(msgspec.Struct, frozen=True):
     #: A heading for people. Sections without one are data, which only workbooks and JSON have.
     title: str
     columns: Sequence[Column]
@@ -78,6 +89,10 @@ class Section:
     name: str = ""
     #: The heads of the columns that a terminal shows. None is all, and () leaves the section out.
     brief: Sequence[str] | None = None
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*self.notes, self.warning] if self.warning else [*self.notes]
 
     def records(self) -> list[dict[str, Cell]]:
         heads = [str(column.head) for column in self.columns]

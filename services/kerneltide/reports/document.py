@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import msgspec
 
 from kerneltide.base.durations import format_duration
 from kerneltide.measure.section import Cell, Column, Name, Section
@@ -14,8 +15,7 @@ _NAMES = ("kernel", "operator", "shapes")
 _SIGNED = ("change ms", "change %", "behind best %", "diff_time_ms")
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(msgspec.Struct, frozen=True):
     """Horizontal bars of milliseconds, with the series stacked."""
 
     title: str
@@ -23,8 +23,7 @@ class Chart:
     series: dict[str, Sequence[float]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Document:
+class Document(msgspec.Struct, frozen=True, kw_only=True):
     kind: Literal["analysis", "report", "comparison"]
     title: str
     findings: list[str]
@@ -35,7 +34,7 @@ class Document:
     sections: list[Section]
     charts: Sequence[Chart] = ()
     #: For programs that read the JSON.
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = {}
 
 
 #: The same in the workbook and on the page.

@@ -11,7 +11,7 @@ import numpy as np
 
 from kerneltide.columns.table import Array
 from kerneltide.fleet.names import stem
-from kerneltide.measure.scope import MeasuredCapture
+from kerneltide.measure.scope import MeasuredCapture, Scope
 
 #: TraceLens's names for the fields of a `Timeline`, in their order.
 TYPES = (
@@ -137,7 +137,8 @@ class Run:
     simulated: bool
     #: Averaged over the GPUs.
     samples: dict[Unit, Samples]
-    captures: list[MeasuredCapture]
+    #: Its captures; a workbook has none.
+    scope: Scope
     notes: list[str]
 
 

@@ -14,6 +14,7 @@ from kerneltide.analysis.compare.model import TYPES, Key, Moment, Piece, Run, Sa
 from kerneltide.base.errors import InputError
 from kerneltide.base.wording import missing_ranges
 from kerneltide.columns.table import Array
+from kerneltide.measure.scope import Scope
 
 STEP_TIME = "Step time is the longer of a step's span on the host and its span on the GPU."
 ZEROS_IN_GEOMETRIC_MEAN = (
@@ -50,7 +51,7 @@ def merge(configuration: Configuration) -> Run:
         models=sorted({model for piece in pieces for model in piece.models}),
         simulated=any(piece.simulated for piece in pieces),
         samples={unit: _averaged(pieces, unit) for unit in Unit},
-        captures=list({p.capture.info.id: p.capture for p in pieces if p.capture}.values()),
+        scope=Scope(list({p.capture.info.id: p.capture for p in pieces if p.capture}.values())),
         notes=list(dict.fromkeys(notes)),
     )
 

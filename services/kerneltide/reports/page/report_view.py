@@ -106,10 +106,10 @@ def _section(section: Section) -> View:
     """What `sectionTable` in report.js draws."""
     return {
         "title": section.title,
-        "columns": [{"kind": type(c).__name__.lower(), **vars(c)} for c in section.columns],
+        "columns": [{"kind": type(c).__name__.lower(), **asdict(c)} for c in section.columns],
         "rows": section.rows[:MAX_ROWS],
         "row_count": len(section.rows),
-        "notes": [text for text in (*section.notes, section.warning) if text],
+        "notes": section.remarks,
     }
 
 

@@ -1,7 +1,8 @@
 """The document of `compare`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from kerneltide.analysis.compare.comparison import VISIBLE_MS, Comparison, Difference
 from kerneltide.analysis.compare.gate import Verdict, why_inconclusive

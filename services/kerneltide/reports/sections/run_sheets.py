@@ -1,9 +1,11 @@
 """The sheets that describe runs. Each run's rows carry its tags: a configuration or a source."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from msgspec.structs import replace
 
 from kerneltide.analysis.compare.model import TYPES, Key, Run, Times, Unit, by_kernel, by_operator
 from kerneltide.analysis.compare.runs import mean_over_ranks, percent_of
@@ -15,8 +17,8 @@ from kerneltide.analysis.compare.workbooks import (
     SAMPLES,
 )
 from kerneltide.measure.registry import named_measures
-from kerneltide.measure.scope import Measure, Scope
-from kerneltide.measure.section import Cell, Column, Duration, Section, Share
+from kerneltide.measure.scope import Measure
+from kerneltide.measure.section import Cell, Section
 from kerneltide.reports.document import Chart, sheet, unless_nan
 
 #: Beyond these, the workbook would be too large to be read back.
@@ -32,8 +34,6 @@ _PARTS = {
     "idle": "idle_time",
 }
 
-#: What a sheet adds to the head of such a column, and what it divides the cells by.
-_SHEET_UNITS: dict[type[Column], tuple[str, float]] = {Duration: (" ms", 1e6), Share: (" %", 0.01)}
 
 _Rows = Iterable[Sequence[Cell]]
 
@@ -122,18 +122,17 @@ class RunSheets:
         return [found for found in map(self._measure, named_measures()) if found.rows]
 
     def _measure(self, measure: Measure[Any, Any]) -> Section:
-        own = {id(run): Scope(run.captures).section(measure) for run in self.runs}
-        sections = list(own.values())
-        units = [_SHEET_UNITS.get(type(column), ("", 0)) for column in sections[0].columns]
+        sections = [run.scope.section(measure) for run in self.runs]
+        first, notes = sections[0], [text for one in sections for text in one.remarks]
 
         def rows(run: Run) -> _Rows:
-            return (list(map(_scaled, row, units)) for row in own[id(run)].rows)
+            for row in run.scope.section(measure).rows:
+                yield [c.in_sheet(cell) for c, cell in zip(first.columns, row, strict=True)]
 
-        heads = [f"{c.head}{unit}" for c, (unit, _) in zip(sections[0].columns, units, strict=True)]
-        title = f"{sections[0].title}, over all captures and GPUs"
-        notes = dict.fromkeys(text for s in sections for text in (*s.notes, s.warning) if text)
+        heads = [f"{column.head}{column.sheet_unit}" for column in first.columns]
+        title = f"{first.title}, over all captures and GPUs"
         found = sheet(measure.name.title(), *self._tagged(heads, rows), title)
-        return replace(found, ranked=sections[0].ranked and len(own) == 1, notes=list(notes))
+        return replace(found, ranked=first.ranked and len(sections) == 1, notes=sorted(set(notes)))
 
     def measure_notes(self) -> list[str]:
         return [f"{found.name}: {note}" for found in self.measures for note in found.notes]
@@ -189,10 +188,6 @@ class RunSheets:
             for row in rows_of(run)
         ]
         return [*columns, *self.tags[0], *["simulated"] * label], rows
-
-
-def _scaled(cell: Cell, unit: tuple[str, float]) -> Cell:
-    return cell / unit[1] if unit[1] and isinstance(cell, int | float) else cell
 
 
 def timeline_chart(title: str, bars: dict[str, Times]) -> Chart:
