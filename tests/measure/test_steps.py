@@ -17,7 +17,7 @@ def test_gpu_span_and_step_time_are_told_apart(shared, cli):
     (capture,) = analyze_captures(read_file(trace).captures, Options()).captures
     counters, on_page = WorkloadCounters(MetricsConfig()), listed(capture.summaries)
     for summary in capture.summaries:
-        counters.add(summary, capture.info.id)
+        counters.add(summary)
     (gpu,) = json.loads(cli("analyze", trace, "--format", "json").stdout)["gpus"]
     spans_ns = [1000 * step["total_us"] for step in gpu["steps"] if not step["partial"]]
     assert on_page.steps == counters.steps["gpu"] == len(spans_ns)

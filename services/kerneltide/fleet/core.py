@@ -93,7 +93,7 @@ class Fleet:
         if self.counting:
             if source.workload not in self.counters:
                 self.counters[source.workload] = WorkloadCounters(limits)
-            self.counters[source.workload].add(summary, capture_id)
+            self.counters[source.workload].add(summary)
         monitor = self.monitor(workload)
         fresh = monitor.observe(summary, presence.until_ms(self.linger_ms))
         if presence.ended:

@@ -1,47 +1,36 @@
 """What a workload has done since its partition was assigned. None of it is stored."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from kerneltide.columns.table import Array, Table
 from kerneltide.events.capture import CaptureInfo, Device
 from kerneltide.events.losses import LINKED, REASONS
-from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import IDLE_CAUSES, PATH_KINDS, Simulation
-from kerneltide.events.summary import Summary, Timeline
+from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.names import OTHER, short_kernel, short_operator
 from kerneltide.fleet.top import TopCounters
+from kerneltide.measure.operators import own_ns
+from kerneltide.measure.simulation import error_ns
 from kerneltide.measure.steps import monitored_ns
+from kerneltide.measure.timeline import split_ns
+from kerneltide.measure.totals import added
 
-TIME_KINDS = ("computation", "exposed_comm", "exposed_memcpy", "idle")
 MAX_GPUS_PER_SOURCE = 64
-RECENT_WINDOWS = 12
 _TOP_MINOR = 8
 #: The weight of one window in the replay error, so that it follows the last few dozen.
 _REPLAY_WEIGHT = 0.05
 
 
-class RecentWindow(msgspec.Struct, frozen=True, gc=False):
-    capture_id: str
-    index: int
-    pid: int
-    start_ns: int
-    end_ns: int
-    cpu_events: int
-    gpu_events: int
-    timelines: dict[int, Timeline]
-
-
-@dataclass(slots=True)
-class GpuCounters:
+class GpuCounters(NamedTuple):
     device: Device
-    #: In the order of `TIME_KINDS`.
-    time_ns: tuple[int, ...] = (0, 0, 0, 0)
+    #: By `TIME_KINDS`.
+    time_ns: dict[str, int]
 
 
 @dataclass(slots=True)
@@ -51,24 +40,16 @@ class SourceCounters:
     captured_ns: int = 0
     wait_caused_ns: int = 0
     gpus: dict[int, GpuCounters] = field(default_factory=dict)
-    recent: deque[RecentWindow] = field(default_factory=lambda: deque(maxlen=RECENT_WINDOWS))
 
-    def add(self, summary: Summary, capture_id: str) -> None:
+    def add(self, summary: Summary) -> None:
         info = summary.capture
-        if not info.events:
-            return
-        start_ns, end_ns = captured_span(summary)
-        self.captured_ns += end_ns - start_ns
-        timelines = {gpu.device: gpu.timeline for gpu in summary.gpus}
-        for index, t in timelines.items():
-            if index not in self.gpus and len(self.gpus) >= MAX_GPUS_PER_SOURCE:
-                continue
-            before = self.gpus[index].time_ns if index in self.gpus else (0, 0, 0, 0)
-            added = (t.computation_ns, t.exposed_comm_ns, t.exposed_memcpy_ns, t.idle_ns)
-            time_ns = tuple([a + b for a, b in zip(before, added, strict=True)])
-            self.gpus[index] = GpuCounters(info.device(index), time_ns)
-        where = (capture_id, summary.index, info.source.pid, start_ns, end_ns)
-        self.recent.append(RecentWindow(*where, info.cpu_events, info.gpu_events, timelines))
+        end_ns = info.end_ns if summary.last else min(summary.t1_ns, info.end_ns)
+        self.captured_ns += max(end_ns - max(summary.t0_ns, info.start_ns), 0)
+        for gpu in summary.gpus:
+            before = self.gpus.get(gpu.device)
+            if before or len(self.gpus) < MAX_GPUS_PER_SOURCE:
+                time_ns = added(split_ns(gpu.timeline), before.time_ns if before else {})
+                self.gpus[gpu.device] = GpuCounters(info.device(gpu.device), time_ns)
 
 
 class WorkloadCounters:
@@ -97,13 +78,11 @@ class WorkloadCounters:
         self.latest: Summary | None = None
 
     def source(self, host: str, rank: int) -> SourceCounters:
-        if (host, rank) not in self.sources:
-            self.sources[host, rank] = SourceCounters()
-        return self.sources[host, rank]
+        return self.sources.setdefault((host, rank), SourceCounters())
 
-    def add(self, summary: Summary, capture_id: str) -> None:
+    def add(self, summary: Summary) -> None:
         info = summary.capture
-        self.source(info.source.host, info.source.rank).add(summary, capture_id)
+        source = self.source(info.source.host, info.source.rank)
         self._add_outcomes(summary)
         if summary.index == 0:
             self.captures += bool(info.events)
@@ -112,6 +91,7 @@ class WorkloadCounters:
                 self.dropped_captures[_known_reason(reason)] += count
         if info.events:
             self.latest = summary
+            source.add(summary)
             self._add_names(summary)
         self._add_steps(summary)
         self._add_simulation(summary.simulation)
@@ -133,8 +113,7 @@ class WorkloadCounters:
             self.kernels.add(kernels, kernels.name, kernels.total_ns)
             self.operators.add(kernels, kernels.op, kernels.total_ns)
         if summary.capture.cpu_events:
-            exclusive_ns = host.exclusive_ns * (host.kind == CpuKind.OP)
-            self.host_operators.add(host, host.name, exclusive_ns)
+            self.host_operators.add(host, host.name, own_ns(host))
         if len(collectives):
             self.collectives.add(collectives, collectives.name, collectives.dur_ns)
             self.collective_bytes.add(collectives, collectives.name, collectives.size_bytes)
@@ -157,8 +136,7 @@ class WorkloadCounters:
         for replay in simulation.replays:
             self.replay_nodes += replay.nodes
             self.replay_anchored += replay.anchored
-            error_ns = abs(replay.baseline_ns - replay.measured_ns)
-            self.replay_error_ns += _REPLAY_WEIGHT * (error_ns - self.replay_error_ns)
+            self.replay_error_ns += _REPLAY_WEIGHT * (error_ns(replay) - self.replay_error_ns)
             self.replay_measured_ns += _REPLAY_WEIGHT * (
                 replay.measured_ns - self.replay_measured_ns
             )
@@ -169,14 +147,6 @@ class WorkloadCounters:
                 self.idle_ns[cause if cause in IDLE_CAUSES else OTHER] += total_ns
             place = np.where(idle.annotation != 0, idle.annotation, idle.op)
             self.idle_places.add(idle, place, idle.total_ns)
-
-
-def captured_span(summary: Summary) -> tuple[int, int]:
-    """The part of its capture that a window covers."""
-    info = summary.capture
-    start_ns = max(summary.t0_ns, info.start_ns)
-    end_ns = info.end_ns if summary.last else min(summary.t1_ns, info.end_ns)
-    return start_ns, max(start_ns, end_ns)
 
 
 def sum_by_name(table: Table, names: Array, amounts: Array) -> Iterator[tuple[str, int]]:

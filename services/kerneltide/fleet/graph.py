@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
-from kerneltide.events.raw import CpuKind
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.counters import sum_by_name
 from kerneltide.fleet.names import OTHER, short_operator
+from kerneltide.measure.operators import own_ns
 
 
 class OperatorGraph(NamedTuple):
@@ -22,7 +22,7 @@ def operator_graph(summary: Summary, max_nodes: int, max_edges: int) -> Operator
     if len(kernels):
         times = dict(sum_by_name(kernels, kernels.op, kernels.total_ns))
     else:
-        times = dict(sum_by_name(host, host.name, host.exclusive_ns * (host.kind == CpuKind.OP)))
+        times = dict(sum_by_name(host, host.name, own_ns(host)))
     largest = sorted((name for name in times if name), key=lambda name: (-times[name], name))
     kept = set(largest[: max_nodes - 1])
 

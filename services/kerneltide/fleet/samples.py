@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kerneltide.fleet.config import MetricsConfig
-from kerneltide.fleet.counters import TIME_KINDS, WorkloadCounters
+from kerneltide.fleet.counters import WorkloadCounters
 from kerneltide.fleet.drift import gauges
 from kerneltide.fleet.graph import operator_graph
 from kerneltide.fleet.names import label
@@ -70,7 +70,7 @@ def source_samples(
         for index, gpu in source.gpus.items():
             labels = (*own, str(index))
             yield "gpu_info", (*labels, label(gpu.device.model), label(gpu.device.uuid)), 1
-            for kind, time_ns in zip(TIME_KINDS, gpu.time_ns, strict=True):
+            for kind, time_ns in gpu.time_ns.items():
                 yield "gpu_time_seconds_total", (*labels, kind), time_ns / _NS
             drift, peer = ratios.get((host, rank, index), (None, None))
             if drift is not None:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.counters import TIME_KINDS
 from kerneltide.fleet.drift import gauges
 from kerneltide.fleet.findings import Finding
+from kerneltide.measure.timeline import TIME_KINDS
 
 
 class WorkloadView(NamedTuple):
@@ -63,6 +63,6 @@ def _overview(fleet: Fleet, name: str, now_ms: int) -> WorkloadView:
         live=now_ms <= state.until_ms,
         last_ms=state.last_ms,
         source_count=len(state.sources),
-        time_ns={kind: sum(gpu.time_ns[i] for gpu in gpus) for i, kind in enumerate(TIME_KINDS)},
+        time_ns={kind: sum(gpu.time_ns[kind] for gpu in gpus) for kind in TIME_KINDS},
         firing=state.detection.incidents.firing(now_ms),
     )

@@ -126,6 +126,12 @@ def _sum_at(rows: Array, values: Array, size: int) -> Array:
     return sum_by(rows, values, size + 1)[:-1]
 
 
+def own_ns(table: HostTotals) -> Array:
+    """Each operator's exclusive host time, and 0 for annotations, which would count it again."""
+    exclusive_ns: Array = table.exclusive_ns * (table.kind == CpuKind.OP)
+    return exclusive_ns
+
+
 def merge(tables: Sequence[HostTotals]) -> list[HostTime]:
     return totals(tables, HostTime, by=["kind", "name"])
 

@@ -11,7 +11,7 @@ from kerneltide.base.durations import format_duration
 Cell = str | int | float | bool | None
 
 
-class Column(msgspec.Struct, frozen=True):
+class Column(msgspec.Struct):
     """Numbers or short words, shown as they are. Its subclasses know their unit."""
 
     head: str | int

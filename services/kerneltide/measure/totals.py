@@ -1,6 +1,5 @@
 """The two ways in which windows add up: tables by their keys, and structs field by field."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -48,10 +47,8 @@ def added(first: _Value, *others: _Value) -> _Value:
         fields = (added(*same) for same in zip(*map(msgspec.structs.astuple, values), strict=True))
         total = type(first)(**dict(zip(first.__struct_fields__, fields, strict=True)))
     elif isinstance(first, dict):
-        counts: Counter[str] = Counter()
-        for value in values:
-            counts.update(value)
-        total = first | dict(sorted(counts.items()))
+        keys = [*first, *sorted(set().union(*values) - first.keys())]
+        total = {key: sum([value.get(key, 0) for value in values]) for key in keys}
     else:
         total = sum(values)
     return total  # type: ignore[no-any-return]

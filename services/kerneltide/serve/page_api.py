@@ -217,7 +217,10 @@ def _result_bytes(result: Result) -> int:
     summaries = [summary for capture in result.captures for summary in capture.summaries]
     parts = [part for s in summaries for part in msgspec.structs.astuple(s)]
     tables = [part for part in parts if hasattr(part, "strings")]
-    return sum(t.nbytes + sum(map(len, t.strings)) for t in tables) + 32_768 * len(summaries)
+    named = sum(table.nbytes for s in summaries for table in s.measures.values())
+    return (
+        named + sum(t.nbytes + sum(map(len, t.strings)) for t in tables) + 32_768 * len(summaries)
+    )
 
 
 def _now_ms() -> int:

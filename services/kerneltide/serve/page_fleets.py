@@ -50,7 +50,7 @@ class _Copy:
                     counters = fleet.counters.setdefault(
                         name, WorkloadCounters(fleet.config.metrics)
                     )
-                    counters.add(message, message.capture.id)
+                    counters.add(message)
 
 
 class Fleets:
