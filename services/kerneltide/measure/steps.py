@@ -217,6 +217,18 @@ def host_steps(capture: MeasuredCapture) -> list[HostStep]:
     return sorted(steps, key=lambda step: step.host_start_ns)
 
 
+def whole_steps(capture: MeasuredCapture, device: int) -> tuple[StepTotals, StepKernels]:
+    """The whole steps of one GPU, or of the host (-1), and the kernels of those rows."""
+    steps, kernels, earlier = [], [], 0
+    for summary in capture.summaries:
+        rows = where(is_whole(summary, device))
+        own = summary.step_kernels.take(np.isin(summary.step_kernels.step, rows))
+        kernels.append(own.replace(step=earlier + rows.searchsorted(own.step)))
+        steps.append(summary.steps.take(rows))
+        earlier += len(rows)
+    return StepTotals.concat(steps), StepKernels.concat(kernels)
+
+
 def section(scope: Scope) -> Section:
     if not scope.gpus:
         return _host_section(scope)

@@ -23,7 +23,7 @@ from kerneltide.events.summary import StepKernels
 from kerneltide.events.vendors import Work
 from kerneltide.measure.kernels import KERNELS
 from kerneltide.measure.scope import Gpu
-from kerneltide.measure.steps import is_whole, step_time_ns
+from kerneltide.measure.steps import step_time_ns, whole_steps
 from kerneltide.measure.timeline import TIMELINE
 from kerneltide.measure.totals import totals
 
@@ -77,32 +77,22 @@ def _on_gpu(common: Piece, capture: CaptureResult, device: int) -> Piece:
 
 
 def _steps(capture: CaptureResult, device: int) -> Samples:
-    moments: list[Moment] = []
-    lengths_ns, step_parts, kernel_parts = [], [], []
-    for summary in capture.summaries:
-        steps, kernels = summary.steps, summary.step_kernels
-        rows = np.flatnonzero(is_whole(summary, device))
-        kernels = kernels.take(np.isin(kernels.step, rows))
-        step_parts.append(np.searchsorted(rows, kernels.step) + len(moments))
-        kernel_parts.append(kernels)
-        lengths_ns.append(step_time_ns(steps)[rows])
-        numbers, buckets = steps.number[rows].tolist(), steps.text(steps.bucket[rows])
-        moments += [Moment(0, n, storable(b)) for n, b in zip(numbers, buckets, strict=True)]
-    if not moments:
+    steps, kernels = whole_steps(capture, device)
+    if not len(steps):
         return Samples()
-    kernels, step = StepKernels.concat(kernel_parts), np.concatenate(step_parts)
+    loads = zip(steps.number.tolist(), steps.text(steps.bucket), strict=True)
     keys, column = _keys(kernels)
     spent_ms = kernels.total_ns / _NS_PER_MS
-    time_ms = np.zeros((len(moments), len(keys)))
-    np.add.at(time_ms, (step, column), spent_ms)
+    time_ms = np.zeros((len(steps), len(keys)))
+    np.add.at(time_ms, (kernels.step, column), spent_ms)
     computing_ms = spent_ms * (kernels.work == Work.COMPUTATION)
     return Samples(
-        moments=moments,
-        length_ms=np.concatenate(lengths_ns) / _NS_PER_MS,
-        computation_ms=np.bincount(step, computing_ms, len(moments)),
+        moments=[Moment(0, number, storable(bucket)) for number, bucket in loads],
+        length_ms=step_time_ns(steps) / _NS_PER_MS,
+        computation_ms=np.bincount(kernels.step, computing_ms, len(steps)),
         keys=keys,
         time_ms=time_ms,
-        events=np.bincount(column, kernels.count, len(keys)) / len(moments),
+        events=np.bincount(column, kernels.count, len(keys)) / len(steps),
     )
 
 
