@@ -1,5 +1,7 @@
 """Repeats, snapshots and restarts."""
 
+import gzip
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -8,11 +10,14 @@ import zstandard
 from msgspec.structs import replace
 
 from benchmarks.series import Series
+from kerneltide.analysis.baselines import read_baselines
 from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
 from kerneltide.fleet import stored
 from kerneltide.fleet.config import DriftConfig, FleetConfig, MetricsConfig
 from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.service import latest_fleet_state
 from kerneltide.fleet.state import FleetState, SnapshotError
+from kerneltide.log.embedded import EmbeddedLog
 from tests.support.summaries import by_label, demo_base, demo_rounds, feed, firing, flat, scrape
 
 FROZEN = Path(__file__).parents[1] / "frozen/fleet-snapshot-v1.bin"
@@ -73,6 +78,21 @@ def test_the_first_released_snapshot_opens_and_carries_on():
     assert by_label(scrape(fleet)["fleet_held"], "what")["rounds"] == 1
     assert not firing(feed(fleet, flat(demo_rounds(28)[23:])))
     assert scrape(fleet)["drift_watched_ratio"][0][1] == 1
+
+
+def test_a_log_and_baselines_that_the_release_wrote_carry_on(tmp_path):
+    """The release's simulator read 21 rounds and stopped. Two more came, the last three slow."""
+    packed = FROZEN.with_name("fleet-log.v1.sqlite3.gz").read_bytes()
+    (tmp_path / "log.sqlite3").write_bytes(gzip.decompress(packed))
+    with closing(EmbeddedLog(tmp_path)) as log:
+        (checkpoint,) = latest_fleet_state(log, "demo-simulated")
+        (baseline,) = read_baselines(log, FleetConfig(), None, now_ms=0)
+    assert checkpoint.next_offset == 42
+    assert not firing(Fleet.restore(FleetConfig(), checkpoint.snapshot))
+    (found,) = baseline.firing
+    # These are the figures that the release gives when it reads on.
+    assert (found.short_name, found.ranks) == ("flash_bwd_kernel#c7100f", (1,))
+    assert (found.first_window, found.ratio) == (22, pytest.approx(1.2538897246341665, abs=1e-9))
 
 
 def test_a_snapshot_keeps_every_name_and_value_that_the_release_stored():

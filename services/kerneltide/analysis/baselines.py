@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing
 
-from kerneltide.analysis.log_messages import follow, messages, records
+from kerneltide.analysis.log_messages import messages, records
 from kerneltide.base.errors import InputError
 from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.fleet.baselines import WorkloadBaseline, describe, similar_names
@@ -52,9 +52,9 @@ def _holder(log: Log, config: FleetConfig, workload: str) -> Fleet:
 
 def _fleets(log: Log, config: FleetConfig, workload: str | None) -> Iterator[Fleet]:
     for stored in latest_fleet_state(log, workload):
-        fleet = Fleet.restore(config, stored.snapshot) if stored.snapshot else Fleet(config)
+        fleet = Fleet.restore(config, stored.snapshot)
         end = log.end_offsets([stored.partition])[stored.partition]
         unreflected = records(log, stored.partition, stored.next_offset, end)
         for message, record in messages(unreflected, Assembler()):
-            follow(fleet, message, record)
+            fleet.handle(message, record.time_ms)
         yield fleet

@@ -3,9 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from kerneltide.events.fleet import AcceptBaseline
-from kerneltide.events.summary import Summary
-from kerneltide.fleet.core import Fleet
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.log.scan import scan
 from kerneltide.wire import codec
@@ -25,11 +22,3 @@ def messages(found: Iterable[Record], assembler: Assembler) -> Iterator[tuple[ob
             message = codec.decode(whole) if whole else None
         if message is not None:
             yield message, record
-
-
-def follow(fleet: Fleet, message: object, record: Record) -> None:
-    """Do to a copy of a fleet what its stage does with this message of `summaries`."""
-    if isinstance(message, Summary):
-        fleet.add(message, record.time_ms)
-    elif isinstance(message, AcceptBaseline):
-        fleet.accept(message, record.time_ms)

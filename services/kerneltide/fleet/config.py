@@ -58,15 +58,15 @@ class DriftConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     def __post_init__(self) -> None:
         count = self.baseline_captures
         _require("baseline_captures", count, 6 <= count <= 200, "from 6 to 200")
-        for name in ("min_ratio", "peer_ratio", "host_ratio"):
-            value = getattr(self, name)
-            _require(name, value, 1 < value < math.inf, "above 1")
-        for name in ("min_share", "straggler_share", "page_share"):
-            _require(name, getattr(self, name), 0 <= getattr(self, name) <= 1, "from 0 to 1")
+        for name, value in msgspec.structs.asdict(self).items():
+            if name.endswith("_ratio"):
+                _require(name, value, 1 < value < math.inf, "above 1")
+            elif name.endswith("_share"):
+                _require(name, value, 0 <= value <= 1, "from 0 to 1")
+            elif name in ("grace_seconds", "baseline_days", "max_signatures"):
+                _require(name, value, 0 < value < math.inf, "above 0")
         rate = self.false_alert_rate
         _require("false_alert_rate", rate, 1e-12 <= rate <= 0.5, "from 1e-12 to 0.5")
-        for name in ("grace_seconds", "baseline_days", "max_signatures"):
-            _require(name, getattr(self, name), 0 < getattr(self, name) < math.inf, "above 0")
         try:
             re.compile(self.context_kernels)
         except re.error as error:

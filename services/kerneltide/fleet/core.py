@@ -44,9 +44,9 @@ class Fleet:
         self.sources = sum(len(workload.sources) for workload in self.state.workloads.values())
 
     @classmethod
-    def restore(cls, config: FleetConfig, data: bytes) -> Self:
-        """Raises `SnapshotError`. Counters start from zero."""
-        return cls(config, decode_state(data))
+    def restore(cls, config: FleetConfig, data: bytes | None) -> Self:
+        """Raises `SnapshotError`. Counters start from zero, and without data so does the rest."""
+        return cls(config, None if data is None else decode_state(data))
 
     def snapshot(self) -> bytes:
         with self.lock:
@@ -70,6 +70,13 @@ class Fleet:
             is_new = state.repeats.admit(f"accept:{event.id}", 0, state.now_ms, limit)
             if is_new and (workload := state.workloads.get(event.workload)):
                 self.monitor(workload).accept(event.name)
+
+    def handle(self, message: object, log_time_ms: int) -> None:
+        """Take any message of `summaries`; those that are not for this stage change nothing."""
+        if isinstance(message, Summary):
+            self.add(message, log_time_ms)
+        elif isinstance(message, AcceptBaseline):
+            self.accept(message, log_time_ms)
 
     def finish(self) -> None:
         """Check what is still waiting for more, at the end of a backtest."""

@@ -24,17 +24,12 @@ class FleetStage(Stage):
         self._config = config
         self._fleets: dict[int, Fleet] = {}
 
-    def fleets(self) -> list[Fleet]:
-        """One for each partition held now. Safe to call from any thread."""
-        return list(self._fleets.values())
-
     def held(self) -> dict[int, Fleet]:
-        """The same, by partition number."""
+        """The partitions held now, by number. Safe to call from any thread."""
         return dict(self._fleets)
 
     def assign(self, number: int, pieces: list[bytes]) -> None:
-        config = self._config
-        self._fleets[number] = Fleet.restore(config, pieces[0]) if pieces else Fleet(config)
+        self._fleets[number] = Fleet.restore(self._config, pieces[0] if pieces else None)
 
     def revoke(self, number: int) -> None:
         del self._fleets[number]
@@ -43,16 +38,13 @@ class FleetStage(Stage):
         return [self._fleets[number].snapshot()]
 
     def handle(self, message: object, record: Record, out: Outbox) -> None:
-        fleet = self._fleets[record.partition.number]
-        if isinstance(message, Summary):
-            repeats = fleet.outcomes["repeat"]
-            fleet.add(message, record.time_ms)
-            if fleet.outcomes["repeat"] > repeats:
-                out.count_repeat()
-        elif isinstance(message, AcceptBaseline):
-            fleet.accept(message, record.time_ms)
-        elif not isinstance(message, Loss):
+        if not isinstance(message, Summary | AcceptBaseline | Loss):
             raise WireError(f"a {type(message).__name__} does not belong on the summaries topic")
+        fleet = self._fleets[record.partition.number]
+        repeats = fleet.outcomes["repeat"]
+        fleet.handle(message, record.time_ms)
+        if fleet.outcomes["repeat"] > repeats:
+            out.count_repeat()
 
 
 class StoredFleet(NamedTuple):

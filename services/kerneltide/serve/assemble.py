@@ -47,6 +47,6 @@ def add_simulator(service: Service, config: "FleetConfig") -> "FleetStage":
     stage = FleetStage(config)
     service.add_stage(SimulateStage())
     service.add_stage(stage)
-    service.expositions.append(lambda: exposition(stage.fleets()))
+    service.expositions.append(lambda: exposition([*stage.held().values()]))
     add_page(service, stage, config)
     return stage

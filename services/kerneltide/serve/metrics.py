@@ -1,6 +1,7 @@
 """The services' metrics about themselves."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -47,48 +48,36 @@ class LoopCollector(Collector):
         self._loops = loops
 
     def collect(self) -> Iterator[Metric]:
-        for kind, readings in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
+        statuses = [loop.status for loop in self._loops]
+        for kind, readings in (("gauge", _GAUGES), ("counter", _COUNTERS)):
             for name, text, read in readings:
-                family = kind(f"kerneltide_stage_{name}", text, labels=["stage"])
-                for loop in self._loops:
-                    family.add_metric([loop.status.stage], float(read(loop.status)))
-                yield family
-        yield from self._by_topic()
-        yield self._lag()
-        yield self._lost()
+                values = [(status.stage, read(status)) for status in statuses]
+                yield _family(kind, f"stage_{name}", text, "stage", values)
+        topics = [(loop.status, topic) for loop in self._loops for topic in loop.stage.topics]
+        rows = [(s.stage, topic, s.messages[topic]) for s, topic in topics]
+        yield _family("counter", "stage_messages", "Messages read.", "stage topic", rows)
+        rows = [(s.stage, topic, s.message_bytes[topic]) for s, topic in topics]
+        yield _family("counter", "stage_read_bytes", "Bytes read.", "stage topic", rows)
+        text = "Messages in the log that the stage has not handled yet."
+        lags = [(s.stage, *key, lag) for s in statuses for key, lag in sorted(s.lag.items())]
+        yield _family("gauge", "stage_lag_messages", text, "stage topic partition", lags)
+        text = "Events or messages that the stage could not deliver, by reason."
+        lost = [row for status in statuses for row in _losses(status)]
+        yield _family("counter", "stage_lost", text, "stage reason unit", lost)
 
-    def _by_topic(self) -> Iterator[Metric]:
-        labels = ["stage", "topic"]
-        messages = CounterMetricFamily("kerneltide_stage_messages", "Messages read.", labels=labels)
-        sizes = CounterMetricFamily("kerneltide_stage_read_bytes", "Bytes read.", labels=labels)
-        for loop in self._loops:
-            for topic in loop.stage.topics:
-                messages.add_metric([loop.status.stage, topic], loop.status.messages[topic])
-                sizes.add_metric([loop.status.stage, topic], loop.status.message_bytes[topic])
-        yield from (messages, sizes)
 
-    def _lag(self) -> Metric:
-        family = GaugeMetricFamily(
-            "kerneltide_stage_lag_messages",
-            "Messages in the log that the stage has not handled yet.",
-            labels=["stage", "topic", "partition"],
-        )
-        for loop in self._loops:
-            for (topic, number), lag in sorted(loop.status.lag.items()):
-                family.add_metric([loop.status.stage, topic, str(number)], lag)
-        return family
+def _losses(status: Status) -> list[tuple[object, ...]]:
+    lost = dict.fromkeys([*_UNREADABLE, *_EXPECTED_LOSSES.get(status.stage, ())], 0) | status.lost
+    return [(status.stage, *key, count) for key, count in sorted(lost.items())]
 
-    def _lost(self) -> Metric:
-        family = CounterMetricFamily(
-            "kerneltide_stage_lost",
-            "Events or messages that the stage could not deliver, by reason.",
-            labels=["stage", "reason", "unit"],
-        )
-        for loop in self._loops:
-            stage, lost = loop.status.stage, dict(loop.status.lost)
-            for key in sorted({*_UNREADABLE, *_EXPECTED_LOSSES.get(stage, ()), *lost}):
-                family.add_metric([stage, *key], lost.get(key, 0))
-        return family
+
+def _family(kind: str, name: str, text: str, labels: str, rows: Iterable[Sequence[Any]]) -> Metric:
+    """A row is the values of the labels, then the sample's."""
+    make = CounterMetricFamily if kind == "counter" else GaugeMetricFamily
+    family = make(f"kerneltide_{name}", text, labels=labels.split())
+    for *values, value in rows:
+        family.add_metric(list(map(str, values)), value)
+    return family
 
 
 class LinkerCollector(Collector):
@@ -97,10 +86,7 @@ class LinkerCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         stage, cores = self._stage, self._stage.cores
-        events = CounterMetricFamily("kerneltide_linker_events", "Events read.", labels=["side"])
-        for side, count in stage.events.items():
-            events.add_metric([side], count)
-        yield events
+        yield _family("counter", "linker_events", "Events read.", "side", stage.events.items())
         for name, text, count in (
             ("windows", "Windows written.", stage.windows),
             ("spills", "Captures let go at a memory limit, to be read again.", stage.spills),

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterable
 
-from kerneltide.analysis.log_messages import follow, messages
+from kerneltide.analysis.log_messages import messages
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
@@ -40,7 +40,7 @@ class _Copy:
             if record.offset < self._resume:
                 self._count(message)
             else:
-                follow(self.fleet, message, record)
+                self.fleet.handle(message, record.time_ms)
 
     def _count(self, message: object) -> None:
         if isinstance(message, Summary):

@@ -43,11 +43,9 @@ def gpu_ratios(state: Detection) -> GpuRatios:
     ratios = {}
     for _, gpu in state.gpus():
         if gpu.live and gpu.history.values.shape[1]:
-            values, weights = (
-                gpu.history.values[:MIN_RUN, WHOLE],
-                gpu.history.weights[:MIN_RUN, WHOLE],
-            )
-            own = [v * QUANTUM for v, w in zip(values.tolist(), weights.tolist(), strict=True) if w]
+            values = gpu.history.values[:MIN_RUN, WHOLE].tolist()
+            weights = gpu.history.weights[:MIN_RUN, WHOLE].tolist()
+            own = [v * QUANTUM for v, w in zip(values, weights, strict=True) if w]
             key = (gpu.place.host, gpu.place.rank, gpu.place.device)
             ratios[key] = (_ratio(own), _ratio(gpu.peer_scores[:MIN_RUN]))
     return ratios
@@ -88,10 +86,8 @@ def series_states(group: PeerGroup, gpus: list[Gpu]) -> list[SeriesState]:
     counts = np.bincount(series_of, minlength=size).tolist()
     rows = np.stack([shares, np.exp(value), sigma, captures], axis=1).tolist()
     states = [
-        SeriesState(series, share, ratio, noise, int(learnt), count)
-        for series, count, (share, ratio, noise, learnt) in zip(
-            signatures.series, counts, rows, strict=True
-        )
+        SeriesState(signatures.series[number], share, ratio, noise, int(learnt), counts[number])
+        for number, (share, ratio, noise, learnt) in enumerate(rows)
         if share > 0
     ]
     return sorted(states, key=lambda state: -state.share)
