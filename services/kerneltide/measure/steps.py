@@ -188,9 +188,9 @@ def _step_kernels(gpu: LinkedEvents, step: Array) -> StepKernels:
 
 
 def merge(tables: Sequence[StepTotals]) -> list[Step]:
-    """Join the windows of one GPU. Steps of different GPUs are listed, never added."""
+    """Join the windows of one capture, into a row for each step and GPU. See `gpu_steps`."""
     parts = StepTotals.concat(tables)
-    same = Groups(*(getattr(parts, name) for name in _SAME))
+    same = Groups(*(getattr(parts, name) for name in _SAME), parts.device)
     steps = parts.take(same.first).replace(
         gpu_start_ns=same.min(parts.gpu_start_ns),
         gpu_end_ns=same.max(parts.gpu_end_ns),
@@ -202,7 +202,7 @@ def merge(tables: Sequence[StepTotals]) -> list[Step]:
 
 
 def gpu_steps(scope: Scope) -> list[Step]:
-    """Each GPU's steps in time order, with their simulation."""
+    """The steps of any number of captures: each GPU's in time order, with their simulation."""
     found = []
     for gpu in scope.gpus:
         spans = totals(gpu.parts(lambda s: s.simulation.steps), _Simulated, by=["host_start_ns"])

@@ -24,6 +24,10 @@ class Transfer(msgspec.Struct, kw_only=True):
     bus_bytes: int = 0
     wait_ns: int = 0
 
+    def gb_per_s(self, *, bus: bool) -> float | None:
+        size_bytes = self.bus_bytes if bus else self.size_bytes
+        return size_bytes / self.sized_transfer_ns if self.sized_transfer_ns else None
+
 
 def transfers_of(ranks: Sequence[RankCollectives], matches: list[Matched]) -> tuple[Transfer, ...]:
     totals: dict[tuple[str, str], Transfer] = {}

@@ -101,7 +101,6 @@ def _round_entry(one: Round) -> _Entry:
 
 
 def _transfer_entry(transfer: Transfer) -> _Entry:
-    time_ns = transfer.sized_transfer_ns
     return {
         "group": transfer.group,
         "name": transfer.name,
@@ -109,8 +108,8 @@ def _transfer_entry(transfer: Transfer) -> _Entry:
         "size_bytes": transfer.size_bytes,
         "transfer_us": transfer.transfer_ns / 1000,
         "wait_us": transfer.wait_ns / 1000,
-        "gb_per_s": transfer.size_bytes / time_ns if time_ns else None,
-        "bus_gb_per_s": transfer.bus_bytes / time_ns if time_ns else None,
+        "gb_per_s": transfer.gb_per_s(bus=False),
+        "bus_gb_per_s": transfer.gb_per_s(bus=True),
     }
 
 

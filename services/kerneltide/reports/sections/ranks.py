@@ -55,7 +55,7 @@ def _transfers(rounds: list[Round]) -> Section:
             t.count,
             t.transfer_ns,
             t.wait_ns,
-            f"{t.bus_bytes / t.sized_transfer_ns:.3g} GB/s" if t.sized_transfer_ns else None,
+            f"{t.gb_per_s(bus=True):.3g} GB/s" if t.sized_transfer_ns else None,
             f"{t.name} in group {t.group}" if t.group else t.name,
         )
         for t in rounds[-1].transfers
