@@ -1,5 +1,6 @@
 """The manual's example of a measure, registered, reaches every output."""
 
+import gzip
 import json
 import re
 import sys
@@ -15,6 +16,7 @@ from playwright.sync_api import expect
 from kerneltide.analysis.pipeline import analyze_captures
 from kerneltide.analysis.result import Options
 from kerneltide.cli.main import main
+from kerneltide.events.summary import HostTotals
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.service import FleetStage
 from kerneltide.linker.config import LinkerConfig
@@ -22,8 +24,9 @@ from kerneltide.linker.service import LinkerLimits, LinkerStage
 from kerneltide.log.consume.loop import LoopConfig
 from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.log.topics import TopicsConfig
+from kerneltide.measure import operators
 from kerneltide.measure.registry import MEASURES
-from kerneltide.measure.scope import Gpu, Scope
+from kerneltide.measure.scope import Gpu, Measure, Scope
 from kerneltide.readers.files import read_file
 from kerneltide.serve.page import add_page
 from kerneltide.serve.service import Service
@@ -93,6 +96,29 @@ def test_it_is_in_the_text_and_the_json(kt, trace):
         {"op": "aten::add", "total_us": 9, "count": 2},
         {"op": HOSTILE, "total_us": 2, "count": 1},
     ]
+
+
+def test_it_counts_a_real_trace_and_is_left_out_where_it_finds_nothing(kt, shared):
+    path = shared / "traces/kineto/h100-bert.json.gz"
+    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    on_gpu = ("kernel", "gpu_memcpy", "gpu_memset")
+    short_us = [e["dur"] for e in events if e.get("cat") in on_gpu and e["dur"] < 10]
+    (gpu,) = json.loads(kt("analyze", path, "--format", "json"))["gpus"]
+    assert sum(row["count"] for row in gpu["short_kernels"]) == len(short_us) > 0
+    assert sum(row["total_us"] for row in gpu["short_kernels"]) == pytest.approx(sum(short_us))
+    assert "Short kernels" not in kt("analyze", shared / "traces/kineto/cpu-only.json.gz")
+
+
+def test_a_table_without_devices_belongs_to_its_capture(kt, trace):
+    parts = operators.compute, operators.merge, operators.host_section
+    MEASURES.append(Measure("spans", HostTotals, *parts))
+    try:
+        report = json.loads(kt("analyze", trace, "--format", "json"))
+    finally:
+        MEASURES.pop()
+    first = report["captures"][0]["spans"][0]
+    assert (first["name"], first["inclusive_us"]) == ("aten::add", 18)
+    assert "spans" not in report["gpus"][0] and "short_kernels" not in report["captures"][0]
 
 
 def test_it_is_in_the_workbooks(kt, trace, tmp_path):
