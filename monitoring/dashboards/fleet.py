@@ -11,14 +11,14 @@ from monitoring.dashboards.panels import (
     total,
     window_variable,
 )
-from monitoring.promql import with_simulated
+from monitoring.promql import WORKLOAD, with_simulated
 from monitoring.records import GPU_TIME, GPUS
 
 _RECORDED = " Needs the recording rules."
 
 
 def build(page_url: str) -> Json:
-    rows = [_counts(), [findings_table()], [_workloads()], _shares(), [_slowest_gpus()]]
+    rows = [_counts(), [findings_table()], [_workloads()], _shares(), [_slowest_gpus()], _agents()]
     return dashboard("fleet", [window_variable()], rows, page_url)
 
 
@@ -111,3 +111,22 @@ def _slowest_gpus() -> Json:
         labels,
         {"Against peers": ("suffix:x", f"max by ({', '.join(labels)}) ({with_simulated(named)})")},
     )
+
+
+def _agents() -> list[Json]:
+    labels = ["workload", "simulated", "reason"]
+    sources = f"count by ({WORKLOAD}, reason) (kerneltide_source_not_captured)"
+    return [
+        table(
+            "Not being captured",
+            "Ranks that report but take no captures, so no slowdown can be found on them.",
+            labels,
+            {"Ranks": ("none", f"sum by ({', '.join(labels)}) ({with_simulated(sources)})")},
+        ),
+        lines(
+            "Captures cut short",
+            "Captures within the window that an agent ended early and discarded.",
+            "short",
+            {"{{reason}}": total("kerneltide_agent_captures_cut_short_total", "reason")},
+        ),
+    ]

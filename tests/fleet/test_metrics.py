@@ -52,7 +52,9 @@ def busy_fleet():
     fault = KernelDrift(from_round=17)
     job = DemoJob(layers=2, faults=(fault,))
     lossy = [
-        capture.with_info(dropped={"zero_timestamp": 2}, dropped_captures={"spool_full": 1})
+        capture.with_info(
+            dropped={"zero_timestamp": 2}, dropped_captures={"spool_full": 1}
+        ).with_info(not_captured="cut_short", cut_short={"fork": 3})
         for capture in job.step_times(21)
     ]
     return feed(Fleet(), [*flat(demo_rounds(21, fault)), *simulated([*job.round(21), *lossy])])

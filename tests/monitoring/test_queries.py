@@ -41,7 +41,9 @@ def server(stack):
     for each in OTHERS:
         publish(stack, each, range(ROUNDS))
     lossy = job("lossy", ranks=1).round(0)[0].with_info(dropped={"zero_timestamp": 100})
-    pipeline.publish(stack.log, [lossy])
+    (report,) = job("paused", ranks=1).step_times(0)
+    paused = report.with_info(ongoing=True, not_captured="paused", cut_short={"paused": 1})
+    pipeline.publish(stack.log, [lossy, paused])
     pipeline.send(stack.log, [("gpu", b"not a batch", b"key")])
     for each in (SHOWN, *OTHERS):
         stack.wait_for_captures(each, ROUNDS)
@@ -99,6 +101,7 @@ def test_the_fleet_tables_single_out_the_slow_gpu(server):
     ratios = shown(server, "fleet", "Slowest GPUs", "uuid")
     assert max(ratios, key=ratios.get) == OTHERS[0].round(0)[1].info.devices[0].uuid
     assert shown(server, "fleet", "Workloads", "workload")["slow-gpu"] == 8
+    assert shown(server, "fleet", "Not being captured", "reason") == {"paused": 1}
 
 
 def test_the_node_graph_has_both_ends_of_every_edge(server):

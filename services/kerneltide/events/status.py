@@ -7,8 +7,8 @@ Metric labels, the page and the manual all take their words from here.
 OTHER = "other"
 
 NOT_CAPTURED = {
-    "paused": "Captures are paused. `kerneltide capture --resume` starts them again.",
-    "no_steps": "The job steps no optimizer. If it is a server, give the agent `--duration`.",
+    "paused": "Captures are paused. Someone ran kerneltide capture --pause.",
+    "no_steps": "The job steps no optimizer. If it is a server, give the agent --duration.",
     "other_profiler": "Another profiler is running: the job's own, Nsight Systems or rocprofv3.",
     "unsupported_torch": "This PyTorch lacks something that captures need; the job's log names it.",
     "no_safe_point": "The job offers no place where a capture can safely start and stop.",
@@ -25,7 +25,11 @@ CUT_SHORT = {
     "graph_capture": "The job began to capture a CUDA graph.",
     "compilation": "The job began to compile.",
     "paused": "Captures were paused.",
-    "exit": "The job ended.",
+    "exit": "The job ended, or the thread that was being recorded.",
     "error": "The profiler failed.",
     OTHER: "The agent gave a cause that this version does not know.",
 }
+
+
+def known(code: str, registry: dict[str, str]) -> str:
+    return code if code in registry else OTHER

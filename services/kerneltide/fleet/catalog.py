@@ -23,6 +23,7 @@ _ROWS = (
     ("gpu_peer_ratio", _GPU, "Time of a GPU's typical kernel, over that of its peers."),
     ("captured_seconds_total", _SOURCE, "Time that the source's captures cover."),
     ("source_last_report_timestamp_seconds", _SOURCE, "When the source last reported."),
+    ("source_not_captured", f"{_SOURCE} reason", "1 while the source takes no captures."),
     ("collective_wait_caused_seconds_total", _SOURCE, "Time that other ranks waited for this."),
     ("workload_info", f"{_WORKLOAD} simulated", "Always 1; tells whether the data is simulated."),
     ("workload_ongoing", _WORKLOAD, "1 while the workload's agents promise more captures."),
@@ -33,6 +34,7 @@ _ROWS = (
     ("gpu_events_total", f"{_WORKLOAD} outcome", "GPU events: linked, or the reason why not."),
     ("lost_events_total", f"{_WORKLOAD} side reason", "Events that are in no window."),
     ("agent_dropped_captures_total", f"{_WORKLOAD} reason", "Captures that agents dropped."),
+    ("agent_captures_cut_short_total", f"{_WORKLOAD} reason", "Captures that had to end early."),
     ("steps_total", f"{_WORKLOAD} timing", "Whole steps, summed over sources."),
     (
         "step_time_seconds_total",

@@ -11,6 +11,7 @@ from kerneltide.columns.table import Array, Table
 from kerneltide.events.capture import CaptureInfo, Device
 from kerneltide.events.losses import LINKED, REASONS
 from kerneltide.events.simulation import IDLE_CAUSES, PATH_KINDS, Simulation
+from kerneltide.events.status import CUT_SHORT, known
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.names import OTHER, short_kernel, short_operator
@@ -57,6 +58,7 @@ class WorkloadCounters:
         self.sources: dict[tuple[str, int], SourceCounters] = {}
         self.captures = 0
         self.dropped_captures: Counter[str] = Counter()
+        self.cut_short: Counter[str] = Counter()
         self.gpu_captured_ns = 0
         self.gpu_events: Counter[str] = Counter()
         self.lost_events: Counter[tuple[str, str]] = Counter()
@@ -89,6 +91,8 @@ class WorkloadCounters:
             self._add_wall_times(info)
             for reason, count in info.dropped_captures.items():
                 self.dropped_captures[_known_reason(reason)] += count
+            for reason, count in info.cut_short.items():
+                self.cut_short[known(reason, CUT_SHORT)] += max(count, 0)
         if info.events:
             self.latest = summary
             source.add(summary)

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from kerneltide.events.status import NOT_CAPTURED, known
 from kerneltide.events.summary import Summary
 
 #: Captures that may go missing before a source counts as gone.
@@ -16,6 +17,8 @@ class Presence(msgspec.Struct, gc=False):
     #: More is promised; or more was promised, and then the source said that it had finished.
     ongoing: bool = False
     ended: bool = False
+    #: The reason in its latest report for taking no captures; empty if it gave none.
+    not_captured: str = ""
 
     def note(self, summary: Summary, now_ms: int) -> None:
         info = summary.capture
@@ -27,6 +30,11 @@ class Presence(msgspec.Struct, gc=False):
             self.capture_ms = now_ms
         self.ended = not info.ongoing and (self.ongoing or (self.ended and not has_events))
         self.ongoing = info.ongoing
+        if not has_events:
+            self.not_captured = info.not_captured and known(info.not_captured, NOT_CAPTURED)
+        if self.not_captured:
+            # Or a day's pause would pass for the usual interval, and delay the alert for silence.
+            self.capture_ms = 0
 
     def until_ms(self, linger_ms: int) -> int:
         """When the source's series go, if nothing more comes."""

@@ -46,6 +46,8 @@ def total_samples(name: str, counters: WorkloadCounters) -> Iterator[Sample]:
         yield "lost_events_total", (*own, *side_and_reason), count
     for reason, count in counters.dropped_captures.items():
         yield "agent_dropped_captures_total", (*own, reason), count
+    for reason, count in counters.cut_short.items():
+        yield "agent_captures_cut_short_total", (*own, reason), count
     for timing, count in counters.steps.items():
         yield "steps_total", (*own, timing), count
         yield "step_time_seconds_total", (*own, timing), counters.step_ns[timing] / _NS
@@ -66,6 +68,8 @@ def source_samples(
         own = (label(name), label(host), str(rank) if rank >= 0 else "")
         yield "captured_seconds_total", own, source.captured_ns / _NS
         yield "source_last_report_timestamp_seconds", own, presence.last_ms / 1e3
+        if presence.not_captured:
+            yield "source_not_captured", (*own, presence.not_captured), 1
         yield "collective_wait_caused_seconds_total", own, source.wait_caused_ns / _NS
         for index, gpu in source.gpus.items():
             labels = (*own, str(index))

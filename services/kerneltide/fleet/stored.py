@@ -229,6 +229,7 @@ class Presence(Row):
     interval_ms: int
     ongoing: bool
     ended: bool
+    not_captured: str = ""
 
 
 class WorkloadState(Struct):

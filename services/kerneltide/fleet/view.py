@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.coverage import NotCaptured, not_captured
 from kerneltide.fleet.drift import gauges
 from kerneltide.fleet.findings import Finding
 from kerneltide.measure.timeline import TIME_KINDS
@@ -21,6 +22,9 @@ class WorkloadView(NamedTuple):
     time_ns: dict[str, int]
     #: The costliest first.
     firing: list[Finding]
+    not_captured: list[NotCaptured]
+    #: Captures by the reason why they ended early, since the partition was assigned.
+    cut_short: list[tuple[str, int]]
 
 
 class WorkloadDetail(NamedTuple):
@@ -65,4 +69,6 @@ def _overview(fleet: Fleet, name: str, now_ms: int) -> WorkloadView:
         source_count=len(state.sources),
         time_ns={kind: sum(gpu.time_ns[kind] for gpu in gpus) for kind in TIME_KINDS},
         firing=state.detection.incidents.firing(now_ms),
+        not_captured=not_captured(state, now_ms, fleet.linger_ms),
+        cut_short=fleet.counters[name].cut_short.most_common() if name in fleet.counters else [],
     )

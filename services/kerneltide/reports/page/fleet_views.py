@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kerneltide.events.capture import Source
+from kerneltide.events.status import CUT_SHORT
 from kerneltide.fleet import view
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.drift.gauges import GpuRatios
@@ -47,7 +48,17 @@ def _workload_line(found: view.WorkloadView) -> View:
         "time_ns": found.time_ns,
         "pages": severities.count("page"),
         "notices": severities.count("notice"),
+        **_agent_status(found),
     }
+
+
+def _agent_status(found: view.WorkloadView) -> View:
+    """Each key is there only while it has something to say."""
+    status = {
+        "not_captured": [row._asdict() for row in found.not_captured],
+        "cut_short": [{"reason": r, "text": CUT_SHORT[r], "count": n} for r, n in found.cut_short],
+    }
+    return {key: rows for key, rows in status.items() if rows}
 
 
 def alert_view(finding: Finding) -> View:
@@ -121,6 +132,7 @@ def workload_view(
             for line in _gpu_lines(latest_of(own) if latest_only else own, ratios)
         ],
         "trend": [_trend(own) for source, own in sources.items() if source in plotted],
+        **(_agent_status(detail.overview) if detail else {}),
     }
 
 

@@ -17,6 +17,11 @@ function fleetPage() {
   }, { refresh: true });
 }
 
+function notCapturedBadge({ reason, text, sources }, total) {
+  const part = sources < total ? `${whole(sources)} of ${whole(total)} not` : "Not";
+  return badge("warn", `${part} captured: ${reason.replaceAll("_", " ")}`, text);
+}
+
 function noWorkloads() {
   return h("section.card.empty",
     h("h1", "No captures yet"),
@@ -32,7 +37,8 @@ function workloadTable(workloads) {
   const state = (row) => [
     row.pages > 0 && badge("bad", counted(row.pages, "alert")),
     row.notices > 0 && badge("warn", counted(row.notices, "notice")),
-    !(row.pages || row.notices) && (OFFLINE ? NOTHING : badge(...STATES[row.state])),
+    (row.not_captured || []).map((found) => notCapturedBadge(found, row.sources)),
+    !(row.pages || row.notices || row.not_captured) && (OFFLINE ? NOTHING : badge(...STATES[row.state])),
   ];
   const name = (row) => h("span.named", h("a", { href: links.workload(row.name) }, nameCell(row.name)), simulatedBadge(row.simulated));
   return table({

@@ -17,6 +17,7 @@ function workloadPage(workload, query) {
     return [
       heading(data.title, simulatedBadge(data.simulated), note.slice(0, 5).join(" · "), data.gpus.length > 0 && perfettoButton(() => ({ workload }))),
       workloadAlerts(data.alerts, query),
+      agentStatus(data),
     ];
   }
 
@@ -33,6 +34,15 @@ function workloadPage(workload, query) {
     loaded(ifKnown(report), (data) => data && reportSummary(data[0], reportScope(...data)), { refresh: true }),
     loaded(orNothing(overview), (data) => data && [rankCard(data, query), trendCard(data)], { refresh: true }),
     loaded(orNothing(report), (data) => data && details(data), { refresh: "until used" }),
+  ];
+}
+
+function agentStatus({ not_captured = [], cut_short = [] }) {
+  const who = ({ sources, ranks, hosts }) => `${ranks ? `Rank${sources > 1 ? "s" : ""} ${clipped(ranks, 60)}` : "The job"} on ${hosts}`;
+  const line = (subject, text) => h("li", h("b", `${subject}: `), text);
+  return [
+    not_captured.length > 0 && card("Not being captured", null, h("ul.findings", not_captured.map((row) => line(who(row), row.text)))),
+    cut_short.length > 0 && card("Captures cut short", "Since the simulator started", h("ul.findings", cut_short.map((row) => line(counted(row.count, "capture"), row.text)))),
   ];
 }
 
