@@ -14,6 +14,8 @@ class CpuKind(IntEnum):
     OP = 0
     ANNOTATION = 1
     API = 2
+    #: A one-off pause that the profiler recorded, such as loading a module. It encloses nothing.
+    OVERHEAD = 3
 
 
 class GpuKind(IntEnum):
@@ -72,6 +74,8 @@ class CpuEvents(Spans):
     collective: Text
     #: The kernel that an API call says it launches, where the profiler records that.
     kernel: Text
+    #: 1 on a launch whose GPU work ran, but is missing from the capture.
+    lost: Code
     # The rest comes from the synchronisation record that shares an API call's correlation id.
     device: Id
     stream: Id
