@@ -26,6 +26,12 @@ PROGRAMS = [
     "graphs",
     "two_gpus",
     "side_streams",
+    "polls_an_event",
+    "polls_a_stream_and_sleeps",
+    "reads_a_pinned_flag",
+    "spins",
+    "works_as_long_as_the_gpu",
+    "checks_an_event_while_it_works",
 ]
 CHANGES = {
     "nothing": Change(),

@@ -202,6 +202,20 @@ class Thread:
         lasts = [w for (gpu, _), s in self.host.streams.items() if gpu == device for w in s[-1:]]
         yield from self._sync(api, lasts, then, device=device)
 
+    def poll(self, works, period, look="cudaEventQuery", **record):
+        """Look at `works` again and again until they are done."""
+        # The number of looks depends on the change, so they draw no noise.
+        while True:
+            with self.span(look) if "::" in look else self.call(look, **record):
+                yield 1
+            if all(work.done.fired for work in works):
+                return
+            yield period
+
+    def spin(self, works):
+        """Wait for `works` by reading pinned memory, which leaves no record."""
+        yield from self._wait_for(works, 2)
+
     def hand_off(self, name, program):
         """Run `program` on another thread and sleep until it is done, as `backward` does."""
         other = Thread(self.host, name)

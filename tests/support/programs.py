@@ -185,3 +185,61 @@ def relayed_wait(t):
         yield from t.op("aten::add", "add", 20)
 
     yield from steps(t, step)
+
+
+def _waiting(t, wait):
+    """Each step waits for its first layers in a way that blocks in no call."""
+
+    def step():
+        yield from layers(t, 8, gemm=500)
+        with t.annotate("dispatch"):
+            yield from wait()
+        yield from t.think(300)
+        yield from layers(t, 2, gemm=100)
+
+    yield from steps(t, step)
+
+
+def polls_an_event(t):
+    def wait():
+        works, record = yield from t.record(7)
+        yield from layers(t, 2, gemm=50)
+        yield from t.poll(works, 5, **record)
+
+    yield from _waiting(t, wait)
+
+
+def polls_a_stream_and_sleeps(t):
+    yield from _waiting(t, lambda: t.poll(t.host.streams[0, 7][-1:], 70, "cudaStreamQuery"))
+
+
+def reads_a_pinned_flag(t):
+    look = "aten::_local_scalar_dense"
+    yield from _waiting(t, lambda: t.poll(t.host.streams[0, 7][-1:], 8, look))
+
+
+def spins(t):
+    yield from _waiting(t, lambda: t.spin(t.host.streams[0, 7][-1:]))
+
+
+def works_as_long_as_the_gpu(t):
+    """Real work that ends near the GPU's, now a little before it and now a little after."""
+
+    def step():
+        yield from t.op("aten::mm", "gemm", 1000)
+        yield from t.op("aten::layer_norm", "norm", 20)
+        with t.annotate("tokenize"):
+            yield from t.think(1030)
+
+    yield from steps(t, step, 60)
+
+
+def checks_an_event_while_it_works(t):
+    def step():
+        yield from layers(t, 20, gemm=100)
+        _, record = yield from t.record(7)
+        for _ in range(12):
+            yield from t.poll([], 0, **record)
+            yield from t.think(250)
+
+    yield from steps(t, step, 8)

@@ -42,6 +42,8 @@ class EdgeKind(IntEnum):
     COLLECTIVE = 11
     #: The target waited for room on the GPU until the source ended.
     CONTENTION = 12
+    #: The host looked again and again until the source ended, and went on at the target.
+    POLL = 13
 
 
 class Flag(IntFlag):

@@ -1,4 +1,4 @@
-"""What replaying a window's execution graph found.
+"""What simulating a window's execution graph found.
 
 Windows add up: in each table, group by the columns before the first count or time, and sum.
 """
@@ -15,20 +15,22 @@ ANCHOR_CAUSES = ("before_capture", "other_window", "unexplained")
 IDLE_CAUSES = {
     "host": "the host had not launched the next work yet",
     "sync": "the host was blocked in a synchronisation",
+    "overhead": "module loading or the profiler's own work",
     "launch": "launch latency",
     "stream_wait": "waiting on another stream",
+    "lost": "the profiler lost the GPU's records",
     "unexplained": "no recorded cause",
 }
 
 
 class Replay(msgspec.Struct, frozen=True, kw_only=True):
-    """One GPU's replay. Windows add up, field by field."""
+    """One GPU's simulation. Windows add up, field by field."""
 
     device: int
     measured_ns: int
     #: After any what-if.
     simulated_ns: int
-    #: Before any what-if. Its distance from `measured_ns` is the replay error.
+    #: Before any what-if. Its distance from `measured_ns` is the simulation error.
     baseline_ns: int = 0
     #: The GPU's events, and the calls that launch them or wait for them.
     nodes: int
@@ -47,7 +49,8 @@ class PathOperators(Table):
     device: Int
     #: One of `PATH_KINDS`.
     kind: Text
-    #: The innermost operator, else annotation; empty outside both.
+    #: The innermost operator, else annotation; empty outside both. Module loading and the
+    #: profiler's own work go by the names of their records.
     op: Text
     total_ns: Int
 
@@ -60,7 +63,7 @@ class IdleCauses(Table):
     #: A key of `IDLE_CAUSES`.
     cause: Text
     #: Where the host was, for "host" and "sync": the innermost annotation that is not a step,
-    #: and the innermost operator. Either may be empty.
+    #: and the innermost operator. Either may be empty. For "overhead", `op` is the record's name.
     annotation: Text
     op: Text
     #: Idle gaps that this row has a part in.

@@ -84,7 +84,7 @@ def _cuda_like_roles(prefix: str) -> dict[str, str]:
         "event_sync": "EventSynchronize",
         "event_record": "EventRecord",
         "stream_wait": "StreamWaitEvent",
-        "event_query": "EventQuery",
+        "event_query": "(Event|Stream)Query",
         "implicit_sync": r"(Mem|Host)?Free(Host|Array)?(_v\d+)?$",
     }
     return {role: f"^{prefix}{ending}" for role, ending in endings.items()}
@@ -121,6 +121,7 @@ BUILT_IN = (
             "copy": "^(ur|pi(ext)?)(USM)?Enqueue(USM|Mem)|^zeCommandListAppendMemory",
             "stream_sync": "^(ur|pi)QueueFinish|^zeCommand(Queue|ListHost)Synchronize",
             "event_sync": "^(ur|pi)Events?Wait|^zeEventHostSynchronize",
+            "event_query": "^ze(Event|Fence)QueryStatus",
             "stream_wait": "^(ur|pi)EnqueueEventsWait|^zeCommandListAppendWaitOnEvents",
         },
     ),

@@ -62,7 +62,8 @@ def compute(window: Window) -> HostTotals:
     parent = host.op.astype(np.intp)
     annotations = where(host.kind == int(CpuKind.ANNOTATION))
     parent[annotations] = host.annotation[annotations]
-    parent[where(~is_span)] = -1
+    # Overhead keeps its parent, and so is no part of that operator's own time.
+    parent[where(~is_span & (host.kind != int(CpuKind.OVERHEAD)))] = -1
     # Each row adds to the cell of its kind and name. Row -1, which is no span, has a spare one.
     size, own = len(CpuKind) * len(host.strings), window.own_rows
     # The wire lets any code through, and one that is unknown is no span either.

@@ -39,6 +39,8 @@ class Idle(msgspec.Struct, frozen=True):
         where = f" in {' > '.join(places)}" if places else ""
         if self.cause == "host":
             return f"waiting for the host{where or ' outside any operator'}"
+        if self.cause == "overhead":
+            return f"{IDLE_CAUSES[self.cause]} ({shortened(self.op, NAME_WIDTH)})"
         return IDLE_CAUSES[self.cause] + where
 
 

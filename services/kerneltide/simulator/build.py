@@ -14,6 +14,7 @@ from kerneltide.simulator.edges.hand_offs import hand_off_edges
 from kerneltide.simulator.edges.launch_queue import FullQueue, full_queues
 from kerneltide.simulator.edges.launches import Launches
 from kerneltide.simulator.edges.links import NOTICEABLE_NS, Links
+from kerneltide.simulator.edges.polls import Polls, find_polls
 from kerneltide.simulator.edges.stream_waits import stream_wait_edges
 from kerneltide.simulator.edges.syncs import sync_edges
 from kerneltide.simulator.lanes.streams import Streams
@@ -29,6 +30,7 @@ class Built:
     streams: Streams
     launches: Launches
     queues: list[FullQueue]
+    polls: Polls
     #: By point.
     measured_ns: Array
     #: Every edge but thread order.
@@ -53,6 +55,8 @@ def build(window: Window) -> tuple[Built, Array]:
     if len(streams.lane_firsts) > 1:
         waits, ready_ns = stream_wait_edges(launches)
         found += [waits, contention_edges(launches, ready_ns)]
+    if len((polls := find_polls(launches)).end):
+        found.append(polls.edges(launches))
     queues = list(full_queues(launches))
     links = Links.join([*found, *(queue.edges for queue in queues), *hand_off_edges(launches)])
     order = _point_order(launches, links)
@@ -60,8 +64,9 @@ def build(window: Window) -> tuple[Built, Array]:
     links = links if forward.all() else links.take(where(forward))
     returns = where((links.target < threads.points) & (links.source >= threads.points))
     crossing = where(links.kind != int(EdgeKind.STREAM))
-    built = Built(window, threads, streams, launches, queues, measured_ns, links, returns, crossing)
-    return built, order
+    return Built(
+        window, threads, streams, launches, queues, polls, measured_ns, links, returns, crossing
+    ), order
 
 
 def _point_order(launches: Launches, links: Links) -> Array:

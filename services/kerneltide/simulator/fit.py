@@ -38,7 +38,7 @@ class Fitted(Built):
     excess_ns: Array
     #: The points whose wait no edge explains.
     unexplained: Array
-    #: Rows of the calls whose time was spent waiting for a GPU, a full queue apart.
+    #: Rows of the calls that were blocked until a GPU was done, a full queue apart.
     blocked: Array
     #: By host point: the part of its step that lies before t0. No what-if changes that part,
     #: since it belongs to an earlier window.
@@ -60,7 +60,8 @@ def fit(built: Built) -> Fitted:
     span_ns = int((streams.to_ns - streams.from_ns).min())
     unexplained = judged[intolerable(excess_ns[judged], span_ns)]
     waits = built.returns[binding[links.target[built.returns]] == built.returns]
-    ends = links.target[waits[links.kind[waits] != int(EdgeKind.LAUNCH_QUEUE)]]
+    kind = links.kind[waits]
+    ends = links.target[waits[(kind != int(EdgeKind.LAUNCH_QUEUE)) & (kind != int(EdgeKind.POLL))]]
     blocked = threads.row_of(np.concatenate([ends, unexplained[unexplained < threads.points]]))
     timing, past_ns = _timing(built, latency_ns, waits, blocked, sync_ns)
     return Fitted(
@@ -78,7 +79,8 @@ def fit(built: Built) -> Fitted:
 def _latencies(built: Built) -> Latencies:
     threads, links, launches = built.threads, built.links, built.launches
     call_ns = np.full(len(links.target), -NEVER)
-    syncs = built.returns[links.kind[built.returns] != int(EdgeKind.BLOCKING_COPY)]
+    kind = links.kind[built.returns]
+    syncs = built.returns[(kind != int(EdgeKind.BLOCKING_COPY)) & (kind != int(EdgeKind.POLL))]
     # A call that does work after its wait has waited only if there is time left over.
     call_ns[syncs] = threads.events.dur_ns[threads.row_of(links.target[syncs])]
     call_ns[syncs] -= links.think_ns[syncs] + DEFAULT_NS * (links.think_ns[syncs] > 0)
@@ -105,6 +107,8 @@ def _timing(
             host_ns[covered_rows(threads.start_point[calls] + 1, ends + 1)] = 0
             own_ns = threads.end_ns[calls] - np.maximum(threads.start_ns[calls], 0)
             host_ns[ends] = np.minimum(own_ns, cost_ns)
+    if len(built.polls.end):
+        host_ns[built.polls.points] = 0
     # What a call does after its wait, it also does when there is nothing to wait for.
     host_ns[links.target[waits]] += links.think_ns[waits]
     host_ns[links.target[links.kind == int(EdgeKind.HAND_OFF)]] = 0

@@ -17,22 +17,22 @@ _NOTHING = Simulation()
 
 
 def run_window(
-    window: Window, what_if: WhatIf | None = None, joint: Outcome | None = None
+    window: Window, what_if: WhatIf | None = None, outcome: Outcome | None = None
 ) -> tuple[Graph, Simulation]:
-    """`joint` is the window's outcome if it was simulated together with other ranks."""
+    """Give `outcome` if the window is simulated already, as it is together with other ranks."""
     if not can_simulate(window):
         return graph_as_measured(window), simulate_window(window, what_if)
-    outcome = joint or _alone(window, what_if)
+    outcome = outcome or outcome_of(window, what_if)
     paths = critical_paths(outcome.model, outcome.simulated)
     return graph_of(outcome, paths), findings(outcome, paths)
 
 
 def simulate_window(
-    window: Window, what_if: WhatIf | None = None, joint: Outcome | None = None
+    window: Window, what_if: WhatIf | None = None, outcome: Outcome | None = None
 ) -> Simulation:
     """`run_window` for callers that have no use for the graph."""
     if can_simulate(window):
-        outcome = joint or _alone(window, what_if)
+        outcome = outcome or outcome_of(window, what_if)
         return findings(outcome, critical_paths(outcome.model, outcome.simulated))
     if not what_if:
         return _NOTHING
@@ -45,7 +45,7 @@ def can_simulate(window: Window) -> bool:
     return window.capture.timed and bool(window.spans)
 
 
-def _alone(window: Window, what_if: WhatIf | None) -> Outcome:
+def outcome_of(window: Window, what_if: WhatIf | None = None) -> Outcome:
     model = model_of(window)
     factors, simulated = None, model.baseline
     if what_if:

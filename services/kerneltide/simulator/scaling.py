@@ -101,7 +101,7 @@ def _within(rule: Rule, threads: Threads, *, with_calls: bool) -> Array:
         return np.ones(len(host) + 1, np.bool_)
     found = _found_in(rule, host.strings)[host.name]
     if not with_calls:
-        found &= host.kind != int(CpuKind.API)
+        found &= host.kind < int(CpuKind.API)
     found, ancestor = np.append(found, False), np.append(threads.parent, -1)
     for _ in range(len(host).bit_length()):
         if ancestor.max() < 0:

@@ -19,7 +19,7 @@ AGREEING_SAMPLES = 4
 TOLERATED_SHARE = 0.0025
 
 _LAUNCHES = [Latency.LAUNCH, Latency.COPY_LAUNCH, Latency.GRAPH_LAUNCH]
-_RETURNS = [Latency.SYNC_RETURN, Latency.COPY_RETURN, Latency.QUEUE_RETURN]
+_RETURNS = [Latency.SYNC_RETURN, Latency.COPY_RETURN, Latency.QUEUE_RETURN, Latency.POLL_RETURN]
 #: How far above the expected value agreeing samples may move a latency. A regular pause between
 #: kernels is a missing cause, but a large graph is slow to launch.
 _REACH_NS = dict.fromkeys(Latency, NOTICEABLE_NS) | {Latency.GRAPH_LAUNCH: 40 * NOTICEABLE_NS}
@@ -87,6 +87,9 @@ def fit_latencies(links: Links, time_ns: Array, call_ns: Array, expected_ns: Arr
     counts = np.maximum(np.bincount(kinds, minlength=len(Latency)), 1)
     latency_ns += (sum_by(kinds, excess_ns[usual], len(Latency)) + counts // 2) // counts
     latency_ns[Latency.NONE] = 0
+    if len(late_ns := observed_ns[links.latency == int(Latency.POLL_RETURN)]):
+        # A loop that sleeps is late by anything up to its period, so no sample is an outlier.
+        latency_ns[Latency.POLL_RETURN] = late_ns.sum() // len(late_ns)
     edge, late_ns = np.full(len(time_ns), -1, np.int32), np.zeros(len(time_ns), np.int64)
     targets = links.target[binding]
     edge[targets], late_ns[targets] = binding, excess_ns

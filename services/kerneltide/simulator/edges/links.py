@@ -33,6 +33,7 @@ class Latency(IntEnum):
     COPY_RETURN = 9
     QUEUE_RETURN = 10
     CONTENTION = 11
+    POLL_RETURN = 12
 
 
 class Found(NamedTuple):

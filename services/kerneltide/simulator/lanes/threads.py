@@ -37,6 +37,8 @@ class Threads:
         point = np.empty(self.points, np.int64)
         point[self._bound] = np.arange(self.points)
         self.start_point, self.end_point = point[0::2], point[1::2]
+        #: Rows that record module loading or the profiler's own work.
+        self.overhead = where(host.kind == int(CpuKind.OVERHEAD))
         self._apis = where(host.role != int(Role.OTHER))
         self._roles = host.role[self._apis]
         self._present = set(where(np.bincount(self._roles) > 0).tolist())
@@ -117,6 +119,13 @@ class Threads:
         host = self.events
         names = host.name * (host.step != np.arange(len(host), dtype=np.int32))
         return self._innermost(CpuKind.ANNOTATION, host.annotation, names)
+
+    def scope_name(self, rows: Array) -> Array:
+        """Each row's `op_name` or, outside every operator, its `annotation_name`."""
+        names = self.op_name.take(rows)
+        outside = where(names == 0)
+        names[outside] = self.annotation_name.take(rows[outside])
+        return names
 
     def _innermost(self, kind: CpuKind, enclosing: Array, names: Array) -> Array:
         result = np.zeros(len(names) + 1, np.int32)

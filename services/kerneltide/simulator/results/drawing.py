@@ -46,7 +46,7 @@ def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
     for path in paths:
         flags[node[path.points].astype(np.intp)] = Flag.CRITICAL
         edge_flags[model.crossing[path.edges[1:][path.edges[1:] >= 0]]] |= int(Flag.CRITICAL)
-        on_lane[path.points[1:][path.edges[1:] < 0]] = True
+        on_lane[path.points[1:][path.edges[1:] == -1]] = True
     edge_flags[on_lane[links.target] & (links.kind == int(EdgeKind.STREAM))] |= int(Flag.CRITICAL)
     events, rows = model.anchors
     flags[np.concatenate([event_node[events], row_node[rows]])] |= int(Flag.ANCHORED)
@@ -77,7 +77,7 @@ def _graph(window: Window, nodes: Nodes, edges: Edges) -> Graph:
 
 def _host_kinds(window: Window) -> Array:
     host, launch = window.host, window.gpu.launch
-    kind, calls = host.kind.copy(), where(host.kind == int(NodeKind.CALL))
+    kind, calls = host.kind.copy(), where(host.kind >= int(NodeKind.CALL))
     kind[calls] = _KIND_OF_ROLE.take(host.role[calls])
     kind[launch[launch >= 0]] = NodeKind.LAUNCH
     return kind

@@ -5,18 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from kerneltide.columns.groups import lookup
-from kerneltide.columns.scans import expand_ranges, groups, run_starts, sum_by, where
+from kerneltide.columns.scans import NEVER, expand_ranges, groups, run_starts, sum_by, where
 from kerneltide.columns.table import Array
 from kerneltide.events.graph import EdgeKind
 from kerneltide.events.simulation import IdleCauses
 from kerneltide.events.words import block
 from kerneltide.simulator.edges.links import NOTICEABLE_NS
 from kerneltide.simulator.model import Model
+from kerneltide.simulator.results.overhead import overhead_within
 
 #: Stretches of host time: the gap that each lies in, a host point, and its bounds.
 Stretches = tuple[Array, Array, Array, Array]
 
 _BATCH_GAPS = 8192
+_HOST_CAUSES = ("host", "sync", "overhead")
 
 
 def idle_causes(model: Model) -> IdleCauses:
@@ -30,6 +32,10 @@ def idle_causes(model: Model) -> IdleCauses:
         if not len(events):
             continue
         end_ns = streams.start_ns[events]
+        if len(lost := where(model.threads.events.lost)):
+            until_ns = np.clip(_first_lost_ns(model, gpu, events, lost), begin_ns, end_ns)
+            parts.append(_total(model, span.device, "lost", end_ns - until_ns))
+            end_ns = until_ns
         place = np.where(streams.launch[events] >= 0, launches.linked.searchsorted(events), -1)
         issue_ns = lookup(launches.issue_ns, place, 0) + launches.skew_ns
         split_ns = np.where(place >= 0, np.clip(issue_ns, begin_ns, end_ns), begin_ns)
@@ -38,11 +44,27 @@ def idle_causes(model: Model) -> IdleCauses:
             bounds = begin_ns[late] - launches.skew_ns, split_ns[late] - launches.skew_ns
             parts += _host_totals(model, span.device, (late, launches.point[place[late]], *bounds))
         for cause, chosen in _edge_causes(model, events, end_ns - split_ns):
-            waited_ns = (end_ns - split_ns)[chosen]
-            if count := int(np.count_nonzero(waited_ns)):
-                code = words.idle_causes[cause]
-                parts.append(block(span.device, code, 0, 0, count, int(waited_ns.sum())))
+            if chosen.any():
+                parts.append(_total(model, span.device, cause, (end_ns - split_ns)[chosen]))
     return words.ranked(IdleCauses, parts, amounts=2)
+
+
+def _total(model: Model, device: int, cause: str, waited_ns: Array) -> Array:
+    count, code = int(np.count_nonzero(waited_ns)), model.words.idle_causes[cause]
+    return block(device, code, 0, 0, count, int(waited_ns.sum()))[:, :count]
+
+
+def _first_lost_ns(model: Model, gpu: int, events: Array, lost: Array) -> Array:
+    """For each event that ends a gap: when the first call began that was made since the GPU's
+    earlier events were issued, and whose work is missing. From then on the GPU may have been busy.
+    """
+    threads, streams, issued = model.threads, model.streams, model.launches.issued
+    own = where(streams.gpu == gpu)
+    own = own[streams.start_ns[own].argsort(kind="stable")]
+    earlier = streams.start_ns[own].searchsorted(streams.start_ns[events]) - 1
+    since = lookup(np.maximum.accumulate(issued[own]), earlier, -1)
+    began_ns = np.append(threads.start_ns[lost] + model.launches.skew_ns, -NEVER)
+    return began_ns[threads.start_rank(lost).searchsorted(since, "right")]
 
 
 def _edge_causes(model: Model, events: Array, waited_ns: Array) -> list[tuple[str, Array]]:
@@ -60,24 +82,36 @@ def _host_totals(model: Model, device: int, wanted: Stretches) -> Iterator[Array
     blocked[model.blocked] = True
     # A blocking copy waits only after it has issued the copy, which is what ends the gap.
     blocked[model.launches.call[model.launches.blocking]] = False
+    polled = np.zeros(model.threads.points, np.bool_)
+    if len(model.polls.end):
+        polled[model.polls.points] = True
     for first in range(0, len(wanted[0]), _BATCH_GAPS):
         gap, point, begin_ns, end_ns = (column[first : first + _BATCH_GAPS] for column in wanted)
-        yield block(device, *_host_causes(model, (gap, point, begin_ns, end_ns), blocked))
+        pieces = _follow_hand_offs(model, _cut(model, (gap, point, begin_ns, end_ns)))
+        waiting = blocked[model.threads.owner[pieces[1]]] | polled[pieces[1]]
+        yield block(device, *_host_causes(model, pieces, waiting))
 
 
-def _host_causes(model: Model, wanted: Stretches, blocked: Array) -> tuple[Array, ...]:
+def _host_causes(model: Model, pieces: Stretches, waiting: Array) -> tuple[Array, ...]:
     """Return columns of cause, annotation, operator, gaps and time."""
-    threads, words = model.threads, model.words
-    gap, point, begin_ns, end_ns = _follow_hand_offs(model, _cut(model, wanted))
+    threads, words, strings = model.threads, model.words, model.threads.events.strings
+    gap, point, begin_ns, end_ns = pieces
     owner = threads.owner[point]
-    strings = threads.events.strings
-    places, place = groups(threads.annotation_name[owner])
-    keys, key = groups((place * len(strings) + threads.op_name[owner]) * 2 + blocked[owner])
+    length_ns = end_ns - begin_ns
+    columns = [gap, waiting, threads.annotation_name[owner], threads.op_name[owner], length_ns]
+    if len(threads.overhead):
+        piece, name, taken_ns = overhead_within(threads, begin_ns, end_ns)
+        np.subtract.at(length_ns, piece, taken_ns)
+        taken = block(gap[piece], _HOST_CAUSES.index("overhead"), 0, name, taken_ns)
+        columns = list(np.concatenate([block(*columns)[:, length_ns > 0], taken], axis=1))
+    gap, cause, annotation, op, length_ns = columns
+    places, place = groups(annotation)
+    keys, key = groups((place * len(strings) + op) * len(_HOST_CAUSES) + cause)
     pairs = np.sort(gap * len(keys) + key, kind="stable")
     counts = np.bincount(pairs[run_starts(pairs)] % len(keys), minlength=len(keys))
-    annotation, op = np.divmod(keys >> 1, len(strings))
-    cause = np.where(keys & 1, words.idle_causes["sync"], words.idle_causes["host"])
-    totals_ns = sum_by(key, end_ns - begin_ns, len(keys))
+    annotation, op = np.divmod(keys // len(_HOST_CAUSES), len(strings))
+    cause = np.array([words.idle_causes[name] for name in _HOST_CAUSES])[keys % len(_HOST_CAUSES)]
+    totals_ns = sum_by(key, length_ns, len(keys))
     return cause, words.host[places[annotation]], words.host[op], counts, totals_ns
 
 
