@@ -11,7 +11,7 @@ from kerneltide.chakra.convert import convert_file
 from kerneltide.chakra.et_file import write_et
 from kerneltide.chakra.link import link_traces, write_linked
 from kerneltide.chakra.simulation import simulate
-from tests.support.chakra_reader import check_runnable, read_et
+from tests.support.chakra_reader import check_for_astra_sim, check_runnable, read_et
 
 RECORD = """
 import sys, torch, torch.distributed as dist
@@ -51,6 +51,7 @@ def through(chakra_python, tmp_path):
             write_et(out, conversion.metadata, conversion.nodes)
         nodes = read_et(chakra_python, tmp_path / "out.et")[0]["nodes"]
         check_runnable(nodes)
+        check_for_astra_sim(nodes, rank)
         assert {node.id for node in trace.nodes} <= {node["id"] for node in nodes}
         return trace.kerneltide.links, nodes, simulate(conversion.nodes)
 

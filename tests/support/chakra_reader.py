@@ -18,6 +18,24 @@ def check_runnable(nodes):
         seen.add(node["id"])
 
 
+def check_for_astra_sim(nodes, rank):
+    """Check what ASTRA-sim stops at, and return the members of each group as it reads them."""
+    listing = [node for node in nodes if node["type"] == "METADATA_NODE"]
+    listed = [group for node in listing for group in json.loads(node["values"][2:-2])]
+    groups = {str(int(group["pg_name"])): group["ranks"] for group in listed}
+    assert not any(node["data_deps"] + node["ctrl_deps"] for node in listing)
+    for node in (node for node in nodes if node["type"].startswith("COMM_")):
+        assert not node["is_cpu_op"]
+        if "pg_name" in node:
+            assert int(node["pg_name"]) < 2**31 - 1
+            assert rank in (groups[node["pg_name"]] or [rank])
+        if node["type"] != "COMM_COLL_NODE":
+            assert node["comm_src" if "SEND" in node["type"] else "comm_dst"] == rank
+            assert node["comm_src"] != node["comm_dst"]
+            assert node["slots"]["comm_tag"] == "int32_val"
+    return groups
+
+
 def _attributes(message):
     return {a.name: getattr(a, a.WhichOneof("value")) for a in message.attr}
 
@@ -42,6 +60,7 @@ def _read(path):
                     "ctrl_deps": list(node.ctrl_deps),
                     "start_us": node.start_time_micros,
                     "dur_us": node.duration_micros,
+                    "values": node.inputs.values,
                     "shapes": node.inputs.shapes,
                     "slots": {
                         a.name: a.WhichOneof("value") for a in node.attr if "comm_" in a.name

@@ -14,6 +14,7 @@ from kerneltide.chakra.execution_trace import (
     Wait,
     read_execution_trace,
 )
+from kerneltide.chakra.groups import WORLD, Group, group_number, known_groups, metadata_inputs
 from kerneltide.chakra.simulation import dependency_order
 from kerneltide.chakra.tensors import tensors
 from kerneltide.chakra.threads import Chain, Piece, cut_thread
@@ -22,6 +23,8 @@ from kerneltide.chakra.transfers import describe_transfer
 
 #: The name of a node that holds host time between operators, or the rest of an operator's.
 HOST_TIME = "[host time]"
+#: PyTorch's name for the node that lists the process groups.
+GROUPS = "## process_group:init ##"
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,10 @@ class Conversion:
     nodes: list[EtNode]
     #: Dependencies left out because the recorded times make a cycle of them.
     broken_dependencies: int
-    #: Communication kernels written as computation, since nothing says which collective they ran.
+    #: Communication kernels written as computation, since their kind or peer is not recorded.
     unknown_transfers: int
+    #: Process groups whose members neither trace gives.
+    unknown_groups: int
 
 
 def convert_file(path: Path) -> Conversion:
@@ -51,9 +56,10 @@ def convert(trace: ExecutionTrace) -> Conversion:
     builder.add_streams()
     builder.add_waits()
     builder.add_tensor_flow()
+    unknown_groups = builder.add_groups()
     nodes, broken = dependency_order(builder.nodes.values())
     unknown = sum(n.type is NodeType.COMPUTE and "comm_size" in n.attributes for n in nodes)
-    return Conversion(_metadata(trace, timing), nodes, broken, unknown)
+    return Conversion(_metadata(trace, timing), nodes, broken, unknown, unknown_groups)
 
 
 def _metadata(trace: ExecutionTrace, timing: Timing) -> dict[str, Value]:
@@ -72,6 +78,7 @@ class _Builder:
         self._by_id = {node.id: node for node in trace.nodes}
         self._fresh_ids = count(max(self._by_id, default=0) + 1)
         self._chains = _chains(timing)
+        self._groups = known_groups(trace)
         self.nodes = {node.id: self._described(node) for node in trace.nodes}
 
     def add_threads(self) -> None:
@@ -122,6 +129,28 @@ class _Builder:
                 read = (tensor.storage for tensor in tensors(node.inputs))
                 self.nodes[node_id].data_deps += [writer[s] for s in read if s in writer]
 
+    def add_groups(self) -> int:
+        """Write the groups' members into the metadata node, and count the groups that lack them.
+
+        ASTRA-sim must meet that node before any transfer, but it stops if nothing else can run
+        then. So the node is on no thread, and has a low id, which makes it the first to be issued.
+        """
+        transfers = [node for node in self.nodes.values() if "pg_name" in node.attributes]
+        if not (transfers or self._groups):
+            return 0
+        listing = [node for node in self.nodes.values() if node.type is NodeType.METADATA]
+        if not listing:
+            node_id = next(self._fresh_ids) if 0 in self.nodes else 0
+            listing = [EtNode(node_id, GROUPS, NodeType.METADATA, attributes={"is_cpu_op": True})]
+            self.nodes[node_id] = listing[0]
+        groups = {WORLD: Group(WORLD)} | {name: g for name, g in self._groups.items() if name}
+        for node in listing:
+            node.inputs, node.ctrl_deps = metadata_inputs(groups), []
+        for node in transfers:
+            node.data_deps = node.data_deps or [listing[0].id]
+        known = {str(group_number(name)) for name in groups}
+        return len({node.attributes["pg_name"] for node in transfers} - known)
+
     def _awaited(self, wait: Wait) -> int:
         if wait.other_thread is not None:
             return self._chains[wait.other_thread].reaching(wait.other_ns).id
@@ -144,11 +173,14 @@ class _Builder:
         if source.ctrl_deps != source.id and source.ctrl_deps in self._by_id:
             node.ctrl_deps.append(source.ctrl_deps)
         node.attributes = _attributes(source)
-        if "process_group:init" in source.name:
+        if source.lists_groups:
             node.type = NodeType.METADATA
-        elif transfer := describe_transfer(source, self._by_id, self._rank):
+        elif transfer := describe_transfer(source, self._by_id, self._rank, self._groups):
             node.type = transfer[0]
             node.attributes.update(transfer[1])
+            if node.type is not NodeType.COMPUTE:
+                # ASTRA-sim takes this to mean local work, and refuses it on Gloo's transfers.
+                node.attributes["is_cpu_op"] = False
         return node
 
 

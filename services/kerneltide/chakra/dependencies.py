@@ -11,6 +11,7 @@ from kerneltide.columns.table import Array
 from kerneltide.events.graph import EdgeKind, Graph
 from kerneltide.events.window import Window
 from kerneltide.simulator.lanes.threads import Threads
+from kerneltide.simulator.model import Model
 
 #: Conversion restores these from each node's thread, stream and launch.
 _IMPLIED = (EdgeKind.THREAD, EdgeKind.STREAM, EdgeKind.LAUNCH, EdgeKind.GRAPH_LAUNCH)
@@ -39,7 +40,7 @@ def add_dependencies(
     for row in sorted(operators):
         on_thread[names[row]].append(operators[row])
     waits = []
-    for edge in np.flatnonzero(~np.isin(edges.kind, _IMPLIED)).tolist():
+    for edge in np.flatnonzero(~np.isin(edges.kind, (*_IMPLIED, EdgeKind.POLL))).tolist():
         source, target = edges.source[edge], edges.target[edge]
         cause, row, done_ns = int(rows[source]), int(rows[target]), int(ends_ns[source])
         if on_gpu[source] and on_gpu[target]:
@@ -60,6 +61,18 @@ def add_dependencies(
             if resumed < len(own) and (handing := operators.get(int(enclosing[cause]))):
                 own[resumed].inter_thread_dep = handing.id
     return waits
+
+
+def poll_waits(model: Model, gpu_nodes: Sequence[Node]) -> list[Wait]:
+    """A graph's edge does not say when polling began, so these come from the model."""
+    threads, streams, polls, host = model.threads, model.streams, model.polls, model.window.host
+    rows = threads.row_of(polls.begin)
+    at_start = threads.start_point[rows] == polls.begin
+    began_ns = np.where(at_start, host.start_ns[rows], host.end_ns[rows])
+    until_ns = np.maximum(streams.end_ns[polls.event] + model.window.t0_ns, began_ns)
+    awaited = [gpu_nodes[row].id for row in streams.row[polls.event].tolist()]
+    names = host.text(host.thread[rows])
+    return list(map(Wait, names, began_ns.tolist(), until_ns.tolist(), awaited))
 
 
 def _idle_since_ns(window: Window, threads: Threads, row: int, time_ns: int) -> int:

@@ -50,6 +50,7 @@ class Transfer(msgspec.Struct, omit_defaults=True):
     name: str = ""
     group: str = ""
     group_size: Count = 0
+    #: As PyTorch records it: a position among the group's members.
     peer: Signed = -1
     size_bytes: Count = 0
 
@@ -98,6 +99,11 @@ class Node(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
         """Whether this stands for the process or a thread, and not for anything that ran."""
         return _ROOT.fullmatch(self.name) is not None
 
+    @property
+    def lists_groups(self) -> bool:
+        """Whether this only holds the members of the job's process groups."""
+        return "process_group:init" in self.name
+
     def attribute(self, name: str) -> Any:
         return next((attr.value for attr in self.attrs if attr.name == name), None)
 
@@ -133,6 +139,8 @@ class Linking(msgspec.Struct):
     other_step: bool = False
     simulated: bool = False
     waits: list[Wait] = []
+    #: The global ranks of each process group whose members the device trace shows.
+    groups: dict[str, list[Count]] = {}
 
 
 class ExecutionTrace(msgspec.Struct, kw_only=True):

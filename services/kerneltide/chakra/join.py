@@ -6,7 +6,7 @@ from itertools import count
 import msgspec
 import numpy as np
 
-from kerneltide.chakra.dependencies import add_dependencies, launch_times_ns
+from kerneltide.chakra.dependencies import add_dependencies, launch_times_ns, poll_waits
 from kerneltide.chakra.execution_trace import (
     LINKED_VERSION,
     Arguments,
@@ -22,11 +22,12 @@ from kerneltide.chakra.timing import DEVICE_ONLY
 from kerneltide.columns.scans import sum_by
 from kerneltide.columns.table import Array
 from kerneltide.events.graph import Flag
+from kerneltide.events.members import group_ranks
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.events.window import Window
 from kerneltide.measure.collectives import collectives_of
 from kerneltide.simulator.lanes.threads import Threads
-from kerneltide.simulator.run import run_window
+from kerneltide.simulator.run import can_simulate, outcome_of, run_window
 
 #: The `link` of an operator that the device trace lacks, and of a GPU event with a launch.
 HOST_ONLY = "host_trace_only"
@@ -38,14 +39,16 @@ _ROOT_NAME = "[pytorch|profiler|execution_trace|{}]"
 
 def join(trace: ExecutionTrace, pairing: Pairing, window: Window) -> ExecutionTrace:
     """Return the linked trace. `window` is a whole capture; `trace` may have no nodes at all."""
-    graph, threads = run_window(window)[0], Threads(window)
+    outcome = outcome_of(window) if can_simulate(window) else None
+    graph, threads = run_window(window, None, outcome)[0], Threads(window)
     joiner = _Joiner(trace, window, threads.parent)
     joiner.take_host_nodes(pairing)
     joiner.add_missing_operators()
     joiner.add_times()
     joiner.add_gpu_events()
-    joiner.add_transfers()
+    groups = joiner.add_transfers()
     waits = add_dependencies(window, graph, joiner.operators, threads, joiner.gpu_nodes)
+    waits += poll_waits(outcome.model, joiner.gpu_nodes) if outcome else []
     held = graph.nodes.on_gpu & (graph.nodes.flags & int(Flag.ANCHORED) != 0)
     for row in graph.nodes.row[held].tolist():
         joiner.gpu_nodes[row].anchored = True
@@ -58,6 +61,7 @@ def join(trace: ExecutionTrace, pairing: Pairing, window: Window) -> ExecutionTr
         other_step=pairing.other_step,
         simulated=info.simulated,
         waits=waits,
+        groups=groups,
     )
     return msgspec.structs.replace(trace, nodes=joiner.nodes, kerneltide=header)
 
@@ -88,7 +92,7 @@ class _Joiner:
 
     def add_missing_operators(self) -> None:
         host = self._host
-        for row in np.flatnonzero(host.kind != CpuKind.API).tolist():
+        for row in np.flatnonzero(host.kind < CpuKind.API).tolist():
             if row not in self.operators:
                 parent = self._parent_of_added(row)
                 node = self._add(host.strings[host.name[row]], parent, int(host.sequence[row]))
@@ -97,7 +101,7 @@ class _Joiner:
 
     def add_times(self) -> None:
         host = self._host
-        inner_ns = sum_by(self._enclosing, host.dur_ns * (host.kind != CpuKind.API), len(host) + 1)
+        inner_ns = sum_by(self._enclosing, host.dur_ns * (host.kind < CpuKind.API), len(host) + 1)
         own_ns = np.maximum(host.dur_ns - inner_ns[:-1], 0)
         for row, node in self.operators.items():
             _set_times(node, int(host.start_ns[row]), int(host.dur_ns[row]), int(own_ns[row]))
@@ -119,19 +123,27 @@ class _Joiner:
                 node.thread, node.launch_ns = self._threads[launch], int(launched_ns[row])
             self.gpu_nodes.append(node)
 
-    def add_transfers(self) -> None:
-        found = collectives_of(self._window)
+    def add_transfers(self) -> dict[str, list[int]]:
+        """Return the members of the groups that they use."""
+        found, groups = collectives_of(self._window), {}
         for i, row in enumerate(found.row.tolist()):
             node = self.gpu_nodes[row] if found.device[i] >= 0 else self.operators.get(row)
             if node is not None:
+                members, size = found.strings[found.members[i]], max(int(found.group_size[i]), 0)
+                group, world_size = found.strings[found.group[i]], self._window.capture.world_size
+                if not group and 0 < size < world_size:
+                    group = members
+                if group not in groups and (members or size):
+                    groups[group] = group_ranks(members, size, world_size)
                 node.transfer = Transfer(
                     name=found.strings[found.name[i]],
-                    group=found.strings[found.group[i]],
-                    group_size=max(int(found.group_size[i]), 0),
+                    group=group,
+                    group_size=size,
                     peer=int(found.peer[i]),
                     size_bytes=max(int(found.size_bytes[i]), 0),
                 )
-                node.pg_name = node.transfer.group or None
+                node.pg_name = group or None
+        return {group: ranks for group, ranks in groups.items() if ranks}
 
     def _around(self, row: int) -> Node:
         return self.operators.get(int(self._enclosing[row])) or self._thread_root(row)

@@ -8,6 +8,7 @@ from kerneltide.chakra.execution_trace import ExecutionTrace
 from kerneltide.chakra.join import CORRELATION, HOST_ONLY
 from kerneltide.chakra.simulation import Simulated
 from kerneltide.chakra.timing import DEVICE_ONLY
+from kerneltide.chakra.transfers import NOT_IN_ASTRA_SIM
 from kerneltide.events.losses import REASONS
 
 _LINKS = {
@@ -35,16 +36,19 @@ def describe_links(trace: ExecutionTrace) -> list[str]:
 
 def describe_conversion(conversion: Conversion) -> str:
     nodes = conversion.nodes
-    on_gpu = sum(not node.attributes["is_cpu_op"] for node in nodes)
+    on_gpu = sum("stream" in node.attributes for node in nodes)
     transfers = sum("comm_size" in node.attributes for node in nodes)
     return f"{len(nodes):,} nodes, of which {on_gpu:,} are on a GPU and {transfers:,} communicate"
 
 
 def conversion_warnings(conversion: Conversion) -> list[str]:
     sizeless = sum(node.attributes.get("comm_size") == 0 for node in conversion.nodes)
+    refused = sum(node.attributes.get("comm_type") in NOT_IN_ASTRA_SIM for node in conversion.nodes)
     counted = (
         (conversion.broken_dependencies, "dependencies were left out, since they made a cycle"),
-        (conversion.unknown_transfers, "transfers of unknown kind are written as computation"),
+        (conversion.unknown_transfers, "transfers of unknown kind or peer became computation"),
+        (conversion.unknown_groups, "process groups lack their members, which ASTRA-sim needs"),
+        (refused, "collectives are a reduce, gather, scatter or barrier, which ASTRA-sim lacks"),
         (sizeless, "transfers have a comm_size of 0, since none was recorded"),
     )
     return [f"{count:,} {text}" for count, text in counted if count]

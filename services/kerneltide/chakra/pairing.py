@@ -31,7 +31,7 @@ class Pairing(NamedTuple):
 
 def operators(trace: ExecutionTrace) -> list[Node]:
     """The nodes that the profiler can have seen too."""
-    return [n for n in trace.nodes if not n.is_root and "process_group:init" not in n.name]
+    return [n for n in trace.nodes if not n.is_root and not n.lists_groups]
 
 
 def pair(trace: ExecutionTrace, cpu: CpuEvents, ids: RecordIds) -> Pairing:
@@ -63,7 +63,7 @@ class _Sides:
     def __init__(self, trace: ExecutionTrace, cpu: CpuEvents, same_step: bool) -> None:
         self._cpu = cpu
         self._nodes = operators(trace)
-        self.rows = np.flatnonzero(cpu.kind != CpuKind.API)
+        self.rows = np.flatnonzero(cpu.kind < CpuKind.API)
         if not self._nodes or not len(self.rows):
             raise NotAPair(f"the {'device' if self._nodes else 'host'} trace has no operators")
         host = [_key(node.name, node.number("seq_id", -1)) for node in self._nodes]

@@ -94,7 +94,7 @@ def _edges(nodes: Sequence[EtNode], deps: Iterable[Iterable[int]]) -> Array:
 
 def _lane_name(node: EtNode) -> str:
     said = node.attributes
-    if said["is_cpu_op"]:
+    if "stream" not in said:
         return f"thread {said.get('thread', '')}"
     device = f" {said['device']}" if "device" in said else ""
     return f"GPU{device} stream {said['stream']}"

@@ -61,7 +61,7 @@ def _place_operators(nodes: list[Node], spans: dict[int, Span], timing: Timing) 
     """Put each operator on a thread. One without times goes just before the next that has them."""
     by_tid: dict[int, list[Node]] = defaultdict(list)
     for node in nodes:
-        if not node.on_gpu:
+        if not (node.on_gpu or node.lists_groups):
             by_tid[node.number("tid")].append(node)
     thread_of: dict[int, str] = {}
     placed: dict[str, list[tuple[int, bool, int]]] = defaultdict(list)

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from kerneltide.chakra.et_file import NodeType, Value
 from kerneltide.chakra.execution_trace import Node, Transfer
+from kerneltide.chakra.groups import WORLD, Group, group_number
 from kerneltide.chakra.tensors import tensors
+from kerneltide.events.members import global_peer
 from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, Work, collective_kind
 from kerneltide.linker.names import Names
 
@@ -14,6 +16,10 @@ _COLLECTIVES = (
     *("allreduce", "reduce", "allgather", "gather", "scatter", "broadcast", "alltoall"),
     *("reducescatter", None, "barrier"),
 )
+#: Chakra defines these, but ASTRA-sim stops at them.
+NOT_IN_ASTRA_SIM = {_COLLECTIVES.index(kind) for kind in ("reduce", "gather", "scatter", "barrier")}
+#: PyTorch's annotation of a send or receive, such as "nccl:send 0->3", ends with the peer.
+_PEER = re.compile(r"(?:->|<-)(\d{1,9})$")
 _CALLS = re.compile(rf"record_param_comms$|{BACKEND_ANNOTATION.pattern}|_?c10d(_functional)?::")
 #: The backend's annotation, the parameter record and the c10d operator, with room to spare.
 _CALL_DEPTH = 4
@@ -21,9 +27,9 @@ _NAMES = Names((), ())
 
 
 def describe_transfer(
-    node: Node, by_id: Mapping[int, Node], rank: int
+    node: Node, by_id: Mapping[int, Node], rank: int, groups: Mapping[str, Group]
 ) -> tuple[NodeType, dict[str, Value]] | None:
-    """Return None for a node that computes. A transfer of unknown kind is of type `COMPUTE`."""
+    """Return None for a node that computes. A transfer of unknown kind or peer is `COMPUTE`."""
     if not _communicates(node):
         return None
     calls = list(_calls(node, by_id))
@@ -34,19 +40,24 @@ def describe_transfer(
     sizes = (sum(tensor.size_bytes for tensor in tensors(call.inputs)) for call in calls)
     size_bytes = next(filter(None, sizes), recorded.size_bytes)
     attributes: dict[str, Value] = {"comm_size": min(size_bytes, 2**62)}
-    groups = [recorded.group, node.pg_name, *(call.attribute("pg_name") for call in calls)]
-    if group := next((group for group in groups if group and isinstance(group, str)), ""):
-        attributes["pg_name"] = group
+    said = [recorded.group, node.pg_name, *(call.attribute("pg_name") for call in calls)]
+    if group := next((group for group in said if group and isinstance(group, str)), ""):
+        attributes["pg_name"] = str(group_number(group))
     if recorded.group_size:
         attributes["pg_size"] = recorded.group_size
     if kind in _COLLECTIVES:
         return NodeType.COLLECTIVE, {"comm_type": _COLLECTIVES.index(kind), **attributes}
-    if not kind:
+    peers = [recorded.peer, *(int(found[1]) for found in map(_PEER.search, names) if found)]
+    members = groups[group].ranks if group in groups else []
+    peer = global_peer(rank, members, next((peer for peer in peers if peer >= 0), -1))
+    if kind not in ("send", "recv") or peer is None or not 0 <= peer < 2**31:
         return NodeType.COMPUTE, attributes
-    ends = (rank, recorded.peer) if kind == "send" else (recorded.peer, rank)
+    ends = (rank, peer) if kind == "send" else (peer, rank)
     for name, end in zip(("comm_src", "comm_dst"), ends, strict=True):
         if 0 <= end < 2**31:
             attributes[name] = end
+    # NCCL has no tags. It pairs sends and receives in order, within each group.
+    attributes["comm_tag"] = group_number(group or WORLD)
     return NodeType.SEND if kind == "send" else NodeType.RECEIVE, attributes
 
 

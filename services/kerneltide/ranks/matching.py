@@ -9,6 +9,7 @@ import numpy as np
 from kerneltide.columns.groups import Groups, distinct
 from kerneltide.columns.table import Array
 from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.members import global_peer, group_ranks
 from kerneltide.events.summary import Collectives
 from kerneltide.events.words import marked
 from kerneltide.ranks.alignment import Series, find_shift
@@ -104,16 +105,7 @@ def _channels(info: CaptureInfo, table: Collectives) -> Iterator[tuple[_Channel,
 
 
 def _peer(info: CaptureInfo, members: str, peer: int, group_size: int) -> int | None:
-    """The global rank at the other end. PyTorch records it as a rank within the group."""
-    listed = members.strip("[] ").replace(",", " ").split()
-    ranks = [int(rank) for rank in listed if rank.isdecimal() and len(rank) < 10]
-    if not ranks and group_size in (0, info.world_size) and info.world_size == 2:
-        ranks = [0, 1]
-    if len(ranks) == len(listed or ranks) == 2 and info.source.rank in ranks:
-        return ranks[1 - ranks.index(info.source.rank)]
-    if peer < 0:
-        return None
-    return ranks[peer] if peer < len(ranks) == len(listed) else peer
+    return global_peer(info.source.rank, group_ranks(members, group_size, info.world_size), peer)
 
 
 def _match(
