@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from kerneltide.analysis.joint import MAX_UNASKED_EVENTS, Holder
 from kerneltide.analysis.pipeline import analyze_windows, finish
 from kerneltide.analysis.result import CaptureResult, Options, Result
 from kerneltide.base.errors import InputError
@@ -147,10 +148,29 @@ class Api:
         )
         if missing := logged_ms.keys() - found.keys():
             raise Refusal(404, f"Capture {min(missing)} of {name} was not found in the log.")
-        result = _result_of(list(found.values()))
+        captures = [CaptureResult(own[0].capture, "", own) for own in found.values()]
+        self._hold_windows(captures, logged_ms)
+        result = _result_of(captures)
         if not all(own[-1].last and len(own) == own[-1].index + 1 for own in found.values()):
             raise _Unfinished(result)
         return result
+
+    def _hold_windows(self, captures: list[CaptureResult], logged_ms: dict[str, int]) -> None:
+        """The live stage simulates each rank alone. With its windows, `finish` joins the ranks.
+
+        A rank whose windows have left the log stays alone, and the report warns of that.
+        """
+        meeting = [
+            c for c in captures if any((s.collectives.device >= 0).any() for s in c.summaries)
+        ]
+        if len(meeting) < 2 or sum(c.info.events for c in meeting) > MAX_UNASKED_EVENTS:
+            return
+        holder = Holder(Options())
+        for capture in meeting:
+            key, wanted = capture.info.source.key, capture.info.id
+            found = find_windows(self._log, "linked", key, Window, logged_ms[wanted], {wanted})
+            for window in found.get(wanted, ()):
+                holder.defers(capture, window)
 
     def _details(
         self, result: Result, logged_ms: dict[str, int], kind: type[_Detail], max_events: int
@@ -200,8 +220,7 @@ def _latest_round(
     ]
 
 
-def _result_of(summaries: list[list[Summary]]) -> Result:
-    captures = [CaptureResult(own[0].capture, "", own) for own in summaries]
+def _result_of(captures: list[CaptureResult]) -> Result:
     # No reader is here to warn of what was dropped before the capture was published.
     dropped = [
         notice(f"rank {capture.info.source.rank}", code, count)

@@ -13,11 +13,11 @@ from kerneltide.measure.kernels import KERNELS, main_origins
 from kerneltide.measure.operator_graph import operator_graph
 from kerneltide.measure.operators import HOST_TIMES, OPERATORS, HostTime, graph_launches
 from kerneltide.measure.registry import named_measures
-from kerneltide.measure.savings import SAVINGS
+from kerneltide.measure.savings import SAVINGS, changes, doubts, lone_comm_warning
 from kerneltide.measure.scope import Scope
 from kerneltide.measure.section import Section
 from kerneltide.measure.simulation import IDLE, PATH, replay_error, replay_of
-from kerneltide.measure.steps import STEPS, gpu_steps
+from kerneltide.measure.steps import STEPS
 from kerneltide.measure.timeline import TIMELINE, event_count, link_counts, split_ns
 from kerneltide.reports.page.fleet_views import View
 from kerneltide.reports.page.listing import listed, readable
@@ -63,6 +63,7 @@ def report_view(result: Result) -> View:
         "time_ns": split_ns(scope[TIMELINE]),
         "critical_path_ns": replay_of(scope).critical_path_ns,
         "replay_error": replay_error(scope),
+        "savings_warning": lone_comm_warning(scope) if scope[SAVINGS] else "",
         "what_if": [readable(rule.label) for rule in result.what_if.rules],
         "graph": {"nodes": nodes, "edges": edges},
         "row_counts": {name: len(rows) for name, rows in tables.items()},
@@ -72,24 +73,25 @@ def report_view(result: Result) -> View:
 
 
 def what_if_view(before: Result, after: Result) -> View:
-    """Times are means over the GPUs, as replayed without and with the change."""
+    """Times are means over the GPUs, as simulated without and with the change."""
     plain, changed = Scope(before.captures), Scope(after.captures)
     count = max(len(changed.gpus), 1)
-    whole = [step for step in gpu_steps(changed) if not step.partial and step.baseline_ns]
+    whole, step = changes(changed)
 
-    def side(scope: Scope, field: str) -> View:
+    def side(scope: Scope, at: int) -> View:
         path_ns = replay_of(scope).critical_path_ns
         return {
-            "total_ns": getattr(replay_of(changed), field) // count,
-            "step_ns": sum(getattr(step, field) for step in whole) // len(whole) if whole else None,
+            "total_ns": whole[at],
+            "step_ns": step[at] if step else None,
             "critical_path_ns": {kind: ns // count for kind, ns in path_ns.items()},
         }
 
     return {
         "captures": len(after.captures),
         "replay_error": replay_error(changed),
-        "before": side(plain, "baseline_ns"),
-        "after": side(changed, "simulated_ns"),
+        "before": side(plain, 0),
+        "after": side(changed, 1),
+        "warnings": doubts(changed, what_if=True),
     }
 
 

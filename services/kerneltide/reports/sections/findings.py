@@ -13,20 +13,30 @@ from kerneltide.events.vendors import HOST_BACKENDS
 from kerneltide.fleet.names import short_kernel
 from kerneltide.measure.kernels import KERNELS
 from kerneltide.measure.operators import HOST_TIMES
-from kerneltide.measure.savings import SAVINGS, comm_kernels_ns, lone_comm_warning
+from kerneltide.measure.savings import (
+    SAVINGS,
+    WORTH_HALVING,
+    changes,
+    comm_kernels_ns,
+    doubts,
+    lone_comm_warning,
+)
 from kerneltide.measure.scope import Scope
-from kerneltide.measure.simulation import IDLE, NAME_WIDTH, Idle, replay_error, replay_of
+from kerneltide.measure.simulation import IDLE, NAME_WIDTH, Idle, replay_of
 from kerneltide.measure.timeline import TIMELINE, WORTH_SAYING
 
-#: Shares of the elapsed time below which there is nothing to say.
-_WORTH_HALVING = 0.01
-_DOUBTFUL_REPLAY = 0.03
 #: What makes a cause, as a table words it, follow "mostly".
-_CAUSE_LEAD_INS = {"sync": "because ", "launch": "from ", "unexplained": "with "}
+_CAUSE_LEAD_INS = {
+    "sync": "because ",
+    "overhead": "from ",
+    "launch": "from ",
+    "lost": "in appearance only, as ",
+    "unexplained": "with ",
+}
 
 
 class Finding(NamedTuple):
-    #: "what_if", "idle", "straggler", "comm", "saving", "busy", "host" or "replay".
+    #: "what_if", "idle", "overhead", "straggler", "comm", "saving", "busy", "host" or "replay".
     kind: str
     text: str
 
@@ -38,21 +48,21 @@ def findings(result: Result, scope: Scope) -> list[Finding]:
         *_what_if(result, scope),
         *_stragglers(result),
         _idle(scope),
+        *_overhead(scope),
         *_comm(scope),
         *_saving(scope),
-        *_doubts(result, scope),
+        *(Finding("replay", text) for text in doubts(scope, what_if=bool(result.what_if))),
     ]
 
 
 def _what_if(result: Result, scope: Scope) -> list[Finding]:
-    replay, count = replay_of(scope), len(scope.gpus)
-    if not (result.what_if and replay.baseline_ns):
+    if not (result.what_if and replay_of(scope).baseline_ns):
         return []
     rules = " ".join(rule.label for rule in result.what_if.rules)
-    before, after = (format_duration(n / count) for n in (replay.baseline_ns, replay.simulated_ns))
-    change = replay.simulated_ns / replay.baseline_ns - 1
-    mean = " (mean of the GPUs)" if count > 1 else ""
-    text = f"Simulated with {rules}: {before} becomes {after}, {change:+z.1%}{mean}."
+    whole, step = changes(scope)
+    mean = " (mean of the GPUs)" if len(scope.gpus) > 1 else ""
+    text = f"Simulated with {rules}: {whole.text}{mean}."
+    text += f" A step's GPU span of {step.text}." if step else ""
     return [Finding("what_if", text)]
 
 
@@ -86,10 +96,16 @@ def _idle(scope: Scope) -> Finding:
     subject = "GPU" if len(scope.gpus) == 1 else "GPUs"
     if share < WORTH_SAYING or not scope[IDLE]:
         kernel = scope[KERNELS][0]
-        text = (
-            f"{subject} busy {1 - share:.0%}; the largest kernel is {short_kernel(kernel.name)},"
-            f" at {kernel.total_ns / timeline.total_ns:.0%} of the time."
+        all_ns, busy_ns = (
+            sum(k.total_ns for k in scope[KERNELS]),
+            timeline.total_ns - timeline.idle_ns,
         )
+        # Where kernels run side by side, their durations add up to more than the time that passed.
+        took = f"{kernel.total_ns / timeline.total_ns:.0%} of the time"
+        if all_ns - busy_ns > 0.005 * timeline.total_ns:
+            took = f"{kernel.total_ns / all_ns:.0%} of all GPU work"
+        name = short_kernel(kernel.name)
+        text = f"{subject} busy {1 - share:.0%}; the largest kernel is {name}, at {took}."
         return Finding("busy", text)
     top = _leading_cause(scope[IDLE])
     part = top.total_ns / timeline.idle_ns
@@ -114,6 +130,19 @@ def _leading_cause(causes: list[Idle]) -> Idle:
     return replace(largest, op=op, total_ns=total_ns, count=max(idle.count for idle in parts))
 
 
+def _overhead(scope: Scope) -> list[Finding]:
+    pauses = [idle for idle in scope[IDLE] if idle.cause == "overhead"]
+    total_ns, all_ns = sum(idle.total_ns for idle in pauses), scope[TIMELINE].total_ns
+    if total_ns < WORTH_HALVING * all_ns:
+        return []
+    text = (
+        f"Module loading or profiler overhead kept the GPU idle for {format_duration(total_ns)},"
+        f" {total_ns / all_ns:.0%} of the time. No operator is at fault, and a warmed-up run"
+        " without the profiler does not pay it."
+    )
+    return [Finding("overhead", text)]
+
+
 def _comm(scope: Scope) -> list[Finding]:
     timeline = scope[TIMELINE]
     share = timeline.exposed_comm_ns / timeline.total_ns
@@ -129,27 +158,13 @@ def _saving(scope: Scope) -> list[Finding]:
     unsure = comm_kernels_ns(scope) if lone_comm_warning(scope) else {}
     top = next((saving for saving in scope[SAVINGS] if saving.name not in unsure), None)
     all_ns = max(replay_of(scope).simulated_ns, 1)
-    if not top or top.saved_ns < _WORTH_HALVING * all_ns:
+    if not top or top.saved_ns < WORTH_HALVING * all_ns:
         return []
     text = (
         f"Halving {short_kernel(top.name)} would save"
         f" {top.saved_ns / all_ns:.1%} of the time (simulated)."
     )
     return [Finding("saving", text)]
-
-
-def _doubts(result: Result, scope: Scope) -> list[Finding]:
-    texts = [lone_comm_warning(scope)] if result.what_if else []
-    if (error := replay_error(scope)) > _DOUBTFUL_REPLAY:
-        texts.append(f"The replay is off by {error:.0%}, so take simulated figures with care.")
-    replay = replay_of(scope)
-    unexplained = replay.critical_path_ns["unexplained"] / max(replay.simulated_ns, 1)
-    if unexplained > _DOUBTFUL_REPLAY:
-        texts.append(
-            f"{unexplained:.0%} of the critical path is waiting with no recorded cause. The replay"
-            " copies when those waits end, so it understates both its error and any saving."
-        )
-    return [Finding("replay", text) for text in texts if text]
 
 
 def _without_timeline(scope: Scope) -> list[Finding]:

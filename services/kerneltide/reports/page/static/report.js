@@ -72,7 +72,7 @@ function kernelTable(report, { kernel, ratios = {}, onKernel }) {
   const name = (row) => onKernel
     ? h("button.link", { type: "button", onclick: () => onKernel(row) }, nameCell(row.short_name, row.name))
     : nameCell(row.short_name, row.name);
-  return reportTable(report, "kernels", "Kernels", {
+  const table = reportTable(report, "kernels", "Kernels", {
     search: (row) => `${row.name} ${row.short_name} ${row.op}`,
     marked: (row) => row.short_name === kernel,
     columns: [
@@ -83,9 +83,10 @@ function kernelTable(report, { kernel, ratios = {}, onKernel }) {
       numberColumn("GPU time", (row) => row.total_ns, duration),
       { title: "Share", value: (row) => row.total_ns, cell: (row) => shareCell(row.total_ns / allNs, row.work), number: true, minor: true },
       report.kernels.some(ratio) && numberColumn("Drift", ratio, changeCell, { hint: "Against the baseline" }),
-      report.timed && numberColumn("Halving saves", (row) => row.saved_ns, duration, { minor: true, hint: "Simulated, for the largest kernels. A what-if also counts waits between ranks" }),
+      report.timed && numberColumn("Halving saves", (row) => row.saved_ns, duration, { minor: true, hint: "Simulated for the largest kernels, and added up over the GPUs" }),
     ],
   });
+  return report.savings_warning ? h("div.stack", h("p.muted", { role: "note" }, report.savings_warning), table) : table;
 }
 
 function operatorTable(report, shortName, guiltyName) {

@@ -24,23 +24,26 @@ function whatIf(report, parameters, kernel) {
   }
 
   const scope = report.captures.length > 1
-    ? `Replays ${counted(report.captures.length, "rank")} together, waits in collectives included`
-    : "Replays this capture alone";
+    ? `Simulates ${counted(report.captures.length, "rank")} together, waits in collectives included`
+    : "Simulates this capture alone";
   return card("What if", scope,
     h("form.what-if", { onsubmit: simulate },
       subject, "took", factor, "times as long?", h("button.primary", { type: "submit" }, "Simulate")),
     outcome);
 }
 
-function whatIfOutcome({ before, after, replay_error }) {
-  const [what, field] = before.step_ns ? ["A step's GPU span", "step_ns"] : ["The capture", "total_ns"];
+function whatIfOutcome({ before, after, replay_error, warnings }) {
+  const sentence = (what, field) =>
+    `${what} would take ${duration(after[field])} instead of ${duration(before[field])}: ${change(after[field] / before[field])}.`;
   const fullNs = Math.max(...[before, after].map((side) => sum(Object.values(side.critical_path_ns))));
   const line = (title, side) => [h("span.muted", title), h("div", shareBar(side.critical_path_ns, PATH_KINDS, fullNs)), duration(side.total_ns)];
   return h("div.stack.outcome",
     h("div.title",
-      h("strong", `${what} would take ${duration(after[field])} instead of ${duration(before[field])}: ${change(after[field] / before[field])}.`),
+      h("strong", sentence("The capture", "total_ns")),
       badge("simulated", "Simulated"),
-      h("span.muted", `Replay error without the change: ${percent(replay_error)}`)),
+      h("span.muted", `Simulation error without the change: ${percent(replay_error)}`)),
+    before.step_ns ? h("p", sentence("A step's GPU span", "step_ns")) : null,
+    warnings.map((text) => h("p.muted", { role: "note" }, text)),
     h("div.compared", line("Critical path now", before), line("With the change", after)),
     legend(PATH_KINDS, after.critical_path_ns));
 }
