@@ -54,6 +54,7 @@ class _Limits(NamedTuple):
 
 #: A loop of queries is evidence in itself, so it only has to end after the event.
 _QUERIES, _SPINS = _Limits(0.7, 1.0), _Limits(0.02, 0.002)
+_MIN_SPIN_NS = round(_BLUR_NS / _SPINS.each)
 
 
 class Polls(NamedTuple):
@@ -83,33 +84,41 @@ def find_polls(launches: Launches) -> Polls:
         if len(reads) * _SPINS.each >= 1:
             found.append(_loops(launches, reads, _SPINS))
     found = [polls for polls in found if len(polls.end)]
-    return Polls(*map(np.concatenate, zip(*found, strict=True)))
+    return Polls(*map(np.concatenate, zip(*found, strict=True))) if found else Polls()
 
 
 def _spins(launches: Launches) -> Polls:
-    threads, streams = launches.threads, launches.streams
-    time_ns = threads.time_ns
-    end = where(time_ns[1:] - time_ns[:-1] >= _BLUR_NS / _SPINS.each) + 1
+    threads, time_ns = launches.threads, launches.threads.time_ns
+    end = where(time_ns[1:] - time_ns[:-1] >= _MIN_SPIN_NS) + 1
     # Time inside an API call has rules of its own.
     rows = threads.row_of(end)
     end = end[(rows != threads.row_of(end - 1)) | (threads.events.kind[rows] < int(CpuKind.API))]
-    if not len(end):
-        return Polls()
-    # Most windows have long pauses. Few have one that ends with an event issued before it began.
-    at_ns = time_ns[end] + launches.skew_ns
-    reach_ns = np.minimum((time_ns[end] - time_ns[end - 1]) * _SPINS.each, NOTICEABLE_NS)
-    by_end = streams.end_ns.argsort(kind="stable")
-    first, stop = streams.end_ns[by_end].searchsorted(
-        np.array([at_ns - reach_ns, at_ns + reach_ns + 1], np.int64)
-    )
-    near, pause = expand_ranges(first, stop)
-    if not (launches.issued[by_end[near]] <= threads.rank[end[pause] - 1]).any():
+    if not (len(end) and _may_spin(launches, end)):
         return Polls()
     owner = threads.owner[end]
     end = end[(lookup(threads.events.kind, owner, 0) < int(CpuKind.API)) & ~_works(threads, owner)]
     end = end[threads.lane(end) == threads.lane(end - 1)]
     event = _awaited(launches, end - 1, end, np.zeros_like(end), _SPINS)
     return Polls(*(column[event >= 0] for column in (end - 1, end, event)))
+
+
+def _may_spin(launches: Launches, end: Array) -> bool:
+    """A quick test that spares most windows the full one: few of their pauses end with an event."""
+    threads, streams = launches.threads, launches.streams
+    at_ns, began_ns = (threads.time_ns[points] + launches.skew_ns for points in (end, end - 1))
+    reach_ns = np.minimum((at_ns - began_ns) // (_MIN_SPIN_NS // _BLUR_NS), NOTICEABLE_NS)
+    by_end = streams.end_ns.argsort(kind="stable")
+    ends_ns = streams.end_ns[by_end]
+    first, stop = ends_ns.searchsorted(at_ns - reach_ns), ends_ns.searchsorted(at_ns + reach_ns + 1)
+    if not len(near := where(first < stop)):
+        return False
+    events, pause = expand_ranges(first[near], stop[near])
+    events, pause = by_end[events], near[pause]
+    lanes, length_ns = streams.lane[events], (at_ns - began_ns)[pause]
+    last = launches.last_issued(lanes, threads.rank[end[pause] - 1])
+    rivals = np.where(events == last, 1, events - streams.last_ended(lanes, began_ns[pause]))
+    chance = rivals * _BLUR_NS / length_ns
+    return bool(chance[(events <= last) & (chance <= _SPINS.each)].prod() <= _SPINS.place)
 
 
 def _loops(launches: Launches, looks: Array, limits: _Limits) -> Polls:

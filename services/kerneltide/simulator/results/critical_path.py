@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kerneltide.columns.groups import lookup
-from kerneltide.columns.scans import NEVER, expand_ranges, groups, shifted, where
+from kerneltide.columns.scans import NEVER, NO_ROWS, expand_ranges, groups, shifted, where
 from kerneltide.columns.table import Array
 from kerneltide.events.simulation import PATH_KINDS
 from kerneltide.events.words import block
@@ -75,6 +75,9 @@ def critical_paths(model: Model, solution: Solution) -> list[Path]:
 def _work_before_anchors(model: Model, solution: Solution, via: Array) -> tuple[Array, Array]:
     """The anchors whose GPU was busy later than their edges reach, and that work's end points."""
     shape, streams, time_ns = model.network.shape, model.streams, solution.time_ns
+    events, rows = model.anchors
+    if not (len(rows) or (len(events) and len(streams.lane_firsts) > 1)):
+        return NO_ROWS, NO_ROWS
     held = shape.held[
         (time_ns[shape.held] == shape.held_ns) & (shape.held_ns > streams.from_ns.min())
     ]

@@ -34,7 +34,7 @@ def idle_causes(model: Model) -> IdleCauses:
         end_ns = streams.start_ns[events]
         if len(lost := where(model.threads.events.lost)):
             until_ns = np.clip(_first_lost_ns(model, gpu, events, lost), begin_ns, end_ns)
-            parts.append(_total(model, span.device, "lost", end_ns - until_ns))
+            parts += _total(model, span.device, "lost", end_ns - until_ns)
             end_ns = until_ns
         place = np.where(streams.launch[events] >= 0, launches.linked.searchsorted(events), -1)
         issue_ns = lookup(launches.issue_ns, place, 0) + launches.skew_ns
@@ -44,14 +44,13 @@ def idle_causes(model: Model) -> IdleCauses:
             bounds = begin_ns[late] - launches.skew_ns, split_ns[late] - launches.skew_ns
             parts += _host_totals(model, span.device, (late, launches.point[place[late]], *bounds))
         for cause, chosen in _edge_causes(model, events, end_ns - split_ns):
-            if chosen.any():
-                parts.append(_total(model, span.device, cause, (end_ns - split_ns)[chosen]))
+            parts += _total(model, span.device, cause, (end_ns - split_ns)[chosen])
     return words.ranked(IdleCauses, parts, amounts=2)
 
 
-def _total(model: Model, device: int, cause: str, waited_ns: Array) -> Array:
+def _total(model: Model, device: int, cause: str, waited_ns: Array) -> list[Array]:
     count, code = int(np.count_nonzero(waited_ns)), model.words.idle_causes[cause]
-    return block(device, code, 0, 0, count, int(waited_ns.sum()))[:, :count]
+    return [block(device, code, 0, 0, count, int(waited_ns.sum()))] if count else []
 
 
 def _first_lost_ns(model: Model, gpu: int, events: Array, lost: Array) -> Array:
