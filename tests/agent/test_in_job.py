@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import count
+from itertools import count, groupby
 from typing import NamedTuple
 
 import pytest
@@ -29,10 +31,13 @@ def run_job(python, folder, name, *launcher_options, device="cpu"):
         log.ensure_topics()
     spool = folder / "spool"
     env = {"KERNELTIDE_DATA": location.data, "KERNELTIDE_SPOOL": spool, "JOB_DEVICE": device}
+    env["JOB_KERNELTIDE"] = sys.executable
+    script, _, name = name.rpartition(".")
+    job = [python, JOBS / f"{script or 'single'}.py", name]
     launcher = [*KERNELTIDE, "agent", "--workload", "w", "--budget", "100%", "--min-interval", "0"]
     launcher = [*launcher, *launcher_options, "--"] if launcher_options else []
     try:
-        done = run([*launcher, python, SINGLE, name], env=python.env | env, cwd=folder, timeout=400)
+        done = run([*launcher, *job], env=python.env | env, cwd=folder, timeout=400)
         wait_until(
             lambda: not [*spool.glob("*/inbox/*.entry"), *spool.glob("*/queue/*.spool")], 120
         )
@@ -70,6 +75,16 @@ def ended_well(job):
     return done.stdout, location
 
 
+def cut_short(location):
+    return sum((Counter(info.cut_short) for info in published(location)), Counter())
+
+
+def reasons(location):
+    """What the job's reports said of why it is not captured, each time that changed."""
+    reports = [info for info in published(location) if info.ongoing and not info.events]
+    return [reason for reason, _ in groupby(info.not_captured for info in reports)]
+
+
 @runs("two_optimizers", "--steps", "2")
 def test_an_unchanged_job_is_captured_and_its_losses_are_the_same(job, torch_python):
     output, location = ended_well(job)
@@ -83,7 +98,7 @@ def test_an_unchanged_job_is_captured_and_its_losses_are_the_same(job, torch_pyt
     assert "[[32],[8,16],[16,32]" in cpu.text(cpu.shapes)[names.index("aten::addmm")]
     assert info.ongoing and info.round_id and not infos[-1].ongoing
     flags = [flag for i in infos if i.step_times for flag in i.step_times.profiled]
-    assert len(flags) == 599 and flags[first - 1 : first + 3] == [False, True, True, False]
+    assert len(flags) == 600 and flags[first - 1 : first + 3] == [False, True, True, False]
     assert int(profiled_steps) - sum(flags) in (0, 1)
 
 
@@ -111,7 +126,7 @@ def test_every_step_is_published_once_with_its_own_time(job):
 def test_no_step_is_lost_when_another_optimizer_takes_over(job):
     output, location = ended_well(job)
     times = [info.step_times for info in published(location) if info.step_times]
-    assert sum(len(own.wall_ns) for own in times) == int(output) - 1
+    assert sum(len(own.wall_ns) for own in times) == int(output)
     ((_, cpu),) = traces(location)
     assert cpu.text(cpu.name).count("aten::addmm") == 6
 
@@ -131,6 +146,7 @@ def test_a_fork_or_a_long_evaluation_ends_a_capture_and_no_more(job):
     ((_, cpu),) = traces(location)
     assert cpu.text(cpu.name).count("aten::addmm") == 6
     infos = published(location)
+    assert cut_short(location) == {"fork": 1, "time_limit": 1}
     assert len({info.source for info in infos}) == sum(not info.ongoing for info in infos) == 1
 
 
@@ -208,6 +224,74 @@ def test_all_ranks_wait_for_the_one_that_a_capture_costs_most(job):
 @runs("vote")
 def test_ranks_agree_through_a_real_store(job):
     assert job.done.returncode == 0, job.done.stderr
+
+
+TIMED = ("--duration", "300ms")
+
+
+@runs("awkward.stops_making_calls", *TIMED)
+def test_a_capture_ends_in_time_whatever_its_thread_goes_on_to_do(job):
+    _, location = ended_well(job)
+    assert len(traces(location)) == 3 and not cut_short(location)
+
+
+@runs("awkward.interrupted", *TIMED)
+def test_a_signal_handlers_exception_is_not_lost_in_a_visit(job):
+    ended_well(job)
+
+
+@runs("awkward.forked_server", *TIMED)
+def test_of_a_forking_server_only_the_worker_is_a_source(job):
+    output, location = ended_well(job)
+    assert {info.source.pid for info in published(location)} == {int(output)}
+    assert len(traces(location)) == 1 and "kerneltide:" not in job.done.stderr
+
+
+@runs("awkward.compiles_in_a_capture", "--duration", "2s")
+def test_no_capture_runs_while_the_job_compiles(job):
+    _, location = ended_well(job)
+    assert cut_short(location) == {"compilation": 1} and len(traces(location)) == 1
+
+
+@runs("awkward.scope_across_captures", *TIMED)
+def test_an_annotation_may_last_from_one_capture_into_the_next(job):
+    ended_well(job)
+
+
+@runs("awkward.profiles_beside_a_blocked_thread", *TIMED)
+def test_the_jobs_profiler_works_while_our_thread_is_blocked(job):
+    output, location = ended_well(job)
+    assert output == "1\n" and cut_short(location) == {"other_profiler": 1}
+    assert len(traces(location)) == 1
+
+
+@runs("awkward.on_a_simulated_gpu")
+def test_graph_captures_and_the_jobs_profiler_are_kept_clear_of_our_stop(job):
+    assert job.done.returncode == 0, job.done.stderr
+    assert job.done.stderr.count("simulated failure") == 1
+    assert cut_short(job.location) == {"other_profiler": 1, "graph_capture": 2, "error": 1}
+
+
+@runs("awkward.without_a_private_name", "--steps", "3")
+def test_without_a_private_name_there_are_step_times_and_one_warning(job):
+    _, location = ended_well(job)
+    (warning,) = job.done.stderr.splitlines()
+    assert "no torch._C._current_graph_task_id" in warning
+    assert sum(len(i.step_times.wall_ns) for i in published(location) if i.step_times) == 600
+    assert reasons(location)[-1] == "unsupported_torch"
+
+
+@runs("awkward.idle_then_training", "--report-interval", "1s")
+def test_a_job_without_steps_says_so_until_it_takes_some(job):
+    _, location = ended_well(job)
+    assert reasons(location) == ["no_steps", ""] and len(traces(location)) == 1
+
+
+@runs("awkward.paused_in_a_capture", "--duration", "10s")
+def test_a_pause_ends_a_capture_and_holds_until_it_is_lifted(job):
+    _, location = ended_well(job)
+    assert reasons(location)[-2:] == ["paused", ""]
+    assert cut_short(location) == {"paused": 1, "exit": 1}
 
 
 @pytest.fixture(scope="module")

@@ -78,7 +78,7 @@ class Agent:
         settings, self._settings = self._settings, None
         if settings:
             with harmless("start the agent"):
-                automatic.superseded = True
+                automatic.supersede()
                 self._recorder = Recorder(settings, self._stamps)
                 at_exit(self.close)
         return self

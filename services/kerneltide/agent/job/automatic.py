@@ -1,42 +1,59 @@
 """Starts an agent in an unchanged program, once it proves to be the one that does the work.
 
-Launchers and DataLoader workers import PyTorch too, but never step an optimizer.
+Launchers and DataLoader workers import PyTorch too, but neither step an optimizer nor, as a
+rule, run a model.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
-import time
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
+from kerneltide.agent.job import profiler, torch_private, visits
 from kerneltide.agent.job.exits import at_exit
 from kerneltide.agent.job.harmless import harmless, warn_once
+from kerneltide.agent.job.iterations import Iterations
+from kerneltide.agent.job.model_calls import ModelCalls
 from kerneltide.agent.job.pauses import disabled
-from kerneltide.agent.job.profiler import ModuleHook, watch_for_other_profilers
-from kerneltide.agent.job.recorder import Recorder
+from kerneltide.agent.job.recorder import SEARCH_PAUSES_S, Recorder
 from kerneltide.agent.job.settings import VARIABLE, Settings
 from kerneltide.agent.job.stamps import Stamps
+from kerneltide.agent.job.visits import Order, Verdict
 
-#: Another optimizer takes over after stepping this often while the leading one has not.
-_TAKE_OVER_STEPS = 20
 #: How long a process may hold a model without training it before it is taken for a server.
 STEPLESS_S = 600.0
-#: Set when the program makes an agent of its own, which then has the process to itself.
-superseded = False
+_NO_STEPS = (
+    "this process has stepped no optimizer, so nothing of it has been captured; "
+    "for inference, add --duration 500ms"
+)
+_NO_MODEL_CALLS = "this process was not seen to run its model, so nothing of it has been captured"
+_starters: list[_Starter] = []
+_superseded = False
 
 
 def arm() -> None:
     if disabled():
         return
     with harmless("set up the agent"):
-        sys.meta_path.insert(0, _TorchWatcher(Settings.from_json(os.environ[VARIABLE])))
+        settings = Settings.from_json(os.environ[VARIABLE])
+        sys.meta_path.insert(0, _TorchWatcher(settings))
+        if settings.seconds:
+            visits.watch_new_threads()
+
+
+def supersede() -> None:
+    """The program has made an agent of its own, which now has the process to itself."""
+    global _superseded
+    _superseded = True
+    for starter in _starters:
+        starter.stop()
 
 
 class _TorchWatcher:
@@ -65,128 +82,143 @@ class _TorchWatcher:
                 # The list is replaced, since an import under way may be walking the old one.
                 sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
                 with harmless("attach to PyTorch"):
-                    _Starter(self._settings).attach(module)
+                    _Starter(self._settings).attach()
 
             loader.exec_module = execute_and_attach
         return spec
 
 
 class _Starter:
+    """Makes the process's recorder: at its first step or, for timed captures, model call."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._recorder: Recorder | None = None
         self._stamps = Stamps()
-        self._started_in = 0
-        self._leader: Callable[[], object] = lambda: None
-        #: When each other optimizer has stepped since the leading one last did.
-        self._followers: dict[int, list[int]] = {}
-        self._first_module = ModuleHook(self._on_module)
-        self._stepless: _SteplessWarning | None = None
+        self._recorder: Recorder | None = None
+        self._lock = threading.RLock()
+        self._iterations: Iterations | None = None
+        self._search: Order | None = None
+        self._has_model = self._has_worked = self._serves_through_children = False
+        self._timers: list[threading.Timer] = []
 
-    def attach(self, torch: Any) -> None:
-        watch_for_other_profilers()
+    def attach(self) -> None:
+        _starters.append(self)
+        profiler.watch_the_job()
         if self._settings.seconds:
-            self._first_module.turn(True)
-            return
-        from torch.optim.optimizer import register_optimizer_step_post_hook
+            self._search_for_model_calls()
+        else:
+            self._iterations = Iterations(self._stamps, self._on_iteration)
+        self._watch_for_models()
+        untraced = torch_private.load().untraced
+        os.register_at_fork(
+            after_in_child=functools.partial(untraced, self._after_fork),
+            after_in_parent=functools.partial(untraced, self._after_forking),
+        )
+        at_exit(self._on_exit)
 
-        self._stepless = _SteplessWarning(torch)
-        # A compiled optimizer step must call this, not trace it.
-        stepped = torch._disable_dynamo(lambda optimizer: self._on_optimizer_step(optimizer))
-        is_compiling = torch.compiler.is_dynamo_compiling
-        frames = torch._C._dynamo.eval_frame
-        tracer = getattr(frames, "get_eval_frame_callback", lambda: True)
-        stamps, now_ns = self._stamps, time.perf_counter_ns
-        os.register_at_fork(after_in_child=stamps.interrupt)
-
-        def hook(optimizer: object, _args: object, _kwargs: object) -> None:
-            usual = not (is_compiling() or superseded) and optimizer is self._leader()
-            if usual and len(stamps.ends_ns) < stamps.room:
-                stamps.ends_ns.append(now_ns())
-                return
-            try:
-                # That wrapper costs more than all the rest of a step, so eager code goes around it.
-                if is_compiling() or tracer() is not None:
-                    stepped(optimizer)
-                else:
-                    self._on_optimizer_step(optimizer)
-            except Exception as error:
-                warn_once("hook", f"could not count a step, and the job goes on: {error}")
-
-        register_optimizer_step_post_hook(hook)
-
-    def _on_module(self) -> None:
-        with harmless("start the agent"):
-            self._first_module.turn(False)
-            if sys.modules["torch"].utils.data.get_worker_info() is None:
-                self._start()
-
-    def _on_optimizer_step(self, optimizer: object) -> None:
-        entered_ns = time.perf_counter_ns()
-        if not self._leads(optimizer, entered_ns):
-            return
-        if self._started_in != os.getpid():
-            self._start()
-        elif self._recorder and superseded:
+    def stop(self) -> None:
+        self._stop_waiting()
+        if self._recorder:
             self._recorder.close()
-        elif self._recorder:
-            self._recorder.step(entered_ns)
 
-    def _leads(self, optimizer: object, entered_ns: int) -> bool:
-        """A job with several optimizers has taken a step when the first of them has."""
-        leader = self._leader()
-        if leader is not optimizer:
-            self._stamps.interrupt()
-            ends_ns = self._followers.setdefault(id(optimizer), [])
-            if leader is not None and len(ends_ns) < _TAKE_OVER_STEPS - 1:
-                ends_ns.append(entered_ns)
-                return False
-            if ends_ns and self._recorder:
-                self._recorder.catch_up(ends_ns)
-            self._leader = weakref.ref(optimizer)
-        self._followers.clear()
-        return True
+    def _start(self) -> Recorder | None:
+        with self._lock:
+            if not (self._recorder or _superseded or _is_data_worker()):
+                self._recorder = Recorder(self._settings, self._stamps, "launched")
+                at_exit(self._on_exit)
+            return self._recorder
 
-    def _start(self) -> None:
-        self._started_in, self._recorder = os.getpid(), None
-        if self._stepless:
-            self._stepless.cancel()
-        self._stamps.ends_ns.clear()
-        if not superseded:
-            self._recorder = Recorder(self._settings, self._stamps)
-            at_exit(self._recorder.close)
+    def _on_iteration(self, earlier_ends_ns: list[int], end_ns: int) -> None:
+        if not self._has_worked and self._iterations:
+            self._stop_waiting()
+            if recorder := self._start():
+                recorder.begin_steps(self._iterations.began_ns)
+        if self._recorder:
+            if earlier_ends_ns:
+                self._recorder.catch_up(earlier_ends_ns)
+            self._recorder.step(end_ns)
 
+    def _search_for_model_calls(self) -> None:
+        calls = ModelCalls()
 
-class _SteplessWarning:
-    """Tells the user of a process that makes a model, which launchers do not, but no steps."""
+        def on_call(_frame: FrameType, callee: object, compiled: bool) -> Verdict:
+            if not calls.is_one(callee, compiled):
+                return Verdict.MISS
+            self._stop_waiting()
+            with harmless("start the agent"):
+                self._start()
+            return Verdict.DONE
 
-    def __init__(self, torch: Any) -> None:
-        self._pid = 0
-        self._timer: threading.Timer | None = None
-        self._data = torch.utils.data
-        modules = torch.nn.modules.module
-        self._hook = modules.register_module_parameter_registration_hook(self._on_parameter)
+        visits.watch_new_threads()
+        self._search = Order(on_call, None, SEARCH_PAUSES_S[0], SEARCH_PAUSES_S)
 
-    def cancel(self) -> None:
-        self._pid = -1
-        self._hook.remove()
-        if self._timer:
-            self._timer.cancel()
+    def _stop_waiting(self) -> None:
+        self._has_worked = True
+        for waiting in (self._search, *self._timers):
+            if waiting:
+                waiting.cancel()
 
-    def _on_parameter(self, *_: object) -> None:
-        if self._pid:
+    def _after_fork(self) -> None:
+        self._recorder, self._lock, self._timers = None, threading.RLock(), []
+        self._has_model = self._has_worked = self._serves_through_children = False
+        with harmless("set up the agent"):
+            if self._iterations:
+                self._iterations.forget()
+            elif not _superseded:
+                self._search_for_model_calls()
+
+    def _after_forking(self) -> None:
+        # A server that loads its model and then forks leaves the work to its children.
+        self._serves_through_children = not self._iterations
+
+    def _on_exit(self) -> None:
+        with harmless("stop the agent"):
+            if self._iterations and not _superseded:
+                self._iterations.finish()
+            self._warn_if_idle()
+            self.stop()
+
+    # A process that makes a model, which launchers do not, and is not seen to run it.
+
+    def _watch_for_models(self) -> None:
+        private, modules = torch_private.load(), sys.modules["torch"].nn.modules.module
+
+        def hook(_module: object, _name: object, _parameter: object) -> None:
+            if not (private.is_tracing() or self._has_worked):
+                private.untraced(self._on_parameter)
+
+        # It is never removed, since that would be a change for compiled code to notice.
+        private.hide(hook)
+        getattr(modules, "register_module_parameter_registration_hook", bool)(hook)
+
+    def _on_parameter(self) -> None:
+        if self._search:
+            self._search.be_eager()
+        if self._has_model:
             return
-        self._pid = os.getpid()
+        self._has_model = True
         with harmless("watch for steps"):
-            at_exit(self._warn)
-            self._timer = threading.Timer(STEPLESS_S, self._warn)
-            self._timer.daemon = True
-            self._timer.start()
+            at_exit(self._on_exit)
+            self._timers = [
+                threading.Timer(self._settings.report_interval_s, self._report_idle),
+                threading.Timer(STEPLESS_S, self._warn_if_idle),
+            ]
+            for timer in self._timers:
+                timer.daemon = True
+                timer.start()
 
-    def _warn(self) -> None:
-        if self._pid == os.getpid() and not (superseded or self._data.get_worker_info()):
-            warn_once(
-                "stepless",
-                "this process has stepped no optimizer, so nothing of it has been captured; "
-                "for inference, add --duration 500ms",
-            )
+    def _report_idle(self) -> None:
+        with harmless("start the agent"), self._lock:
+            if self._is_idle() and (recorder := self._start()):
+                recorder.stepless = bool(self._iterations)
+
+    def _warn_if_idle(self) -> None:
+        if self._is_idle() and not (_superseded or _is_data_worker()):
+            warn_once("stepless", _NO_STEPS if self._iterations else _NO_MODEL_CALLS)
+
+    def _is_idle(self) -> bool:
+        return self._has_model and not (self._has_worked or self._serves_through_children)
+
+
+def _is_data_worker() -> bool:
+    return sys.modules["torch"].utils.data.get_worker_info() is not None

@@ -32,6 +32,12 @@ class Budget:
         recent = sorted(self._plain_steps_ns)
         return max(recent[len(recent) // 2], 1) if recent else LEAD_NS
 
+    @property
+    def long_step_ns(self) -> int:
+        """Nine in ten steps that are not profiled take no longer."""
+        recent = sorted(self._plain_steps_ns)
+        return recent[len(recent) * 9 // 10] if recent else LEAD_NS
+
     def saw_plain_step(self, wall_ns: int) -> None:
         self._plain_steps_ns.append(wall_ns)
 

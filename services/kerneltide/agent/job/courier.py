@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kerneltide.agent.job import identity
+from kerneltide.agent.job import identity, torch_private
 from kerneltide.agent.job.agreement import Agreement, Decision, Vote, alone
 from kerneltide.agent.job.exits import failing
 from kerneltide.agent.job.folder import TRACE, Folder, new_name
@@ -34,14 +34,16 @@ _instances = itertools.count()
 
 
 class Courier:
-    def __init__(self, settings: Settings, on_tick: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, settings: Settings, on_tick: Callable[[], None] | None = None, name: str = ""
+    ) -> None:
         self._settings, self._on_tick = settings, on_tick or self._report_pause
         self.folder = Folder.for_destination(settings.spool, settings.destination)
         self.folder.create()
         self._supervisor = Supervisor(settings, self.folder)
         self._identity = identity.identity(settings)
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._agreement = Agreement(f"kerneltide/{restarts}/{next(_instances)}")
+        self._agreement = Agreement(f"kerneltide/{restarts}/{name or next(_instances)}")
         self._votes: list[tuple[Vote, Callable[[Decision], None]]] = []
         # Unlike a lock, this is safe to use from a signal handler or a finaliser.
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -146,7 +148,7 @@ class Courier:
         with harmless("agree on a schedule with the other ranks"):
             group = identity.process_group()
             if group and (ranks := group.get_world_size()) > 1:
-                store = group.distributed_c10d._get_default_store()
+                store = torch_private.default_store(group)
                 decision = self._agreement.poll(store, ranks, vote, time.monotonic())
         if decision:
             with harmless("plan a capture"):

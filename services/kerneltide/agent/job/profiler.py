@@ -1,4 +1,4 @@
-"""Runs PyTorch's profiler, and yields it to the job's own.
+"""Runs PyTorch's profiler, and makes way for whatever the job begins that it would disturb.
 
 A process has one profiler, and only the thread that started it can stop it: stopping one
 that records other threads crashes PyTorch. So every call here is made on a thread of the job.
@@ -11,15 +11,20 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from kerneltide.agent.job.harmless import harmless, warn_once
+from kerneltide.agent.job import cupti, safe_point, torch_private
+from kerneltide.agent.job.harmless import harmless
+from kerneltide.agent.job.status import CutShort
 
 #: Set by Nsight Systems and rocprofv3, which hold the driver's only tracing hook.
 _OUTER_PROFILERS = ("NSYS_PROFILING_SESSION_ID", "CUDA_INJECTION64_PATH", "ROCP_TOOL_LIBRARIES")
-_YIELD_WAIT_S = 10.0
-_SAFE_TEARDOWN_CUDA = (12, 6)
+#: What follows these would be hurt by a teardown of CUPTI, which outlasts the stop.
+_NO_TEARDOWN = ("other_profiler", "graph_capture", "compilation")
+#: How long the job's profiler waits for ours on another thread, which may be blocked for good.
+_YIELD_WAIT_S = 2.0
 
 
 class _Turn:
@@ -29,29 +34,35 @@ class _Turn:
         self.ours: Recording | None = None
         self.theirs = False
         self.our_call = threading.local()
-        self.watched = False
 
 
 _turn = _Turn()
 
 
 class Recording:
-    """`give_up` ends the recording early, and is called on the thread that began it."""
+    """Made and stopped at safe points of one thread. Any thread may call `cut_short`."""
 
-    def __init__(self, activities: list[str], give_up: Callable[[], None]) -> None:
+    def __init__(self, activities: list[str], cut_short: Callable[[CutShort], None]) -> None:
         import torch
 
-        self.thread = threading.get_ident()
-        self.give_up = give_up
-        self.must_end = False
+        self.thread, self.pid = threading.get_ident(), os.getpid()
+        self.cut_short = cut_short
         self._annotation: Any = None
         self._module = torch.autograd.profiler
-        device = next((name.lower() for name in activities if name != "CPU"), None)
-        _prefer_teardown(torch.version.cuda if device else None)
-        options = {"use_device": device} if device else {}
-        self._profile: Any = self._module.profile(use_kineto=True, record_shapes=True, **options)
+        self._device = next((name.lower() for name in activities if name != "CPU"), None)
+        self._profile: Any = torch_private.new_profile(self._device)
+        torch_private.load().before_compiling(_before_compiling)
+        cupti.finish_teardown()
         _ours(self._profile.__enter__)
+        self._open_annotations = torch_private.OpenAnnotations()
+        #: Set if the job has started its profiler before this one could be stopped.
+        self.overtaken = False
         _turn.ours = self
+
+    @property
+    def must_wait(self) -> bool:
+        """Kineto has one session, and a stop would now end the job's."""
+        return self.overtaken and _turn.theirs
 
     def mark_step(self, number: int | None) -> None:
         """End the step that is open, and open step `number`."""
@@ -61,14 +72,33 @@ class Recording:
         if number is not None:
             self._annotation = self._module.record_function(f"ProfilerStep#{number}").__enter__()
 
-    def stop(self) -> None:
+    def stop(self, cut_short_by: CutShort | None) -> None:
+        """The profiler is off afterwards, whatever this raises."""
+        import torch
+
+        # PyTorch sets this to None where it finds no such device.
+        device = getattr(self._profile, "use_device", None) or self._device_of_old_torch()
+        tear_down = device == "cuda" and cut_short_by not in _NO_TEARDOWN
         try:
+            self._open_annotations.close()
             self.mark_step(None)
+            if self.overtaken:
+                # Stopping without a session crashes PyTorch.
+                _ours(torch_private.prepare_profile_again, self._profile)
+            if device and not cut_short_by:
+                # Kernels that have not finished would be left out.
+                getattr(getattr(torch, device, None), "synchronize", bool)()
         finally:
             try:
-                _ours(self._profile.__exit__, None, None, None)
+                with cupti.teardown() if tear_down else nullcontext():
+                    _ours(torch_private.stop_profile, self._profile)
             finally:
                 _turn.ours = None
+
+    def abandon(self) -> None:
+        """Leave the profiler to end with its thread."""
+        _turn.ours = None
+        self._open_annotations.close()
 
     def export(self, path: Path) -> None:
         self._profile.export_chrome_trace(str(path))
@@ -80,64 +110,76 @@ class Recording:
         """Let go of the events now, so that the time this takes is counted in the pause."""
         self._profile = None
 
+    def _device_of_old_torch(self) -> str | None:
+        return "cuda" if getattr(self._profile, "use_cuda", False) else None
+
 
 def is_taken() -> bool:
-    import torch
-
     outer = any(os.environ.get(name) for name in _OUTER_PROFILERS)
-    running = getattr(torch.autograd.profiler, "_is_profiler_enabled", False)
-    return bool(
-        outer or running or _turn.ours or _turn.theirs or torch.autograd._profiler_enabled()
-    )
+    return bool(outer or _turn.ours or _turn.theirs or torch_private.load().profiler_is_on())
 
 
-def watch_for_other_profilers() -> None:
-    """Wrap the three calls that all of PyTorch's profilers make, warm-up included."""
-    import torch
-
-    if _turn.watched:
-        return
-    _turn.watched = True
-    module = torch.autograd.profiler
-    module._prepare_profiler = _noticed(module._prepare_profiler, taking=True)
-    module._enable_profiler = _noticed(module._enable_profiler, taking=True)
-    module._disable_profiler = _noticed(module._disable_profiler, taking=False)
-    # A forked worker would inherit a running profiler that nobody stops.
-    os.register_at_fork(before=_give_up_on_this_thread)
+@functools.cache
+def watch_the_job() -> None:
+    """From now on, hear of it before the job forks, captures a graph or starts a profiler."""
+    torch_private.load().wrap_profiler_calls(_noticed)
+    safe_point.watch(_make_way)
 
 
-def _noticed(call: Callable[..., Any], *, taking: bool) -> Callable[..., Any]:
+def _noticed(call: Callable[..., Any], starts: bool) -> Callable[..., Any]:
+    private = torch_private.load()
+
     @functools.wraps(call)
     def noticed(*args: Any, **kwargs: Any) -> Any:
         if getattr(_turn.our_call, "active", False):
             return call(*args, **kwargs)
-        if taking:
-            _turn.theirs = True
-            _make_way()
+        if starts:
+            private.untraced(_hand_over)
         try:
             result = call(*args, **kwargs)
         except BaseException:
             _turn.theirs = False
             raise
-        _turn.theirs = taking
+        _turn.theirs = starts
         return result
 
+    private.hide(noticed)
     return noticed
 
 
-def _make_way() -> None:
-    _give_up_on_this_thread()
+def _hand_over() -> None:
+    with safe_point.switching():
+        _turn.theirs = True
+    _make_way("other_profiler")
+
+
+def _before_compiling(*_: object) -> None:
+    _make_way("compilation")
+
+
+def _make_way(cause: CutShort) -> None:
+    with harmless("stop the profiler"):
+        recording = _turn.ours
+        if recording and recording.pid == os.getpid():
+            elsewhere = recording.thread != threading.get_ident()
+            # A fork or a compilation on another thread does not meet our profiler.
+            if not (elsewhere and cause in ("fork", "compilation")):
+                recording.cut_short(cause)
+            if cause == "other_profiler" and not recording.overtaken:
+                if elsewhere and not safe_point.in_backward():
+                    _wait_for_end_of(recording)
+                with safe_point.switching():
+                    recording.overtaken = True
+        if cause in ("other_profiler", "graph_capture"):
+            with safe_point.switching():
+                if not safe_point.obstacle("cpu", announced=True):
+                    cupti.finish_teardown()
+
+
+def _wait_for_end_of(recording: Recording) -> None:
     deadline_s = time.monotonic() + _YIELD_WAIT_S
-    while (recording := _turn.ours) and time.monotonic() < deadline_s:
-        recording.must_end = True
+    while _turn.ours is recording and time.monotonic() < deadline_s:
         time.sleep(0.005)
-
-
-def _give_up_on_this_thread() -> None:
-    recording = _turn.ours
-    if recording and recording.thread == threading.get_ident():
-        with harmless("stop the profiler"):
-            recording.give_up()
 
 
 def _ours(call: Callable[..., Any], *args: Any) -> None:
@@ -146,42 +188,3 @@ def _ours(call: Callable[..., Any], *args: Any) -> None:
         call(*args)
     finally:
         _turn.our_call.active = False
-
-
-def _prefer_teardown(cuda_version: str | None) -> None:
-    """CUPTI slows launches until it is torn down, which old versions cannot do beside graphs."""
-    if not cuda_version or "TEARDOWN_CUPTI" in os.environ:
-        return
-    if tuple(map(int, cuda_version.split(".")[:2])) >= _SAFE_TEARDOWN_CUDA:
-        os.environ["TEARDOWN_CUPTI"] = "1"
-    else:
-        warn_once(
-            "teardown",
-            f"on CUDA {cuda_version}, CUPTI may slow the job between captures; "
-            "set TEARDOWN_CUPTI=1 if the job uses no CUDA graphs",
-        )
-
-
-class ModuleHook:
-    """While it is on, calls `callback` on the job's thread before each `nn.Module` runs."""
-
-    def __init__(self, callback: Callable[[], None]) -> None:
-        self._callback = callback
-        self._handle: Any = None
-        self._lock = threading.RLock()
-
-    def turn(self, on: bool) -> None:
-        if on == (self._handle is not None):
-            return
-        import torch
-
-        def hook(*_: object) -> None:
-            if not torch.compiler.is_compiling():
-                self._callback()
-
-        with self._lock:
-            if on and not self._handle:
-                self._handle = torch.nn.modules.module.register_module_forward_pre_hook(hook)
-            elif self._handle and not on:
-                self._handle.remove()
-                self._handle = None

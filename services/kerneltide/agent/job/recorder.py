@@ -1,81 +1,65 @@
-"""Decides when to capture, on the job's own thread."""
+"""Counts a job's steps, and offers its safe points to the captures that are due."""
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 import time
-import weakref
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import FrameType
 
-from kerneltide.agent.job import identity, profiler
-from kerneltide.agent.job.agreement import Decision, Vote, alone
-from kerneltide.agent.job.budget import LEAD_NS, Budget
-from kerneltide.agent.job.courier import Courier
-from kerneltide.agent.job.harmless import harmless, warn_once
-from kerneltide.agent.job.settings import MAX_STEPS, Settings
+from kerneltide.agent.job import backward, safe_point, visits
+from kerneltide.agent.job.budget import ASSUMED_SLOWDOWN
+from kerneltide.agent.job.captures import Captures
+from kerneltide.agent.job.courier import TICK_S, Courier
+from kerneltide.agent.job.harmless import harmless
+from kerneltide.agent.job.model_calls import ModelCalls
+from kerneltide.agent.job.schedule import Schedule
+from kerneltide.agent.job.settings import Settings
 from kerneltide.agent.job.stamps import Stamps
+from kerneltide.agent.job.status import NotCaptured
+from kerneltide.agent.job.visits import Order, Verdict
 
-#: The first steps compile and warm caches. The later ones show what a step usually takes.
-WARM_UP_STEPS = 10
-_MAX_PATIENCE_S = 10.0
-_MAX_PLANS = 8
+#: Between looks for a thread that runs a model. At the longer pause they cost about 0.1%.
+SEARCH_PAUSES_S = (0.1, 4.0)
 _MAX_STAMPS = 1000
-_MAX_TRIES = 3
-_MISSED = (
-    f"the last {_MAX_TRIES} captures were cut short by a fork, a pause in the steps or another "
-    "profiler; where epochs are short, give the DataLoader persistent_workers=True"
-)
-_MIN_OVERRUN_NS = 5_000_000_000
-
-
-class Plan(NamedTuple):
-    start: int
-    token: str
-    steps: int
-    #: When a request expires; 0 for a round of the schedule.
-    expires_ms: int = 0
-    tries: int = 0
-
-
-@dataclass
-class _Capture:
-    plan: Plan
-    recording: profiler.Recording
-    round_id: str
-    first_step: int
-    began_ns: int
-    paused_ns: int
-    #: Steps that should have come by now have not: the job is evaluating, or saving.
-    overrun_ns: int
+#: How long a timed capture waits for a forward pass to begin before it starts inside one.
+_WHOLE_PASS_WAIT_NS = 1_000_000_000
+#: A start or stop that has waited this long for a safe point is reported. Less would report
+#: every lull in a server's requests.
+_STUCK_S = 10.0
 
 
 class Recorder:
-    """A position is a step number, or for timed captures the time in milliseconds."""
+    """`name` is the same on all ranks, and tells their recorders from others in the processes."""
 
-    def __init__(self, settings: Settings, stamps: Stamps) -> None:
+    def __init__(self, settings: Settings, stamps: Stamps, name: str = "") -> None:
         self._settings, self._timed = settings, settings.seconds > 0
         self._stamps = stamps
-        self._budget = Budget(settings.budget, int(settings.min_interval_s * 1e9))
-        self._courier = Courier(settings, self._on_courier_tick)
-        self._hook = profiler.ModuleHook(self._on_module)
+        self._courier = Courier(settings, self._on_courier_tick, name)
+        self._schedule = Schedule(settings, self._courier, self._steps, stamps.interrupt)
+        self._captures = Captures(settings, self._courier, self._schedule)
         self._pid = os.getpid()
         self._busy = threading.Lock()
-        self._thread_life = threading.local()
-        self._plans: list[Plan] = []
-        self._capture: _Capture | None = None
-        self._rounds = self._step = self._charged_cpu_ns = self._missed = 0
+        self._step = 0
         self._step_began_ns = time.perf_counter_ns()
         self._step_was_profiled = False
-        #: The step after which to vote on the next round.
-        self._vote_after: int | None = None if self._timed else WARM_UP_STEPS
-        self._closed = False
-        profiler.watch_for_other_profilers()
-        self._courier.start()
+        #: Whether the last step ended at no safe point, so that the next backward pass stands in.
+        self._put_off = False
+        self._search: Order | None = None
+        self._model_calls = ModelCalls()
+        self._model_seen_ns = 0
+        #: Since when a capture has been due and has found no safe point.
+        self._waiting_s: float | None = None
+        #: Set by the launcher's agent, where it has seen a model but no step.
+        self.stepless = False
         if self._timed:
-            self._vote_on_round(LEAD_NS)
+            with harmless("watch the job's threads"):
+                visits.watch_new_threads()
+        self._courier.start()
+
+    def begin_steps(self, began_ns: int) -> None:
+        """Say when the first step began, if that was not when the recorder was made."""
+        self._step_began_ns, self.stepless = began_ns, False
 
     def step(self, entered_ns: int) -> None:
         """`entered_ns` is when the job called the agent, by `time.perf_counter_ns`."""
@@ -93,50 +77,69 @@ class Recorder:
         try:
             self._count_stamps()
             self._stamps.ends_ns.extend(ends_ns)
-            self._count_stamps(profiled=self._capture is not None)
-            if self._capture:
-                self._capture.recording.must_end = True
+            self._count_stamps(profiled=self._captures.running)
+            self._captures.cut_short("time_limit")
         finally:
             self._busy.release()
 
     def close(self) -> None:
-        if self._closed or os.getpid() != self._pid:
+        if self._captures.closed or os.getpid() != self._pid:
             return
         if self._enter():
             self._count_stamps()
             self._busy.release()
-        self._closed = True
+        self._captures.closed = True
         self._stamps.interrupt()
-        if self._capture and self._capture.recording.thread == threading.get_ident():
-            with harmless("stop the profiler"):
-                self._give_up()
+        if self._search:
+            self._search.cancel()
+        with harmless("stop the profiler"):
+            self._captures.cut_short("exit")
         self._courier.close()
-        # A recording on another thread ends when that thread next runs a module, or exits.
-        self._hook.turn(self._capture is not None)
 
     def _enter(self) -> bool:
         """Never waits: where two threads step at once, one of the steps goes uncounted."""
-        live = os.getpid() == self._pid and (not self._closed or self._capture is not None)
+        live = os.getpid() == self._pid and not self._captures.closed
         return live and self._busy.acquire(blocking=False)
 
+    # Steps
+
+    def _steps(self) -> int:
+        return self._step + len(self._stamps.ends_ns)
+
     def _end_step(self, entered_ns: int) -> None:
+        captures, schedule = self._captures, self._schedule
         self._count_stamps()
         self._step += 1
-        profiled, self._step_was_profiled = self._step_was_profiled, False
-        if self._capture:
-            with harmless("finish a capture"):
-                self._advance_capture()
+        profiled, obstacle = self._step_was_profiled, ""
+        if captures.running:
+            obstacle = captures.advance(self._step)
         # The pause for exporting belongs to the last profiled step, that for starting to the first.
-        self._note_step(time.perf_counter_ns(), profiled)
-        if self._vote_after is not None and self._step >= self._vote_after:
-            self._vote_after = None
-            self._vote_on_round(self._gap_ns() if self._rounds else LEAD_NS)
-        if self._plans and not self._capture and not profiled:
-            self._begin_if_due()
-        self._step_was_profiled = self._capture is not None
+        self._note_step(time.perf_counter_ns() if profiled else entered_ns, profiled)
+        if not self._timed:
+            schedule.vote_if_due()
+        if not (captures.running or profiled) and schedule.is_due():
+            obstacle = captures.begin(self._step)
+            self._waiting_s = (self._waiting_s or time.monotonic()) if obstacle else None
+        if obstacle and not self._put_off:
+            backward.passes().waiting.append(self._before_backward)
+        self._put_off = bool(obstacle)
+        self._step_was_profiled = captures.running
         self._stamps.room = self._uneventful_steps()
-        if not (profiled or self._capture):
-            self._budget.charge(time.perf_counter_ns() - entered_ns)
+        if not (profiled or captures.running):
+            schedule.budget.charge(time.perf_counter_ns() - entered_ns)
+
+    def _before_backward(self) -> None:
+        put_off, self._put_off = self._put_off, False
+        if not (put_off and self._enter()):
+            return
+        try:
+            if self._captures.running:
+                self._captures.advance(self._step)
+            elif not self._captures.begin(self._step):
+                self._waiting_s = None
+                self._step_was_profiled |= self._captures.running
+        finally:
+            self._busy.release()
 
     def _count_stamps(self, *, profiled: bool = False) -> None:
         while self._stamps.ends_ns:
@@ -148,198 +151,77 @@ class Recorder:
         wall_ns, self._step_began_ns = max(end_ns - self._step_began_ns, 0), end_ns
         self._courier.steps.append((self._step - 1, wall_ns, profiled))
         if not profiled:
-            self._budget.saw_plain_step(wall_ns)
+            self._schedule.budget.saw_plain_step(wall_ns)
 
     def _uneventful_steps(self) -> int:
-        if self._capture or self._closed or (self._timed and self._plans_due()):
+        if self._captures.running or self._captures.closed:
             return 0
-        events = [] if self._timed else [plan.start for plan in list(self._plans)]
-        if self._vote_after is not None:
-            events.append(self._vote_after)
-        return min([_MAX_STAMPS, *(step - self._step - 1 for step in events)])
+        if self._timed:
+            return 0 if self._schedule.is_due() else _MAX_STAMPS
+        return int(min(_MAX_STAMPS, self._schedule.next_event() - self._step - 1))
 
-    def _plans_due(self) -> bool:
-        return any(plan.start <= self._position() for plan in list(self._plans))
+    # Timed captures
 
-    def _plan(self, plan: Plan) -> None:
-        self._plans.append(plan)
-        self._stamps.interrupt()
+    def _search_when_due(self) -> None:
+        schedule = self._schedule
+        in_s = (schedule.next_start() - schedule.position()) / 1000
+        if self._captures.running or self._courier.pause == "unknown" or in_s > TICK_S:
+            self._waiting_s = None
+        elif not (self._search and self._search.stands):
+            self._model_seen_ns, self._waiting_s = 0, time.monotonic()
+            # A millisecond more, since the position is rounded down.
+            self._search = Order(self._on_call, None, in_s + 0.001, SEARCH_PAUSES_S)
 
-    def _on_module(self) -> None:
+    def _on_call(self, frame: FrameType, callee: object, compiled: bool) -> Verdict:
+        if not self._model_calls.is_one(callee, compiled):
+            return Verdict.MISS
+        now_ns = time.perf_counter_ns()
+        self._model_seen_ns = self._model_seen_ns or now_ns
+        waited_ns = now_ns - self._model_seen_ns
+        patient = waited_ns < _WHOLE_PASS_WAIT_NS
+        if safe_point.in_backward():
+            return Verdict.NEAR if patient else Verdict.MISS
+        if patient and not self._model_calls.begins_a_pass(frame, callee):
+            return Verdict.NEAR
         if not self._enter():
-            return
+            return Verdict.MISS
         try:
-            with harmless("finish a capture"):
-                if self._capture:
-                    self._advance_capture(at_step=False)
-                elif self._timed:
-                    self._begin_if_due()
+            if self._captures.begin(self._step):
+                if self._search:
+                    self._search.be_eager()
+                return Verdict.FAR
+            self._stamps.interrupt()
+            self._count_stamps()
+            self._step_was_profiled |= self._captures.running
+            tapped_ns = min(waited_ns, _WHOLE_PASS_WAIT_NS)
+            self._schedule.budget.charge(int(tapped_ns * ASSUMED_SLOWDOWN))
+            return Verdict.DONE
         finally:
             self._busy.release()
 
-    def _advance_capture(self, *, at_step: bool = True) -> None:
-        capture = self._capture
-        if not capture or capture.recording.thread != threading.get_ident():
-            return
-        now_ns = time.perf_counter_ns()
-        if capture.recording.must_end or self._closed:
-            self._give_up()
-        elif self._timed:
-            if now_ns - capture.began_ns >= self._settings.seconds * 1e9:
-                self._end(keep=True)
-        elif not at_step:
-            if now_ns > capture.overrun_ns:
-                self._give_up()
-        elif self._step - capture.first_step >= capture.plan.steps:
-            self._end(keep=True)
-        else:
-            capture.recording.mark_step(self._step)
-
-    def _begin_if_due(self) -> None:
-        # The courier only appends, so this thread is the only one to remove.
-        plan = min(self._plans, default=None)
-        if not plan or plan.start > self._position() or self._courier.pause == "unknown":
-            return
-        self._plans.remove(plan)
-        if 0 < plan.expires_ms < time.time() * 1000:
-            return
-        with harmless("start the profiler"):
-            if self._courier.pause:
-                pass
-            elif not self._courier.has_room:
-                self._courier.count_drop("spool_full")
-            elif profiler.is_taken():
-                self._try_again(plan)
-            else:
-                self._begin(plan._replace(tries=plan.tries + 1))
-        if not self._capture:
-            self._after(plan, plan.steps)
-
-    def _begin(self, plan: Plan) -> None:
-        entered_ns = time.perf_counter_ns()
-        self._stamps.interrupt()
-        self._count_stamps()
-        activities, _ = self._settings.device_types[identity.device_type(self._settings)]
-        recording = profiler.Recording(activities, self._give_up)
-        # A rank that comes late records other steps, which must not pass for the same round.
-        round_id = f"{plan.token}-{plan.start if self._timed else self._step}"
-        now_ns = time.perf_counter_ns()
-        overrun_ns = now_ns + _MIN_OVERRUN_NS + 5 * plan.steps * self._budget.step_ns
-        self._capture = _Capture(
-            plan, recording, round_id, self._step, now_ns, now_ns - entered_ns, overrun_ns
-        )
-        if not hasattr(self._thread_life, "mark"):
-            self._thread_life.mark = threading.Event()
-            weakref.finalize(self._thread_life.mark, self._on_thread_exit).atexit = False
-        if not self._timed:
-            recording.mark_step(self._step)
-
-    def _give_up(self) -> None:
-        self._end(keep=False)
-
-    def _on_thread_exit(self) -> None:
-        capture = self._capture
-        ours = capture and capture.recording.thread == threading.get_ident()
-        if ours and os.getpid() == self._pid:
-            with harmless("finish a capture"):
-                self._end(keep=self._timed and not self._closed)
-
-    def _end(self, *, keep: bool) -> None:
-        capture = self._capture
-        if not capture:
-            return
-        entered_ns = time.perf_counter_ns()
-        try:
-            capture.recording.stop()
-            if keep:
-                self._export(capture)
-        finally:
-            steps = self._step - capture.first_step
-            recorded_ns = entered_ns - capture.began_ns
-            plan, paused_ns = capture.plan, capture.paused_ns
-            self._capture = None
-            capture.recording.free()
-            paused_ns += time.perf_counter_ns() - entered_ns
-            if self._timed:
-                recorded_ns = min(recorded_ns, int(2e9 * self._settings.seconds))
-                self._budget.charge_timed(recorded_ns, paused_ns)
-            else:
-                self._budget.charge_steps(max(steps, 1), recorded_ns + paused_ns, paused_ns)
-            self._hook.turn(False)
-            self._after(plan, plan.steps - steps)
-            self._missed = 0 if keep or self._closed else self._missed + 1
-            if self._missed >= _MAX_TRIES:
-                warn_once("missed", _MISSED)
-            if not keep:
-                self._try_again(plan)
-
-    def _try_again(self, plan: Plan) -> None:
-        """Somebody waits for a request, whereas the schedule has a next round."""
-        if plan.expires_ms and plan.tries < _MAX_TRIES:
-            self._plan(plan._replace(start=self._position() + (1000 if self._timed else 1)))
-
-    def _export(self, capture: _Capture) -> None:
-        path = self._courier.trace_path()
-        try:
-            capture.recording.export(path)
-        except Exception:
-            self._courier.count_drop("spool_full")
-            raise
-        self._courier.hand_over(path, capture.round_id)
-
-    def _after(self, plan: Plan, steps_left: int) -> None:
-        """Vote a step after the round is over on all ranks, when all have paid for it."""
-        if plan.expires_ms:
-            return
-        if self._timed:
-            self._vote_on_round(self._gap_ns())
-        else:
-            self._vote_after = self._step + steps_left + 1
-
-    def _gap_ns(self) -> int:
-        cpu_ns = self._courier.cpu_ns
-        self._budget.charge(cpu_ns - self._charged_cpu_ns)
-        self._charged_cpu_ns = cpu_ns
-        return self._budget.take_gap_ns()
-
-    def _vote_on_round(self, gap_ns: int) -> None:
-        self._rounds += 1
-        steps = self._settings.steps
-        self._courier.vote(
-            self._vote(f"round-{self._rounds}", gap_ns),
-            lambda decided: self._plan(Plan(decided.start, decided.token, steps)),
-        )
-
-    def _vote(self, name: str, gap_ns: int) -> Vote:
-        step_ns = self._budget.step_ns
-        ahead = gap_ns // 10**6 if self._timed else max(math.ceil(gap_ns / step_ns), 2)
-        patience_s = min(gap_ns / 2e9, _MAX_PATIENCE_S)
-        return Vote(name, self._position() + ahead, time.monotonic() + patience_s)
-
-    def _position(self) -> int:
-        return time.time_ns() // 10**6 if self._timed else self._step + len(self._stamps.ends_ns)
+    # On the courier's thread
 
     def _on_courier_tick(self) -> None:
         # Has the stamps counted, and makes good an interrupt that a step wrote over.
         self._stamps.interrupt()
-        capture = self._capture
+        if self._captures.closed:
+            return
+        if self._courier.pause == "paused":
+            self._captures.cut_short("paused")
+        self._courier.not_captured = self._why_not_captured()
+        for request in self._courier.new_requests():
+            self._schedule.accept(request)
         if self._timed:
-            self._hook.turn(bool(self._plans_due() or self._capture))
-        else:
-            overrun = capture and time.perf_counter_ns() > capture.overrun_ns
-            self._hook.turn(bool(overrun or (capture and capture.recording.must_end)))
-        for request in self._courier.new_requests()[: max(_MAX_PLANS - len(self._plans), 0)]:
-            self._accept(request)
-        self._courier.not_captured = "paused" if self._courier.pause == "paused" else ""
+            self._schedule.vote_if_due()
+            self._search_when_due()
 
-    def _accept(self, request: dict[str, Any]) -> None:
-        def plan(decided: Decision) -> None:
-            steps = min(max(request["steps"], 1), MAX_STEPS)
-            self._plan(Plan(decided.start, request["id"], steps, request["expires_ms"]))
-
-        # Other nodes' shippers may see the request a moment later than ours.
-        vote = self._vote(request["id"], 2 * LEAD_NS)
-        if request["rank"] < 0 and identity.process_group():
-            self._courier.vote(vote, plan)
-        else:
-            plan(alone(self._vote(request["id"], 0)))
+    def _why_not_captured(self) -> NotCaptured:
+        captures = self._captures
+        if self._courier.pause == "paused":
+            return "paused"
+        if self.stepless:
+            return "no_steps"
+        if trouble := captures.current_trouble():
+            return trouble
+        waited_s = time.monotonic() - (self._waiting_s or time.monotonic())
+        return "no_safe_point" if max(waited_s, captures.overdue_s()) > _STUCK_S else ""

@@ -1,0 +1,126 @@
+"""Plans when to capture: the rounds that the budget allows, and what people ask for."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kerneltide.agent.job import identity
+from kerneltide.agent.job.agreement import Decision, Vote, alone
+from kerneltide.agent.job.budget import LEAD_NS, Budget
+from kerneltide.agent.job.courier import Courier
+from kerneltide.agent.job.settings import MAX_STEPS, Settings
+
+#: The first steps compile and warm caches. The later ones show what a step usually takes.
+WARM_UP_STEPS = 10
+MAX_TRIES = 3
+_MAX_PATIENCE_S = 10.0
+_MAX_PLANS = 8
+
+
+class Plan(NamedTuple):
+    start: int
+    token: str
+    steps: int
+    #: When a request expires; 0 for a round of the schedule.
+    expires_ms: int = 0
+    tries: int = 0
+
+
+class Schedule:
+    """A position is a step number, or for timed captures the time in milliseconds.
+
+    The courier's thread only adds plans, and the job's thread alone takes them.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        courier: Courier,
+        step: Callable[[], int],
+        on_plan: Callable[[], None],
+    ) -> None:
+        self._settings, self._timed = settings, settings.seconds > 0
+        self._courier, self._step, self._on_plan = courier, step, on_plan
+        self.budget = Budget(settings.budget, int(settings.min_interval_s * 1e9))
+        self._plans: list[Plan] = []
+        self._rounds = self._charged_cpu_ns = 0
+        #: The position after which to vote on the next round.
+        self._vote_after: int | None = 0 if self._timed else WARM_UP_STEPS
+        #: Whether that round comes soon, to be paid for afterwards, as the first one does.
+        self._soon = True
+
+    def position(self) -> int:
+        return time.time_ns() // 10**6 if self._timed else self._step()
+
+    def next_start(self) -> float:
+        return min(list(self._plans)).start if self._plans else math.inf
+
+    def next_event(self) -> float:
+        """The position of the next start or vote."""
+        return min(self.next_start(), math.inf if self._vote_after is None else self._vote_after)
+
+    def is_due(self) -> bool:
+        return self._courier.pause != "unknown" and self.next_start() <= self.position()
+
+    def take(self) -> Plan | None:
+        """Return the plan that is due, unless it has expired."""
+        plan = min(list(self._plans))
+        self._plans.remove(plan)
+        return None if 0 < plan.expires_ms < time.time() * 1000 else plan
+
+    def vote_if_due(self) -> None:
+        if self._vote_after is None or self.position() < self._vote_after:
+            return
+        # Ranks hear at different times whether they are paused, and must then start together.
+        if self._courier.pause == "unknown" and identity.process_group():
+            return
+        self._vote_after = None
+        self._rounds += 1
+        steps = self._settings.steps
+        self._courier.vote(
+            self._vote(f"round-{self._rounds}", LEAD_NS if self._soon else self._gap_ns()),
+            lambda decided: self._add(Plan(decided.start, decided.token, steps)),
+        )
+
+    def after(self, plan: Plan, steps_left: int, *, soon: bool = False) -> None:
+        """Vote a step after a round is over on all ranks, when all have paid for it."""
+        if not plan.expires_ms:
+            self._soon = soon
+            self._vote_after = 0 if self._timed else self._step() + steps_left + 1
+
+    def try_again(self, plan: Plan) -> None:
+        """Somebody waits for a request, whereas the schedule has a next round."""
+        if plan.expires_ms and plan.tries < MAX_TRIES:
+            self._add(plan._replace(start=self.position() + (1000 if self._timed else 1)))
+
+    def accept(self, request: dict[str, Any]) -> None:
+        def plan(decided: Decision) -> None:
+            steps = min(max(request["steps"], 1), MAX_STEPS)
+            self._add(Plan(decided.start, request["id"], steps, request["expires_ms"]))
+
+        if len(self._plans) >= _MAX_PLANS:
+            return
+        if request["rank"] < 0 and identity.process_group():
+            # Other nodes' shippers may see the request a moment later than ours.
+            self._courier.vote(self._vote(request["id"], 2 * LEAD_NS), plan)
+        else:
+            plan(alone(self._vote(request["id"], 0)))
+
+    def _add(self, plan: Plan) -> None:
+        self._plans.append(plan)
+        self._on_plan()
+
+    def _gap_ns(self) -> int:
+        cpu_ns = self._courier.cpu_ns
+        self.budget.charge(cpu_ns - self._charged_cpu_ns)
+        self._charged_cpu_ns = cpu_ns
+        return self.budget.take_gap_ns()
+
+    def _vote(self, name: str, gap_ns: int) -> Vote:
+        step_ns = self.budget.step_ns
+        ahead = gap_ns // 10**6 if self._timed else max(math.ceil(gap_ns / step_ns), 2)
+        patience_s = min(gap_ns / 2e9, _MAX_PATIENCE_S)
+        return Vote(name, self.position() + ahead, time.monotonic() + patience_s)
