@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Installs the programs that the tests run against, unless PATH already has them.
-#   scripts/install-tools.sh [TOOL...]        default: all of them
+#   scripts/install-tools.sh [TOOL...]        default: all that `make test` needs
 #   scripts/install-tools.sh --optional ...   warn about a tool that cannot be had, and go on
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/sources.sh"
 
-tools=(kafka prometheus alertmanager helm kubernetes chromium torch chakra)
+tools=(kafka prometheus alertmanager helm kubernetes chromium torch frameworks python39 chakra)
+# Only the full framework matrix needs these: see "Tested frameworks" in docs/agent.md.
+on_request=(frameworks_oldest frameworks_newest)
 
 install_kafka() {
   local pom=$root/scripts/kafka-pom.xml dir=$cache/kafka recipe
@@ -80,6 +82,45 @@ print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$
   printf '%s\n' "$requirements" >"$dir/requirements.txt"
 }
 
+# A layer over a Python that has PyTorch, which stays as it is.
+add_layer() { # NAME PYTHON REQUIREMENT...
+  local dir=$cache/envs/$1 python=$2 recipe
+  shift 2
+  recipe="$* on $("$python" -c 'import torch; print(torch.__version__, torch.__file__)')"
+  is_current "$dir" "$recipe" && [[ -x $dir/bin/python ]] && return
+  say "Installing $* in $dir"
+  "$python" -m venv --clear --system-site-packages "$dir"
+  DS_ACCELERATOR=cpu pip_install "$dir/bin/python" --no-compile "$@"
+  stamp "$dir" "$recipe"
+}
+
+install_frameworks() {
+  (install_one torch)
+  add_layer frameworks "${KT_TEST_TORCH_PYTHON:-$cache/envs/torch/bin/python}" \
+    transformers accelerate lightning deepspeed
+}
+
+# The oldest Python that a job may have.
+install_python39() {
+  from_conda python39 python=3.9 || die "Install micromamba."
+}
+
+# That Python, and the first PyTorch with torch.compile.
+install_frameworks_oldest() {
+  from_conda torch_oldest "python=3.9 pytorch-cpu=2.0.0 numpy<2 setuptools<70 pip" ||
+    die "Install micromamba."
+  add_layer frameworks_oldest "$cache/envs/torch_oldest/bin/python" \
+    transformers==4.40.2 accelerate==0.30.1 {,pytorch-}lightning==2.2.5 deepspeed==0.14.5 \
+    'torch<2.1' 'numpy<2'
+}
+
+# PyPI has new releases before conda-forge does, but with gigabytes of CUDA libraries.
+install_frameworks_newest() {
+  from_conda frameworks_newest "python=3.13 pip" || die "Install micromamba."
+  DS_ACCELERATOR=cpu pip_install "$cache/envs/frameworks_newest/bin/python" --no-compile --upgrade \
+    torch transformers accelerate lightning deepspeed
+}
+
 # The tests use its protobuf reader alone; its other dependencies include JupyterLab.
 install_chakra() {
   local dir=$cache/envs/chakra recipe=mlc-chakra==1.0.0 python
@@ -92,7 +133,8 @@ install_chakra() {
 }
 
 install_one() {
-  [[ " ${tools[*]} " == *" $1 "* ]] || die "unknown tool '$1'; choose from: ${tools[*]}"
+  local known="${tools[*]} ${on_request[*]}"
+  [[ " $known " == *" $1 "* ]] || die "unknown tool '$1'; choose from: $known"
   mkdir -p "$cache/bin" "$cache/locks"
   # Checkouts share the cache. Systems without flock go without the lock.
   exec 9>"$cache/locks/$1"
