@@ -262,3 +262,16 @@ def test_progress_adds_up_to_the_stored_size(read, any_chunking):
 def test_the_reader_is_freed_without_the_garbage_collector(read, builders_left):
     read(trace(events(3)))
     assert builders_left() == 0
+
+
+def test_device_work_of_an_unknown_kind_is_counted_and_host_events_are_not(read):
+    others = [
+        event(None, "aclnnMatmul", 5e9, pid=800),
+        event("new_accelerator", "matmul", 5e9, stream=3),
+        event("my_tracer", "load", 5e9),
+        event("gpu_user_annotation", "step", 5e9, pid=0),
+        event("Trace", "PyTorch Profiler", 5e9, pid="Spans"),
+    ]
+    capture, notices = read(trace([*events(2), *others]))
+    assert notices == capture.info.dropped == {"unsupported_device": 2}
+    assert (capture.info.id, capture.info.bad_share) == (read(trace(events(2)))[0].info.id, 0)

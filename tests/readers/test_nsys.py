@@ -98,3 +98,18 @@ def test_real_ranges_become_operators_without_their_counters(shared, tmp_path):
     found = Counter(name for t in tables for name in t.text(t.name[t.kind == CpuKind.OP]))
     assert found == expected
     assert found["aten::addmm"] == 336
+
+
+def test_overhead_is_kept_and_unread_work_is_counted(tmp_path):
+    more = f"""
+    INSERT INTO StringIds VALUES (6, 'Lazy function loading');
+    CREATE TABLE PROFILER_OVERHEAD (start, end, globalTid, nameId);
+    INSERT INTO PROFILER_OVERHEAD VALUES (21, 24, {A + 9}, 6), (21, 24, {A + 10}, 6);
+    CREATE TABLE VULKAN_WORKLOAD AS SELECT 50 start, 60 end, {B + 9} globalTid;
+    """
+    plain = read_file(_database(tmp_path / "plain.db")).captures
+    (first, second), notices = read_file(_database(tmp_path / "more.db", EXPORT + more))
+    assert [first.info.id, second.info.id] == [capture.info.id for capture in plain]
+    kept = first.cpu.take(first.cpu.kind == CpuKind.OVERHEAD)
+    assert (kept.text(kept.name), kept.dur_ns.tolist()) == (["Lazy function loading"], [3])
+    assert second.info.dropped == {n.code: n.count for n in notices} == {"unsupported_device": 1}

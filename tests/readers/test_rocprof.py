@@ -1,5 +1,8 @@
+import csv
 import gzip
+import io
 import json
+import re
 
 import pytest
 
@@ -153,3 +156,25 @@ def test_the_readers_are_freed_without_the_garbage_collector(read, builders_left
     read(_json(_process()))
     read(TABLES["kernel_trace"].encode(), "kernel_trace.csv")
     assert builders_left() == 0
+
+
+@pytest.mark.parametrize(("delimiter", "ending"), [(",", ".0"), (";", ",0"), (";", ",00")])
+def test_whole_numbers_saved_with_a_decimal_point(tmp_path, delimiter, ending):
+    def save(text):
+        text = re.sub(r'(?m)(?<![^,\n])"?(?:Agent )?(\d+)"?(?=,|$)', r"\1@", text)
+        cells = csv.reader(text.splitlines())
+        csv.writer(saved := io.StringIO(), delimiter=delimiter).writerows(cells)
+        return saved.getvalue().replace("@", ending).encode()
+
+    folders = [tmp_path / name for name in ("clean", "saved")]
+    for folder, how in zip(folders, (str.encode, save), strict=True):
+        folder.mkdir()
+        _write_tables(folder, how)
+    clean, saved = (next(folder.glob("*kernel_trace.csv")) for folder in folders)
+    assert f"{ending}{delimiter}" in saved.read_text()
+    assert read_file(saved).captures == read_file(clean).captures
+
+
+def test_json_with_its_numbers_as_text(read):
+    text = _json(_process())
+    assert read(re.sub(rb'(?<=": )(\d+)', rb'"\1"', text)) == read(text)

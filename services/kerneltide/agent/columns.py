@@ -51,7 +51,7 @@ def publish_columns(
     `gpu` and `cpu` map column names to sequences of equal length, or to one value for all rows.
     Both need `name`, `start_ns` and `dur_ns`. `gpu` may have `kind` ("kernel", "memcpy",
     "memset"), `device`, `stream`, `correlation`, `grid` and `size_bytes`; `cpu` may have `kind`
-    ("op", "annotation", "api"), `thread`, `correlation` and `shapes`.
+    ("op", "annotation", "api", "overhead"), `thread`, `correlation` and `shapes`.
     Raises `InputError` for bad columns, and `KerneltideError` if the log cannot be written.
     """
     if not workload:

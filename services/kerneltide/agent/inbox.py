@@ -100,6 +100,7 @@ def _as_told(capture: Capture, told: CaptureInfo) -> Capture:
         devices=told.devices or capture.info.devices,
         format=capture.info.format,
         dropped=capture.info.dropped,
+        mended=capture.info.mended,
     )
     return seal(info, nested_in_steps(capture.cpu), capture.gpu)
 

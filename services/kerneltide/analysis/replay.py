@@ -58,7 +58,7 @@ def replay_windows(
         elif output.index == next_index.get(capture_id := output.capture.id, 0):
             next_index[capture_id] = -1 if output.last else output.index + 1
             if output.last:
-                dropped.update(output.capture.dropped)
+                dropped.update(output.capture.bad_records)
             yield output
     # No reader is here to warn of what was dropped before the capture was published.
     notices += [notice(name, code, n) for code, n in sorted(dropped.items()) if code in REASONS]

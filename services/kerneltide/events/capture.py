@@ -1,6 +1,8 @@
 """A capture: one finite stretch of recording by one process."""
 
 import hashlib
+from collections import Counter
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -8,9 +10,13 @@ import numpy as np
 
 from kerneltide.columns.groups import distinct
 from kerneltide.columns.table import Array, is_constant
+from kerneltide.events import bad_records
+from kerneltide.events.overhead import holding_up
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
+from kerneltide.events.vendors import VendorTable
 
 _Events = TypeVar("_Events", bound=Spans)
+_built_in_vendors = cache(VendorTable)
 
 
 class Source(msgspec.Struct, frozen=True, order=True):
@@ -55,8 +61,10 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     simulated: bool = False
     #: False where the profiler gives durations only, so that start times mean nothing.
     timed: bool = True
-    #: GPU events that the reader dropped, by reason.
+    #: GPU events that the profiler lost or that we dropped, by reason.
     dropped: dict[str, int] = {}
+    #: Other bad records, by reason: kernels that got a new end, and host events that we dropped.
+    mended: dict[str, int] = {}
     #: Whole captures that the agent has dropped since it last said so, by reason.
     dropped_captures: dict[str, int] = {}
     step_times: StepTimes | None = None
@@ -74,6 +82,8 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     gpu_events: int = 0
     #: The lowest non-zero correlation id of any API call; 0 where there is none.
     first_correlation: int = 0
+    #: How many of `cpu_events` are overhead records, which the first release did not keep.
+    overhead_events: int = 0
 
     @property
     def id(self) -> str:
@@ -85,6 +95,17 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     def events(self) -> int:
         """0 where the capture only carries step times, a count of drops or a source's end."""
         return self.cpu_events + self.gpu_events
+
+    @property
+    def bad_records(self) -> dict[str, int]:
+        """What a reader warned of when it made this capture, by reason."""
+        return dict(Counter(self.dropped) + Counter(self.mended))
+
+    @property
+    def bad_share(self) -> float:
+        """The share of its GPU records that are missing or were wrong."""
+        missing = sum(n for reason, n in self.dropped.items() if reason != "unsupported_device")
+        return (missing + self.mended.get("wrong_end", 0)) / max(self.gpu_events + missing, 1)
 
     def device(self, index: int) -> Device:
         return next((d for d in self.devices if d.index == index), Device(index))
@@ -122,27 +143,81 @@ def time_order(events: Spans) -> Array:
     return order
 
 
-def seal(info: CaptureInfo, cpu: CpuEvents, gpu: GpuEvents) -> Capture:
-    """Sort events that are in file order, and fill in what `info` says about them.
+def seal(
+    info: CaptureInfo, cpu: CpuEvents, gpu: GpuEvents, vendors: VendorTable | None = None
+) -> Capture:
+    """Sort events that are in file order, mend bad records, and fill in what `info` says.
 
+    Every capture is made here, whatever its source. Its hash is of the events as they were given,
+    less overhead records, so that a new rule for bad records changes no capture's id.
     A capture without events keeps the `start_ns` and `end_ns` that it was given.
     """
+    is_overhead = cpu.kind == int(CpuKind.OVERHEAD)
+    if is_overhead.any():
+        rest = seal(info, cpu.take(~is_overhead), gpu, vendors)
+        return with_overhead(rest, cpu.take(is_overhead))
     cpu, gpu = _sorted(cpu), _sorted(gpu)
-    sides = [side for side in (cpu, gpu) if len(side)]
-    start_ns = min((int(side.start_ns[0]) for side in sides), default=info.start_ns)
-    end_ns = max((int(side.end_ns.max()) for side in sides), default=info.end_ns)
+    content_hash = _content_hash([*_extent_ns(info, cpu, gpu), info.step_times], cpu, gpu)
+    if info.timed:
+        info, cpu, gpu = _mended(info, cpu, gpu, vendors or _built_in_vendors())
+    start_ns, end_ns = _extent_ns(info, cpu, gpu)
     launches = cpu.correlation[(cpu.kind == CpuKind.API) & (cpu.correlation != 0)]
     sealed = msgspec.structs.replace(
         info,
         devices=tuple(info.device(index) for index in distinct(gpu.device)),
-        content_hash=_content_hash([start_ns, end_ns, info.step_times], cpu, gpu),
+        content_hash=content_hash,
         start_ns=start_ns,
         end_ns=end_ns,
         cpu_events=len(cpu),
         gpu_events=len(gpu),
         first_correlation=int(launches.min()) if len(launches) else 0,
+        overhead_events=0,
     )
     return Capture(sealed, cpu, gpu)
+
+
+def with_overhead(capture: Capture, overhead: CpuEvents) -> Capture:
+    """Add to a sealed capture the overhead records that held it up."""
+    if not len(overhead := holding_up(overhead, capture.cpu)):
+        return capture
+    cpu = _sorted(CpuEvents.concat([capture.cpu, overhead]))
+    whole = Capture(capture.info, cpu, capture.gpu)
+    return whole.with_info(cpu_events=len(cpu), overhead_events=len(overhead))
+
+
+def _extent_ns(info: CaptureInfo, *tables: Spans) -> tuple[int, int]:
+    sides = [side for side in tables if len(side)]
+    start_ns = min((int(side.start_ns[0]) for side in sides), default=info.start_ns)
+    return start_ns, max((int(side.end_ns.max()) for side in sides), default=info.end_ns)
+
+
+def _mended(
+    info: CaptureInfo, cpu: CpuEvents, gpu: GpuEvents, vendors: VendorTable
+) -> tuple[CaptureInfo, CpuEvents, GpuEvents]:
+    dropped, mended = Counter(info.dropped), Counter(info.mended)
+    host_rows, gpu_rows = bad_records.strays(cpu, gpu)
+    cpu, gpu = _without(cpu, host_rows), _without(gpu, gpu_rows)
+    mended["stray_timestamp"] += len(host_rows)
+    dropped["stray_timestamp"] += len(gpu_rows)
+
+    rows, likely_ns = bad_records.wrong_ends(gpu, vendors)
+    if len(rows):
+        dur_ns, estimated = gpu.dur_ns.copy(), gpu.estimated.copy()
+        dur_ns[rows], estimated[rows] = likely_ns, 1
+        gpu = _sorted(gpu.replace(dur_ns=dur_ns, estimated=estimated))
+        mended["wrong_end"] += len(rows)
+
+    if len(rows := bad_records.lost_launches(cpu, gpu, vendors)):
+        lost = np.zeros(len(cpu), np.uint8)
+        lost[rows] = 1
+        cpu = cpu.replace(lost=lost)
+        # An event that we dropped also leaves its launch unanswered, and is counted already.
+        dropped["records_lost"] += max(len(rows) - dropped.total(), 0)
+    return msgspec.structs.replace(info, dropped=dict(+dropped), mended=dict(+mended)), cpu, gpu
+
+
+def _without(events: _Events, rows: Array) -> _Events:
+    return events.take(np.delete(np.arange(len(events)), rows)).compact() if len(rows) else events
 
 
 def _sorted(events: _Events) -> _Events:

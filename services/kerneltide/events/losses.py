@@ -36,11 +36,28 @@ REASONS: dict[str, Reason] = {
     "truncated": Reason("loss", "The file stops early; the whole events in it were kept."),
     "repaired": Reason("warning", "Damaged text was repaired; no event was lost."),
     "name_shortened": Reason("warning", "A name was over the length limit and was shortened."),
-    "unsupported_device": Reason("warning", "Events of a device that is no GPU were left out."),
+    "unsupported_device": Reason("warning", "Device work of an unknown kind was left out."),
+    "merged_ranks": Reason(
+        "warning",
+        "The file mixes processes that cannot be told apart; give a file for each.",
+    ),
     "skipped_file": Reason("info", "A file in the folder is not a trace."),
     "duplicate_capture": Reason("info", "The same capture was given again and counts once."),
     "bad_file": Reason("loss", "A file could not be read."),
     "nothing_selected": Reason("warning", "No capture matches the selection."),
+    # Records that the rest of their capture contradicts.
+    "records_lost": Reason(
+        "loss",
+        "The profiler lost the GPU work of a launch, so idle time is overstated.",
+    ),
+    "stray_timestamp": Reason(
+        "loss",
+        "The other events contradict the event's timestamp, so it was dropped.",
+    ),
+    "wrong_end": Reason(
+        "warning",
+        "A kernel outlasted five later ones of its stream, so its end was estimated.",
+    ),
     # Naming the operators of a graph launch from the trace of its capture.
     "graph_attributed": Reason("info", "Kernels of a graph launch got their operators by name."),
     "graph_by_position": Reason(

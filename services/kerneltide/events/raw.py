@@ -95,6 +95,8 @@ class GpuEvents(Spans):
     correlation: Rising
     #: Grid and block, as "56x2x1/384x1x1".
     grid: Text
+    #: 1 where the recorded end was impossible, so that `dur_ns` is an estimate.
+    estimated: Code
     size_bytes: Int
     sequence: Id
     collective: Text

@@ -50,6 +50,8 @@ class Vendor(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     roles: dict[str, str] = {}
     copy_kernels: str = ""
     comm_kernels: str = ""
+    #: Kernels that only compute, although `comm_kernels` of this or a later row matches them.
+    compute_kernels: str = ""
 
 
 #: Copies to or from memory that is not pinned. Even an asynchronous call may wait for one.
@@ -98,8 +100,11 @@ BUILT_IN = (
         activities=("CPU", "CUDA"),
         api_categories=("cuda_runtime", "cuda_driver", "runtime"),
         roles=_cuda_like_roles("cu(da)?"),
-        comm_kernels="(?i)nccl|cross_device_reduce|all_?reduce|all_?gather|reduce_?scatter"
-        "|all_?to_?all",
+        comm_kernels="(?i:nccl|cross_device_reduce|all_?reduce|all_?gather|reduce_?scatter"
+        # DeepEP exchanges tokens between experts. Its namespaces may be mangled.
+        r"|all_?to_?all)|(deep_ep|dpsk(::|2)ep)(::|\d+)(\w+::)*(intranode|internode)",
+        # Inductor names a fused kernel after all of its source nodes, collectives included.
+        compute_kernels="^triton_((poi|red|per|tem|for)_|[a-z]+_fused)",
     ),
     # PyTorch on ROCm uses the device type, backend name and categories of the row above.
     Vendor(
@@ -107,7 +112,8 @@ BUILT_IN = (
         api_categories=("hip_runtime",),
         roles=_cuda_like_roles("hip"),
         copy_kernels="^(MEMORY_COPY_|__amd_rocclr_copyBuffer)",
-        comm_kernels="(?i)rccl",
+        # MoRI's exchanges between experts, but not a kernel that only takes their arguments.
+        comm_kernels="(?i:rccl)|(?<![A-Za-z])Ep(Dispatch(?!Combine(Args|Config))|Combine)",
     ),
     Vendor(
         name="xpu",
@@ -129,6 +135,9 @@ BUILT_IN = (
 )
 
 
+_COMPUTE_THEN_COMM = (("compute_kernels", Work.COMPUTATION), ("comm_kernels", Work.COMM))
+
+
 class VendorTable:
     """The built-in rows, behind the user's own."""
 
@@ -140,10 +149,13 @@ class VendorTable:
             for v in self.rows
             for role, pattern in v.roles.items()
         ]
+        rules = [
+            *((v, rule) for v in self.rows for rule in _COMPUTE_THEN_COMM),
+            *((v, ("copy_kernels", Work.MEMCPY)) for v in self.rows),
+        ]
         self._kernels = [
             (_compiled(v, pattern), work)
-            for work, field in ((Work.COMM, "comm_kernels"), (Work.MEMCPY, "copy_kernels"))
-            for v in self.rows
+            for v, (field, work) in rules
             if (pattern := getattr(v, field))
         ]
 

@@ -16,6 +16,9 @@ from kerneltide.fleet.state import Detection
 
 #: A limit on a workload's state. GPUs of further models are not watched.
 MAX_MODELS = 16
+#: A capture with this share of bad GPU records is not judged, and joins no baseline. A judgement:
+#: fewer hardly move a median, and a job that always loses a few must still be watched.
+_BAD_SHARE = 0.05
 
 
 class Monitor:
@@ -27,6 +30,8 @@ class Monitor:
 
     def observe(self, summary: Summary, until_ms: int) -> bool:
         """False if the window is older than its GPU's newest, and so was not compared."""
+        if summary.capture.bad_share >= _BAD_SHARE:
+            return True
         groups, fresh, position = self.state.groups, True, 0
         for model, place, table in _by_gpu(summary):
             if model not in groups:

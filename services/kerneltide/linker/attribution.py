@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kerneltide.columns.groups import distinct
+from kerneltide.columns.scans import where
 from kerneltide.columns.table import Array, constant
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents
 from kerneltide.events.window import HostEvents
@@ -15,23 +16,24 @@ from kerneltide.linker.nesting import Threads, innermost
 def attribute(cpu: CpuEvents, names: Names) -> HostEvents:
     end_ns = cpu.end_ns
     threads = Threads(cpu.thread, end_ns)
-    is_annotation = cpu.kind == int(CpuKind.ANNOTATION)
-    (annotations,) = is_annotation.nonzero()
+    name_codes = cpu.name.astype(np.intp)
     steps = {
         name: step
-        for name in used_words(cpu.name.take(annotations), len(cpu.strings)).tolist()
+        for name in used_words(name_codes, len(cpu.strings)).tolist()
         if (step := names.step(cpu.strings[name]))
     }
+    if steps:
+        which = np.full(len(cpu.strings), -1, np.int32)
+        which[list(steps)] = np.arange(len(steps))
+        cpu, rows = _with_steps_as_annotations(cpu, where((which >= 0).take(name_codes)))
+        which = which.take(cpu.name.take(rows))
+    is_annotation = cpu.kind == int(CpuKind.ANNOTATION)
     columns = cpu.arrays()
     columns["role"] = code_by_name(cpu, cpu.kind == int(CpuKind.API), names.role)
     columns["op"] = threads.innermost(cpu.kind == int(CpuKind.OP))
     columns["annotation"] = threads.innermost(is_annotation)
     buckets = [step.bucket for step in steps.values()]
-    if steps:
-        which = np.full(len(cpu.strings), -1, np.int32)
-        which[list(steps)] = np.arange(len(steps))
-        which = which.take(cpu.name.take(annotations))
-        rows, which = annotations[which >= 0], which[which >= 0]
+    if steps and len(rows):
         columns["step"] = _step_rows(cpu, rows, end_ns, threads)
         columns["step_number"] = np.full(len(cpu), -1)
         columns["step_number"][rows] = np.array([s.number for s in steps.values()]).take(which)
@@ -44,6 +46,21 @@ def attribute(cpu: CpuEvents, names: Names) -> HostEvents:
         if name not in columns:
             columns[name] = constant(spec.fill, len(cpu), spec.dtype)
     return HostEvents.made(cpu.strings, columns, cpu.received)
+
+
+def _with_steps_as_annotations(cpu: CpuEvents, named: Array) -> tuple[CpuEvents, Array]:
+    """Of the rows that are named like a step, return those that are steps, as annotations.
+
+    PyTorch 1.x and torch_npu file a step as an operator. Nsight Systems gives a range as both, and
+    that operator stays what it is.
+    """
+    kind = cpu.kind.take(named)
+    rows, ops = named[kind == int(CpuKind.ANNOTATION)], named[kind == int(CpuKind.OP)]
+    if not len(ops) or not len(ops := ops[~np.isin(cpu.start_ns[ops], cpu.start_ns[rows])]):
+        return cpu, rows
+    kind = cpu.kind.copy()
+    kind[ops] = CpuKind.ANNOTATION
+    return cpu.replace(kind=kind), np.union1d(rows, ops)
 
 
 def code_by_name(
@@ -63,7 +80,7 @@ def code_by_name(
 
 def used_words(text: Array, dictionary_size: int) -> Array:
     seen = np.zeros(dictionary_size, np.bool_)
-    seen[text.astype(np.intp)] = True
+    seen[text.astype(np.intp, copy=False)] = True
     return seen.nonzero()[0]
 
 

@@ -185,6 +185,10 @@ class PartitionLinker:
         if origin.time_ms - closed.time_ms > self._remember_ms // 2:
             self.closed.add(msgspec.structs.replace(closed, time_ms=origin.time_ms))
         position = closed.cpu_position if message.side == "cpu" else closed.gpu_position
+        info = message.capture
+        if message.side == "cpu" and position == info.cpu_events - info.overhead_events:
+            # It came whole before, from an agent that kept no overhead records.
+            position = info.cpu_events
         return self._passed_over(message, origin, position)
 
     def _passed_over(

@@ -149,7 +149,7 @@ def _unions_ns(gpu: LinkedEvents, groups: Groups) -> list[Array]:
 
 
 def _partial(window: Window, step_rows: Array) -> Array:
-    """Mark, by host row, the steps of which this window does not hold all."""
+    """Mark, by host row, the steps of which this window does not hold all, or not as it was."""
     host = window.host
     partial: Array = (host.start_ns < window.t0_ns) | (host.start_ns >= window.t1_ns)
     if not window.last:
@@ -163,7 +163,9 @@ def _partial(window: Window, step_rows: Array) -> Array:
             # A driver call shares its id with the runtime call that has the link.
             ids = host.correlation[unanswered]
             unanswered = unanswered[~np.isin(ids, window.gpu.correlation)]
-        steps = host.step[unanswered]
+        if window.capture.mended:
+            unanswered = np.append(unanswered, window.gpu.launch[window.gpu.estimated != 0])
+        steps = lookup(host.step, unanswered, -1)
         partial[steps[steps >= 0]] = True
     final = step_rows[-1]
     alike = step_rows[:-1][host.bucket[step_rows[:-1]] == host.bucket[final]]

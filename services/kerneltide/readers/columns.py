@@ -1,6 +1,7 @@
 """Collects a file's rows as columns, and makes a sealed capture of them. For all formats."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -9,8 +10,10 @@ import numpy as np
 
 from kerneltide.columns.dictionaries import Memo
 from kerneltide.columns.table import Array, constant, is_constant
-from kerneltide.events.capture import Capture, CaptureInfo, seal, time_order
+from kerneltide.events.bad_records import strays
+from kerneltide.events.capture import Capture, CaptureInfo, seal, time_order, with_overhead
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
+from kerneltide.events.vendors import VendorTable
 from kerneltide.readers import limits
 from kerneltide.readers.numbers import NO_TIME, integer, integers
 from kerneltide.readers.reading import Tally
@@ -93,6 +96,13 @@ class Columns(Generic[_Events]):
             data.extend(np.full(missing, spec.fill, spec.dtype).data)
         return data
 
+    def part(self, rows: Array) -> "Columns[_Events]":
+        """Copy the rows that a mask selects."""
+        part = Columns(self._table, self._tally)
+        part.strings = self.strings.copy()
+        part.append(**{name: self.column(name)[rows] for name in {"start_ns", *self._data}})
+        return part
+
     def finish(self, keep: Array) -> tuple[_Events, Array]:
         """Return the kept rows in time order, and where each stood. Empties this object."""
         arrays = {name: self.column(name) for name in {"start_ns", *self._data}}
@@ -110,17 +120,28 @@ class Columns(Generic[_Events]):
 
 
 class CaptureBuilder:
-    def __init__(self, tally: Tally) -> None:
-        self.tally = tally
+    def __init__(self, tally: Tally, vendors: VendorTable | None = None) -> None:
+        self.tally, self._vendors = tally, vendors
         self.cpu = Columns(CpuEvents, tally)
         self.gpu = Columns(GpuEvents, tally)
+        #: Records of one-off pauses. `thread` is empty where the profiler names none.
+        self.overhead = Columns(CpuEvents, tally)
         self._syncs: list[dict[str, Array]] = []
-        #: Set by `finish`: for each row of the sealed host table, its position when appended.
+        #: Set by `finish`: for each host row that is no overhead, its position when appended.
         self.cpu_order: Array = np.zeros(0, np.intp)
 
     def add_syncs(self, correlation: Array, **fields: Array) -> None:
         """Add synchronisation records, whose fields go to the calls with their correlation id."""
         self._syncs.append({"correlation": correlation, **fields})
+
+    def part(self, cpu: Array, gpu: Array, overhead: Array, syncs: Array) -> "CaptureBuilder":
+        """Copy the rows of one process, which the masks select."""
+        part = CaptureBuilder(self.tally, self._vendors)
+        part.cpu, part.gpu = self.cpu.part(cpu), self.gpu.part(gpu)
+        part.overhead = self.overhead.part(overhead)
+        if syncs.any():
+            part.add_syncs(**{name: column[syncs] for name, column in self._all_syncs().items()})
+        return part
 
     def finish(self, info: CaptureInfo, base_ns: int = 0) -> Capture:
         """Drop events without a usable time, count from `base_ns`, sort and seal."""
@@ -137,10 +158,33 @@ class CaptureBuilder:
         cpu, self.cpu_order = self.cpu.finish(keep)
         keep, dropped = self._screen(self.gpu, base_ns, not info.timed)
         gpu, _ = self.gpu.finish(keep)
-        return seal(msgspec.structs.replace(info, dropped=dropped), cpu, gpu)
+        info = msgspec.structs.replace(info, dropped=info.dropped | dropped)
+        capture = seal(info, cpu, gpu, self._vendors)
+        if len(capture.cpu) < len(cpu):
+            self.cpu_order = np.delete(self.cpu_order, strays(cpu, gpu)[0])
+        self._tally_bad_records(info, capture.info)
+        return with_overhead(capture, self._overhead(base_ns)) if self.overhead.rows else capture
+
+    def _tally_bad_records(self, given: CaptureInfo, sealed: CaptureInfo) -> None:
+        found = Counter(sealed.bad_records) - Counter(given.bad_records)
+        if self.tally.counts["truncated"] or self.tally.counts["unreadable"]:
+            del found["records_lost"]  # The damage lost them, and has its own warning.
+        for reason, count in found.items():
+            self.tally.add(reason, count)
+
+    def _overhead(self, base_ns: int) -> CpuEvents:
+        """These are in no total, so one without a usable time is left out without a warning."""
+        start_ns, dur_ns = self.overhead.column("start_ns"), self.overhead.column("dur_ns")
+        keep = (dur_ns > 0) & (dur_ns <= limits.MAX_DURATION_NS)
+        keep &= (start_ns >= 0) & (start_ns <= limits.MAX_TIME_NS - base_ns)
+        start_ns += base_ns
+        return self.overhead.finish(keep)[0]
+
+    def _all_syncs(self) -> dict[str, Array]:
+        return {name: np.concatenate([s[name] for s in self._syncs]) for name in self._syncs[0]}
 
     def _fold_syncs(self) -> None:
-        fields = {name: np.concatenate([s[name] for s in self._syncs]) for name in self._syncs[0]}
+        fields = self._all_syncs()
         ids, first = np.unique(fields.pop("correlation"), return_index=True)
         calls = self.cpu.column("correlation")
         nearest = np.searchsorted(ids, calls).clip(max=len(ids) - 1)

@@ -24,6 +24,8 @@ _DOUBLES = msgspec.json.Decoder(list[float])
 #: A double holds every whole number below this: 104 days, and Kineto's clock restarts after 91.
 _EXACT_DOUBLE_NS = 2**53
 _THREE_DECIMALS_BYTES = len("9007199254740.992")
+#: A spreadsheet or a data frame saves the id 1 as "1.0", or as "1,0".
+_POINT_ZERO = re.compile(r"(?<=\d)(?:\.0++|,00?+)\s*+$")
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,18})\)?$")
 
 
@@ -102,7 +104,7 @@ def integer(value: object, missing: int) -> int:
     """Read an id or count however it is spelled. One too large for int64 is folded into it."""
     if isinstance(value, str):
         try:
-            value = int(value, 16 if value.lower().startswith("0x") else 10)
+            value = int(_POINT_ZERO.sub("", value), 16 if value.lower().startswith("0x") else 10)
         except ValueError:
             return missing
     if isinstance(value, float) and value.is_integer():

@@ -225,7 +225,7 @@ def _result_of(captures: list[CaptureResult]) -> Result:
     dropped = [
         notice(f"rank {capture.info.source.rank}", code, count)
         for capture in captures
-        for code, count in capture.info.dropped.items()
+        for code, count in capture.info.bad_records.items()
         if code in REASONS
     ]
     return finish(captures, dropped, Options())

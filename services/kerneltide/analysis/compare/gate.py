@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from kerneltide.analysis.compare.comparison import Comparison
+from kerneltide.analysis.compare.model import Unit
 from kerneltide.analysis.compare.noise import Change
 from kerneltide.base.errors import InputError
 
@@ -33,6 +34,10 @@ def parse_limit(text: str) -> float:
 
 
 def why_inconclusive(comparison: Comparison) -> str:
+    # Steps with bad records have been left out one by one. Whole captures still hold theirs.
+    damaged = comparison.baseline.damaged + comparison.test.damaged
+    if damaged and comparison.unit != Unit.STEP:
+        return f"{damaged[0]} has missing or wrong GPU records; profile again"
     if not comparison.pairing.same_load:
         return "no step of one side has the load (batch size, context) of a step of the other"
     if not comparison.pairing.degrees:

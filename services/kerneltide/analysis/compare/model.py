@@ -139,6 +139,8 @@ class Run:
     samples: dict[Unit, Samples]
     #: Its captures; a workbook has none.
     scope: Scope
+    #: The paths of those with many bad GPU records.
+    damaged: tuple[str, ...] = ()
     notes: list[str]
 
 

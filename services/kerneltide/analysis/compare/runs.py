@@ -20,11 +20,13 @@ STEP_TIME = "Step time is the longer of a step's span on the host and its span o
 ZEROS_IN_GEOMETRIC_MEAN = (
     "The geometric mean leaves out the ranks where a time is zero, and is zero if all are."
 )
+#: From this share of bad GPU records on, a total may be off by enough to decide a gate.
+_BAD_SHARE = 0.01
 
 
 def merge(configuration: Configuration) -> Run:
     notes: list[str] = []
-    pieces = _without_copies(configuration.pieces, notes)
+    pieces = _without_damaged(_without_copies(configuration.pieces, notes), notes)
     if any(piece.times for piece in pieces):
         notes += [f"{p.path} has no GPU events and is left out." for p in pieces if _on_host(p)]
         pieces = [piece for piece in pieces if not _on_host(piece)]
@@ -52,6 +54,7 @@ def merge(configuration: Configuration) -> Run:
         simulated=any(piece.simulated for piece in pieces),
         samples={unit: _averaged(pieces, unit) for unit in Unit},
         scope=Scope(list({p.capture.info.id: p.capture for p in pieces if p.capture}.values())),
+        damaged=tuple(piece.path for piece in pieces if _is_damaged(piece)),
         notes=list(dict.fromkeys(notes)),
     )
 
@@ -97,6 +100,22 @@ def _without_copies(pieces: Sequence[Piece], notes: list[str]) -> list[Piece]:
         if (kept := first.setdefault(piece.identity or at, piece)) is not piece:
             notes.append(f"{piece.path} is a copy of {kept.path} and is left out.")
     return list(first.values())
+
+
+def _is_damaged(piece: Piece) -> bool:
+    return piece.capture is not None and piece.capture.info.bad_share >= _BAD_SHARE
+
+
+def _without_damaged(pieces: list[Piece], notes: list[str]) -> list[Piece]:
+    """Leave out a capture with many bad GPU records, if its GPU also has a sound one."""
+    sound = {(piece.rank, piece.gpu) for piece in pieces if not _is_damaged(piece)}
+    kept = []
+    for piece in pieces:
+        if _is_damaged(piece) and (piece.rank, piece.gpu) in sound:
+            notes.append(f"{piece.path} has missing or wrong GPU records and is left out.")
+        else:
+            kept.append(piece)
+    return kept
 
 
 def _ranked(pieces: list[Piece], notes: list[str]) -> list[Piece]:

@@ -1,12 +1,13 @@
 """PyTorch profiler (Kineto) events to columns."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from kerneltide.columns.dictionaries import Memo
 from kerneltide.columns.table import Array
@@ -25,8 +26,10 @@ from kerneltide.readers.formats.kineto_events import (
     collective_of_inputs,
 )
 from kerneltide.readers.formats.kineto_header import Header, base_time_ns, capture_info
+from kerneltide.readers.formats.kineto_ranks import LABEL, Processes, of_rank, thread_column
 from kerneltide.readers.json.cursor import decoded
 from kerneltide.readers.json.document import Document
+from kerneltide.readers.limits import Refused
 from kerneltide.readers.numbers import integer, integers, microseconds_to_ns, row_number
 from kerneltide.readers.reading import NotATrace, RecordIds, TraceFile
 
@@ -41,8 +44,10 @@ class Route(IntEnum):
     MEMCPY = 3 + GpuKind.MEMCPY
     MEMSET = 3 + GpuKind.MEMSET
     SYNC = 6
-    OTHER_DEVICE = 7
-    IGNORED = 8
+    OVERHEAD = 7
+    OTHER_DEVICE = 8
+    UNKNOWN = 9
+    IGNORED = 10
 
 
 _ROUTES = {
@@ -55,8 +60,15 @@ _ROUTES = {
     "gpu_memset": Route.MEMSET,
     "memset": Route.MEMSET,
     "cuda_sync": Route.SYNC,
+    "overhead": Route.OVERHEAD,
     "mtia_ccp_events": Route.OTHER_DEVICE,
     "hpu_op": Route.OTHER_DEVICE,
+    "python_function": Route.IGNORED,
+    # These lie on rows of their own or of a GPU, but are no work.
+    "gpu_user_annotation": Route.IGNORED,
+    "cuda_profiler_range": Route.IGNORED,
+    "trace": Route.IGNORED,
+    "mtia_runtime": Route.IGNORED,
 }
 _SIZE_DECORATION = re.compile(rb'"|\.0++(?!\d)')
 _SYNC_COLUMNS = ("device", "stream", "wait_stream", "wait_correlation")
@@ -71,17 +83,17 @@ def read(document: Document, file: TraceFile) -> Iterator[Capture]:
     for events in document.records(EVENTS):
         saw_events = saw_events or any(event.ph for event in events)
         reader.add(events)
-    capture = reader.finish({key: decoded(text) for key, text in document.members.items()})
-    if saw_events and not (document.has_header or capture.info.events or file.tally.counts):
+    reader.flush()
+    if saw_events and not (document.has_header or reader.knew_an_event or file.tally.counts):
         raise NotATrace("it has trace events, but no operator, API call or GPU event")
-    yield capture
+    return reader.captures({key: decoded(text) for key, text in document.members.items()})
 
 
 class KinetoReader:
     def __init__(self, file: TraceFile) -> None:
         known = _ROUTES | dict.fromkeys(file.vendors.api_categories, Route.API)
-        self._routes = Memo(lambda cat: known.get(str(cat).lower(), Route.IGNORED))
-        self._builder = CaptureBuilder(file.tally)
+        self._routes = Memo(lambda cat: known.get(str(cat).lower(), Route.UNKNOWN))
+        self._builder = CaptureBuilder(file.tally, file.vendors)
         cpu, gpu = self._builder.cpu, self._builder.gpu
         self._cpu_names, self._gpu_names = cpu.texts(), gpu.texts()
         self._shapes = cpu.texts(_sizes_text)
@@ -89,6 +101,12 @@ class KinetoReader:
         self._cpu_collectives = cpu.texts(Collective.to_text)
         self._gpu_collectives = gpu.texts(Collective.to_text)
         self._threads = cpu.pending_texts()
+        self._overhead_names = self._builder.overhead.texts()
+        self._overhead_threads = self._builder.overhead.pending_texts()
+        self._processes = Processes()
+        self._other_device_events = 0
+        self._unknown_events_of: Counter[Scalar] = Counter()
+        self.knew_an_event = False
         self._record_ids, self._ids = file.record_ids, [np.zeros((2, 0), np.int64)]
         self._waiting: list[Event] = []
         self._waiting_chunks = 0
@@ -98,33 +116,43 @@ class KinetoReader:
         self._waiting += [e for e in events if e.ph == "X" and routes[e.cat] != ignored]
         self._waiting_chunks += 1
         if len(self._waiting) >= _BATCH_EVENTS or self._waiting_chunks >= _BATCH_CHUNKS:
-            self._flush()
+            self.flush()
 
-    def finish(self, header: Header) -> Capture:
-        self._flush()
-        info = capture_info(header, self._name_threads())
-        base_ns = base_time_ns(header)
-        if self._counts_from_1970(base_ns):
-            base_ns = 0
-        capture = self._builder.finish(info, base_ns)
-        if self._record_ids is not None:
-            ids = np.concatenate(self._ids, axis=1)[:, self._builder.cpu_order]
-            self._record_ids.append(RecordIds(*ids))
-        return capture
+    def captures(self, header: Header) -> Iterator[Capture]:
+        """Yield one capture, or one for each rank of a merged trace."""
+        info, base_ns = capture_info(header), base_time_ns(header)
+        if unread := self._unread_device_events():
+            self._builder.tally.add("unsupported_device", unread)
+            info = replace(info, dropped={"unsupported_device": unread})
+        parts = self._processes.split(self._builder, self._threads, self._overhead_threads)
+        for rank, builder in parts:
+            own = info if rank is None else of_rank(info, rank)
+            capture = builder.finish(
+                replace(own, source=replace(own.source, pid=self._name_threads(builder))),
+                0 if _counts_from_1970(builder, base_ns) else base_ns,
+            )
+            if self._record_ids is not None:
+                if rank is not None:
+                    raise Refused("it is merged from several ranks; give one rank's own trace")
+                ids = np.concatenate(self._ids, axis=1)[:, builder.cpu_order]
+                self._record_ids.append(RecordIds(*ids))
+            yield capture
+            info = replace(info, dropped={})
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         events, self._waiting, self._waiting_chunks = self._waiting, [], 0
         routes = self._routes.steady_column([event.cat for event in events])
         for add, first, last in (
             (self._add_cpu, Route.OP, Route.API),
             (self._add_gpu, Route.KERNEL, Route.MEMSET),
             (self._add_syncs, Route.SYNC, Route.SYNC),
+            (self._add_others, Route.OVERHEAD, Route.UNKNOWN),
         ):
             rows = ((routes >= first.value) & (routes <= last.value)).nonzero()[0]
             if len(rows):
                 some = events if len(rows) == len(events) else [events[i] for i in rows.tolist()]
                 add(some, args_of(some), routes[rows] - first.value)
-        self._builder.tally.add("unsupported_device", int((routes == Route.OTHER_DEVICE).sum()))
+        self.knew_an_event = self.knew_an_event or bool((routes != Route.UNKNOWN.value).any())
 
     def _add_cpu(self, events: list[Event], args: list[Args], kind: Array) -> None:
         columns = _times(events) | _collectives(args, self._cpu_collectives)
@@ -144,7 +172,7 @@ class KinetoReader:
             columns["sequence"] = np.where(own >= 0, own, autograd)
         self._builder.cpu.append(
             kind=kind,
-            thread=self._threads.steady_column([e.pid for e in events], [e.tid for e in events]),
+            thread=thread_column(self._threads, events, args),
             name=self._cpu_names.column([event.name for event in events]),
             **columns,
         )
@@ -160,6 +188,7 @@ class KinetoReader:
         for row in np.flatnonzero(stream == ABSENT).tolist():
             queue = args[row].queue
             stream[row] = row_number(events[row].tid if queue is None else queue)
+        self._processes.add_gpu(events, args)
         grids, blocks = _compact([a.grid for a in args]), _compact([a.block for a in args])
         self._builder.gpu.append(
             kind=kind,
@@ -173,28 +202,60 @@ class KinetoReader:
             **_collectives(args, self._gpu_collectives),
         )
 
-    def _add_syncs(self, _events: list[Event], args: list[Args], _kind: Array) -> None:
+    def _add_syncs(self, events: list[Event], args: list[Args], _kind: Array) -> None:
+        self._processes.add_syncs(events, args)
         fields = {name: integers([getattr(a, name) for a in args], -1) for name in _SYNC_COLUMNS}
         for values in fields.values():
             # CUPTI's "no stream" is the largest uint32, which some versions print as it is.
             values[(values == ABSENT) | (values == 2**32 - 1)] = -1
         self._builder.add_syncs(integers([a.correlation for a in args], 0), **fields)
 
-    def _name_threads(self) -> int:
+    def _add_others(self, events: list[Event], args: list[Args], kind: Array) -> None:
+        overhead = []
+        for event, own, route in zip(events, args, (kind + Route.OVERHEAD).tolist(), strict=True):
+            if route == Route.OVERHEAD:
+                overhead.append(event)
+            elif route == Route.OTHER_DEVICE or own.stream != ABSENT:
+                self._other_device_events += 1
+            else:
+                self._unknown_events_of[event.pid] += 1
+        # An execution trace is joined row by row, and has no nodes for these.
+        if overhead and self._record_ids is None:
+            self._builder.overhead.append(
+                thread=thread_column(self._overhead_threads, overhead, args_of(overhead)),
+                name=self._overhead_names.column([event.name for event in overhead]),
+                **_times(overhead),
+            )
+
+    def _unread_device_events(self) -> int:
+        """Events of an unknown category are a device's if they are outside the host's processes."""
+        hosts = {_id_text(pid) for pid, *_ in self._threads}
+        unknown = (n for pid, n in self._unknown_events_of.items() if _id_text(pid) not in hosts)
+        return self._other_device_events + sum(unknown)
+
+    def _name_threads(self, builder: CaptureBuilder) -> int:
         """Return the pid of most host events. A thread of another is named "pid/tid"."""
-        cpu = self._builder.cpu
-        counts = np.bincount(cpu.column("thread"), minlength=len(cpu.strings))
+        counts = np.bincount(builder.cpu.column("thread"), minlength=len(builder.cpu.strings))
         events_of: dict[str, int] = defaultdict(int)
-        for (pid, _), number in self._threads.items():
+        for (pid, *_), number in self._threads.items():
             events_of[_id_text(pid)] += int(counts[number])
         main = max(sorted(events_of), key=events_of.__getitem__, default="")
-        cpu.spell(self._threads, lambda ids: "/".join(map(_id_text, ids)).removeprefix(f"{main}/"))
-        return max(integer(main, -1), -1)
 
-    def _counts_from_1970(self, base_ns: int) -> bool:
-        """Tools that rewrite a trace with absolute times leave its base time in the header."""
-        side = self._builder.cpu if self._builder.cpu.rows else self._builder.gpu
-        return base_ns > 10**18 and 2 * int((side.column("start_ns") >= base_ns).sum()) > side.rows
+        def name(ids: tuple[Scalar, ...]) -> str:
+            return "/".join(map(_id_text, ids[:2])).removeprefix(f"{main}/")
+
+        builder.cpu.spell(self._threads, name)
+        # PyTorch files an overhead record whose thread it does not know under pid -1 and tid 0.
+        builder.overhead.spell(
+            self._overhead_threads, lambda ids: "" if _id_text(ids[1]) in ("", "0") else name(ids)
+        )
+        return max(integer(main if builder is self._builder else LABEL.sub("", main), -1), -1)
+
+
+def _counts_from_1970(builder: CaptureBuilder, base_ns: int) -> bool:
+    """Tools that rewrite a trace with absolute times leave its base time in the header."""
+    side = builder.cpu if builder.cpu.rows else builder.gpu
+    return base_ns > 10**18 and 2 * int((side.column("start_ns") >= base_ns).sum()) > side.rows
 
 
 def _times(events: list[Event]) -> dict[str, Array]:

@@ -52,6 +52,8 @@ class Args(Struct, gc=False):
     sequence: Any = field(name="Seq", default=-1)
     source_rank: Any = field(name="Src Rank", default=-1)
     target_rank: Any = field(name="Dst Rank", default=-1)
+    #: Added by tools that merge the traces of several ranks.
+    rank: Any = None
 
 
 NO_ARGS = Args()

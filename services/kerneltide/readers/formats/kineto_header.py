@@ -22,7 +22,7 @@ def base_time_ns(header: Header) -> int:
     return base_ns if 0 <= base_ns < limits.MAX_TIME_NS else 0
 
 
-def capture_info(header: Header, pid: int) -> CaptureInfo:
+def capture_info(header: Header) -> CaptureInfo:
     """A field of the wrong type counts as absent."""
     job, ours = _object(header.get("distributedInfo")), _object(header.get("kerneltide"))
     return CaptureInfo(
@@ -30,7 +30,6 @@ def capture_info(header: Header, pid: int) -> CaptureInfo:
             workload=header_text(ours.get("workload")) or Source().workload,
             host=header_text(ours.get("host")) or header_text(header.get("host_name")),
             rank=_index(job.get("rank"), -1),
-            pid=pid,
         ),
         world_size=_index(job.get("world_size"), 0),
         backend=header_text(job.get("backend")),

@@ -15,7 +15,7 @@ from kerneltide.readers.columns import CaptureBuilder, grid_text, spans
 from kerneltide.readers.database import Block, Database
 from kerneltide.readers.limits import header_text
 from kerneltide.readers.numbers import integer, integers
-from kerneltide.readers.reading import Tally, TraceFile
+from kerneltide.readers.reading import TraceFile
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _GPU = ("start", "end", "deviceId", "streamId", "correlationId", "globalPid")
@@ -23,6 +23,12 @@ _SIZES = [f"{what}{axis}" for what in ("grid", "block") for axis in "XYZ"]
 _CALL = ("start", "end", "globalTid", "correlationId", "nameId")
 _RANGE = ("start", "end", "globalTid", "endGlobalTid", "text", "textId", "domainId", "eventType")
 _EVENT = ("globalPid", "correlationId", "deviceId", "streamId", "eventId", "eventSyncId")
+_OVERHEAD = ("start", "end", "globalTid", "nameId")
+#: Tables of GPU work that we do not read, and the column that names its process.
+_UNREAD_WORK = {
+    _CUPTI + "MEM_DECOMPRESS": "globalPid",
+    **dict.fromkeys(("OPENGL_WORKLOAD", "VULKAN_WORKLOAD", "DX12_WORKLOAD"), "globalTid"),
+}
 #: Push/pop and start/end ranges, live and imported from NVTXT.
 _IS_RANGE = "eventType IN (59, 60, 70, 71)"
 #: A global id is the machine, then 24 bits of pid, then 24 bits of tid.
@@ -38,16 +44,20 @@ _SHAPES = re.compile(r", sizes = (\[[\[\]\d, ]*\])")
 
 
 class _Process:
-    def __init__(self, database: Database, tally: Tally) -> None:
-        self.builder = builder = CaptureBuilder(tally)
+    def __init__(self, database: Database, file: TraceFile) -> None:
+        self.builder = builder = CaptureBuilder(file.tally, file.vendors)
         cpu, gpu = builder.cpu, builder.gpu
         self._string = cache(database.string)
         self._host_texts, self._gpu_texts = cpu.texts(), gpu.texts()
         self._calls = cpu.texts(lambda key: _API_VERSION.sub("", database.string(key)))
         self._kernels, self._grids = gpu.texts(database.string), gpu.texts(grid_text)
         self._copies = gpu.texts(lambda kind: f"Memcpy {_COPY_KINDS.get(kind, '')}".rstrip())
+        self._overhead_names = builder.overhead.texts(database.string)
+        self._overhead_threads = builder.overhead.texts()
         self._event_records: dict[tuple[Any, Any], tuple[Any, Any]] = {}
         self._last_ns = 0
+        #: How many of its GPU events are of a kind that we do not read.
+        self.unread = 0
 
     def add_kernels(self, block: Block) -> None:
         names = zip(block["demangledName"], block["shortName"], strict=True)
@@ -110,6 +120,14 @@ class _Process:
             rows = np.array([kind in some for some in kinds])
             self.builder.cpu.append(kind=kind, **{name: c[rows] for name, c in columns.items()})
 
+    def add_overhead(self, block: Block) -> None:
+        threads = (integers(block["globalTid"], 0) & _ID_MASK).tolist()
+        self.builder.overhead.append(
+            thread=self._overhead_threads.column(thread or None for thread in threads),
+            name=self._overhead_names.column(block["nameId"]),
+            **spans(block["start"], block["end"]),
+        )
+
     def add_event_records(self, block: Block) -> None:
         for _, correlation, _, stream, *event in zip(*block.values(), strict=True):
             if event[1] is not None:
@@ -148,19 +166,20 @@ _CUDA_TABLES = (
 
 
 def read(database: Database, file: TraceFile) -> Iterator[Capture]:
-    if not (processes := _processes(database, file.tally)):
+    if not (processes := _processes(database, file)):
         raise limits.Refused("the export has no CUDA or NVTX events; use `--trace=cuda,nvtx`")
     for key, process in sorted(processes.items()):
-        yield process.builder.finish(_info(database, key & _ID_MASK), _epoch_ns(database))
+        info = _info(database, key & _ID_MASK, process.unread)
+        yield process.builder.finish(info, _epoch_ns(database))
 
 
-def _processes(database: Database, tally: Tally) -> dict[int, _Process]:
+def _processes(database: Database, file: TraceFile) -> dict[int, _Process]:
     processes: dict[int, _Process] = {}
 
     def process(key: int) -> _Process:
         if key not in processes:
             limits.check_processes(len(processes) + 1)
-            processes[key] = _Process(database, tally)
+            processes[key] = _Process(database, file)
         return processes[key]
 
     for table, columns, add in _CUDA_TABLES:
@@ -171,6 +190,15 @@ def _processes(database: Database, tally: Tally) -> dict[int, _Process]:
     for key, block in _by_process(database.blocks("NVTX_EVENTS", _RANGE, _IS_RANGE)):
         if key in processes or not used_cuda:
             process(key).add_ranges(block)
+    for table in ("PROFILER_OVERHEAD", _CUPTI + "OVERHEAD"):
+        for key, block in _by_process(database.blocks(table, _OVERHEAD)):
+            if key in processes:
+                processes[key].add_overhead(block)
+    for table, owner in _UNREAD_WORK.items():
+        for key, block in _by_process(database.blocks(table, [owner])):
+            file.tally.add("unsupported_device", len(block[owner]))
+            if key in processes:
+                processes[key].unread += len(block[owner])
     return processes
 
 
@@ -204,7 +232,7 @@ def _epoch_ns(database: Database) -> int:
     return 0
 
 
-def _info(database: Database, pid: int) -> CaptureInfo:
+def _info(database: Database, pid: int, unread: int) -> CaptureInfo:
     """Of the environment table, only the host's name is ever selected."""
     hosts = database.rows("TARGET_INFO_SYSTEM_ENV", ["value", "name"], "name = 'Hostname'")
     gpus = {row[0]: row[1:] for row in database.rows("TARGET_INFO_GPU", ["id", "name", "uuid"])}
@@ -217,7 +245,8 @@ def _info(database: Database, pid: int) -> CaptureInfo:
         if gpu in gpus
     ]
     source = Source(host=header_text(next(hosts, [""])[0]), pid=pid)
-    return CaptureInfo(source=source, devices=tuple(devices), format="nsys")
+    dropped = {"unsupported_device": unread} if unread else {}
+    return CaptureInfo(source=source, devices=tuple(devices), format="nsys", dropped=dropped)
 
 
 def _uuid(text: str) -> str:

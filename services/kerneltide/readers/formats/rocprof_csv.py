@@ -32,6 +32,7 @@ class _Run:
         self.gpus: dict[int, Device] = {}
         self.pid = -1
         self._host_texts, self._gpu_names = builder.cpu.texts(), builder.gpu.texts()
+        self._threads = builder.cpu.texts(lambda cell: str(_whole(cell) or cell))
         self._grids = builder.gpu.texts(lambda sizes: grid_text([_whole(s) for s in sizes]))
         self._devices = Memo(partial(_device, self.gpus))
 
@@ -75,7 +76,7 @@ class _Run:
         self.pid = integer(_cells(block, "process_id")[0], self.pid)
         self.builder.cpu.append(
             kind=kind,
-            thread=self._host_texts.column(_cells(block, "thread_id")),
+            thread=self._threads.column(_cells(block, "thread_id")),
             name=self._host_texts.column(_cells(block, "function")),
             correlation=correlation,
             **_spans(block),

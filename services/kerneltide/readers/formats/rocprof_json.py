@@ -129,7 +129,9 @@ class _Process:
         return [record for batch in batches for record in batch]
 
     def _add_agents(self, agents: list[_Agent]) -> None:
-        gpus = [a for a in agents if a.type == _GPU_AGENT or integer(a.gpu_index, -1) >= 0]
+        gpus = [
+            a for a in agents if integer(a.type, 0) == _GPU_AGENT or integer(a.gpu_index, -1) >= 0
+        ]
         for position, agent in enumerate(gpus[: limits.MAX_DEVICES]):
             index = integer(agent.gpu_index, position)
             self._gpus[agent.id.handle] = Device(index, header_text(agent.product_name))
@@ -175,10 +177,10 @@ class _Process:
 
     def finish(self) -> Capture:
         cpu, gpu = self._builder.cpu, self._builder.gpu
-        cpu.spell(self._calls, lambda key: self._operations.get(key, f"call {key[0]}.{key[1]}"))
+        cpu.spell(self._calls, lambda key: self._operation(key, f"call {key[0]}.{key[1]}"))
         cpu.spell(self._markers, lambda key: self._messages.get(key, "roctx"))
         gpu.spell(self._kernels, lambda key: self._symbols.get(key) or f"kernel {key}")
-        gpu.spell(self._copies, lambda key: self._operations.get(key, "MEMORY_COPY"))
+        gpu.spell(self._copies, lambda key: self._operation(key, "MEMORY_COPY"))
         indices = np.array([device_of(agents, self._gpus) for agents in self._places], np.int64)
         device = gpu.column("device")
         device[:] = indices[device]
@@ -188,6 +190,9 @@ class _Process:
             format="rocprofv3",
         )
         return self._builder.finish(info)
+
+    def _operation(self, key: tuple[Number, Number], unknown: str) -> str:
+        return self._operations.get((integer(key[0], -1), integer(key[1], -1)), unknown)
 
 
 _RECORDS = Records(_Record, "size|kind|correlation_id")

@@ -24,7 +24,7 @@ METRIC_TYPES = ("microseconds", "percent", "count", "ratio", "string")
 _DURATION = "Duration (us)"
 #: The only text of a file that an error repeats: a short plain word.
 _WORD = re.compile(r"[a-z_]{1,20}")
-_DIMENSIONS = re.compile(r"\[([\d, ]*)\]")
+_DIMENSIONS = re.compile(r"\[([\d,\s]*)\]")
 _DEVICE = re.compile(r"(.*?)\(?(\d{0,6})\)?", re.DOTALL)
 
 
@@ -133,7 +133,7 @@ def _duration_ns(call: Row) -> int:
 
 def _shapes(text: str) -> str:
     """From "float32[1, 3], int8[]" to "[[1,3],[]]"."""
-    found = [f"[{dims.replace(' ', '')}]" for dims in _DIMENSIONS.findall(text)]
+    found = [f"[{''.join(dims.split())}]" for dims in _DIMENSIONS.findall(text)]
     return f"[{','.join(found)}]" if found else ""
 
 
