@@ -95,15 +95,25 @@ def test_a_late_start_is_shown_but_names_nobody():
     assert found.culprit is None
 
 
-def test_several_process_groups():
-    job = Job(4)
+def two_pairs(first_pair_ms):
+    job = Job(4, jitter=False)
     for _ in range(6):
         job.meet({0: 5, 1: 5}, group="1")
         job.meet({2: 5, 3: 9}, group="2")
-        job.meet({0: 6, 1: 6, 2: 2, 3: 2}, "allgather")
-    found = job.compare()
+        job.meet({0: first_pair_ms, 1: first_pair_ms, 2: 2, 3: 2}, "allgather")
+    return job.compare()
+
+
+def test_a_rank_costs_nothing_if_another_group_takes_as_long():
+    found = two_pairs(first_pair_ms=6)
+    assert (found.stragglers[0].rank, found.stragglers[0].wait_caused_ns) == (3, 24 * MS)
+    assert (found.stragglers[0].lost_ns, found.culprit) == (0, None)
+
+
+def test_several_process_groups():
+    found = two_pairs(first_pair_ms=2)
     assert (found.matched, found.unmatched, found.culprit.rank) == (18, 0, 3)
-    assert found.culprit.wait_caused_ns == 24 * MS
+    assert (found.culprit.lost_ns, found.culprit.stretch_ns) == (5 * 4 * MS, 5 * 13 * MS)
     assert {(t.group, t.name) for t in found.transfers} == {
         ("0", "allgather"),
         ("1", "allreduce"),

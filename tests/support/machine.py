@@ -81,7 +81,7 @@ class Host:
         self.world, self.rank = world, rank
         self.cpu, self.gpu = [], []
         self.streams, self.pending_waits = defaultdict(list), defaultdict(list)
-        self.correlations, self.collectives = itertools.count(100), itertools.count()
+        self.correlations, self.collectives = itertools.count(100), defaultdict(itertools.count)
 
     def span_ns(self, device=0):
         rows = [row for row in self.gpu if row["device"] == device]
@@ -162,10 +162,11 @@ class Thread:
     def graph(self, kernels, stream=7):
         yield from self.launch(kernels, stream, "cudaGraphLaunch")
 
-    def all_reduce(self, time, stream=20):
+    def all_reduce(self, time, stream=20, among=None):
         """Issued as PyTorch does: behind the current stream. Returns an event at its end."""
-        about = Collective("allreduce", "0", len(self.world.hosts)).to_text()
-        sequence = next(self.host.collectives)
+        group = "-".join(map(str, among)) if among else "0"
+        about = Collective("allreduce", group, len(among or self.world.hosts)).to_text()
+        sequence = next(self.host.collectives[group])
         with self.span("record_param_comms"):
             yield from self.wait_event((yield from self.record(7)), stream)
             kernel = [("ncclDevKernel_AllReduce", time)]
@@ -260,9 +261,9 @@ class Thread:
         yield max([0, *(earlier.row["end"] + gap - world.now for earlier in work.after)])
         work.row["start"] = world.now
         if "collective" in work.row:
-            arrived = world.arrivals[work.row["sequence"]]
+            arrived = world.arrivals[work.row["collective"], work.row["sequence"]]
             arrived.append(Signal(world))
-            if len(arrived) == len(world.hosts):
+            if len(arrived) == Collective.from_text(work.row["collective"]).group_size:
                 arrived[0].fire()
             yield arrived[0]
         yield time

@@ -139,6 +139,16 @@ class Collectives(Table):
     step: Id
     #: Row of the window's `gpu`, or of its `host` where `device` is -1.
     row: Int
+    #: `dur_ns` less the time for which the rank stood still since the row before ended.
+    hidden_ns: Int
+    #: How long the rank did its own work between issuing this and needing its result.
+    overlap_ns: Int
+    #: How much of an earlier stall the GPU could make up, being idle for want of launches: since
+    #: the row before was needed, and until this one was issued, and until it was needed.
+    early_slack_ns: Int
+    slack_ns: Int
+    #: 1 if the host waited for the GPU in that time. That ends the slack, and passes stalls on.
+    synced: Code
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):

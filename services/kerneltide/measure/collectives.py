@@ -1,5 +1,6 @@
 """Lists a window's collectives, from communication kernels and from host backends."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,7 +14,14 @@ from kerneltide.events.raw import Collective, CpuKind
 from kerneltide.events.summary import Collectives
 from kerneltide.events.vendors import BACKEND_ANNOTATION, HOST_BACKENDS, Work, collective_kind
 from kerneltide.events.window import HostEvents, Window
+from kerneltide.measure.stalls import with_gpu_stalls, with_host_stalls
 
+# The exchanges of a mixture of experts (DeepEP, MoRI). They are among all ranks of a group, even
+# where a kernel's name says "send" or "recv".
+_EXCHANGES = {
+    "dispatch": re.compile(r"EpDispatch|(intra|inter)node(_ll)?::\w*dispatch"),
+    "combine": re.compile(r"EpCombine|(intra|inter)node(_ll)?::\w*(combine|cached_notify)"),
+}
 _BYTES_OF = {
     **dict.fromkeys(("double", "long", "longint", "complexfloat", "int64", "uint64"), 8),
     **dict.fromkeys(("float", "int", "int32", "uint32"), 4),
@@ -32,10 +40,14 @@ class _Described(NamedTuple):
     size_bytes: int
 
 
-def collectives_of(window: Window) -> Collectives:
+def collectives_of(window: Window, *, stalls: bool = True) -> Collectives:
+    """`stalls` fills in the columns from `hidden_ns` on, which only `ranks.cost` needs."""
     if not (len(window.host) or len(window.gpu)):
         return Collectives.of()
     on_gpus, on_host = _on_gpus(window), _on_host(window)
+    if stalls and window.capture.source.rank >= 0:
+        on_gpus = with_gpu_stalls(window, on_gpus) if len(on_gpus) else on_gpus
+        on_host = with_host_stalls(window, on_host) if len(on_host) else on_host
     if not (len(on_gpus) and len(on_host)):
         return on_gpus if len(on_gpus) else on_host
     both = Collectives.concat([on_gpus, on_host])
@@ -119,7 +131,8 @@ def _describe(text: str, annotation: str, kernel: str) -> _Described:
         said = Collective()
     labelled = BACKEND_ANNOTATION.match(annotation)
     spellings = (said.name, labelled["name"] if labelled else "", kernel)
-    name = next(filter(None, map(collective_kind, spellings)), "other")
+    exchanges = (name for name, pattern in _EXCHANGES.items() if pattern.search(kernel))
+    name = next(exchanges, "") or next(filter(None, map(collective_kind, spellings)), "other")
     dtype = said.dtype.lower().removeprefix("c10::").replace(" ", "")
     element_bytes = 1 if dtype.startswith("float8") else _BYTES_OF.get(dtype, 0)
     size_bytes = max(said.in_elements, said.out_elements, 0) * element_bytes

@@ -13,11 +13,14 @@ from kerneltide.events.members import global_peer, group_ranks
 from kerneltide.events.summary import Collectives
 from kerneltide.events.words import marked
 from kerneltide.ranks.alignment import Series, find_shift
+from kerneltide.ranks.clocks import clock_offsets_ns
+from kerneltide.ranks.rooted import ROOTED, who_met
 
 #: One rank's capture, with the collectives of all its windows in order.
 RankCollectives = tuple[CaptureInfo, Collectives]
 
 POINT_TO_POINT = ("send", "recv")
+_EXPERT_EXCHANGES = ("dispatch", "combine")
 
 # Without a label, an all-to-all is known only by its kernel, which sends and receives.
 _SAME_KIND = {"sendrecv": "alltoall", "send": "recv"}
@@ -38,16 +41,23 @@ class Matched(NamedTuple):
     #: Rows of each rank's `Collectives`; -1 where a capture does not hold this collective.
     rows: Array
     dur_ns: Array
+    #: Each on its rank's clock; -1 where `rows` is.
+    end_ns: Array
+    #: For each collective, whether it is one of `ROOTED`.
+    rooted: Array
+    #: The ranks that left it together. Only in a rooted one can a rank have left alone.
+    met: Array
 
     @property
     def transfer_ns(self) -> Array:
-        """All ranks finish together, so the last to arrive spends the least time, all useful."""
-        transfer_ns: Array = np.where(self.rows >= 0, self.dur_ns, np.iinfo(np.int64).max).min(1)
+        """Of the ranks that finish together, the last to arrive spends the least time."""
+        longest_ns = self.dur_ns.max(1, keepdims=True)
+        transfer_ns: Array = np.where(self.met, self.dur_ns, longest_ns).min(1)
         return transfer_ns
 
     @property
     def wait_ns(self) -> Array:
-        return np.where(self.rows >= 0, self.dur_ns - self.transfer_ns[:, None], 0)
+        return np.where(self.met, self.dur_ns - self.transfer_ns[:, None], 0)
 
 
 class _Channel(NamedTuple):
@@ -58,6 +68,8 @@ class _Channel(NamedTuple):
     on_host: bool
     #: Which of a rank's communication streams, where the trace names no group.
     lane: int = 0
+    #: Experts are spread over other ranks than the all-reduces on the same stream are.
+    among_experts: bool = False
     #: Sender and receiver.
     ends: tuple[int, int] | None = None
 
@@ -70,7 +82,34 @@ def match_collectives(ranks: Sequence[RankCollectives]) -> list[Matched]:
             held = channels[channel]
             held[index] = np.sort(np.concatenate([held[index], rows])) if index in held else rows
     found = [_match(channel, held, ranks) for channel, held in channels.items() if len(held) > 1]
-    return [matched for matched in found if matched]
+    matches = [matched for matched in found if matched]
+    if not any(matched.rooted.any() for matched in matches):
+        return matches
+    known_ns = offsets_ns([matched for matched in matches if not matched.point_to_point])
+    return [_with_roots(matched, known_ns, ranks) for matched in matches]
+
+
+def offsets_ns(matches: Sequence[Matched]) -> dict[int, int]:
+    """The offsets of the clocks of those ranks that leave some collective together."""
+    # A send can end well before its receive, so those serve only where nothing better does.
+    best_first = sorted(matches, key=lambda m: (m.point_to_point, -len(m.rows)))
+    return clock_offsets_ns(
+        (m.ranks, np.where(m.met, m.end_ns, -1)) for m in best_first if m.met.any()
+    )
+
+
+def _with_roots(
+    matched: Matched, known_ns: dict[int, int], ranks: Sequence[RankCollectives]
+) -> Matched:
+    if not matched.rooted.any():
+        return matched
+    aligned = all(rank in known_ns for rank in matched.ranks)
+    end_ns = matched.end_ns + [known_ns[rank] if aligned else 0 for rank in matched.ranks]
+    info, table = ranks[matched.ranks[0]]
+    size = int(table.group_size[matched.rows[:, 0].max()]) or info.world_size
+    guess = not aligned and size <= len(matched.ranks)
+    met = who_met(matched.rows >= 0, matched.dur_ns, end_ns, guess=guess)
+    return matched._replace(met=np.where(matched.rooted[:, None], met, matched.met))
 
 
 def matched_gpu_ns(ranks: Sequence[RankCollectives]) -> list[int]:
@@ -85,7 +124,8 @@ def matched_gpu_ns(ranks: Sequence[RankCollectives]) -> list[int]:
 
 def _channels(info: CaptureInfo, table: Collectives) -> Iterator[tuple[_Channel, Array]]:
     groups = Groups(table.group, table.members, table.stream, table.name, table.peer)
-    streams = distinct(table.stream[table.device >= 0])
+    exchanges = marked(table.strings, _EXPERT_EXCHANGES.__contains__)[table.name]
+    streams = [distinct(table.stream[(table.device >= 0) & own]) for own in (~exchanges, exchanges)]
     for first, count in zip(groups.starts.tolist(), groups.counts.tolist(), strict=True):
         rows = groups.order[first : first + count]
         row = rows[0]
@@ -101,7 +141,9 @@ def _channels(info: CaptureInfo, table: Collectives) -> Iterator[tuple[_Channel,
         elif group or channel.on_host:
             yield channel, rows
         else:
-            yield channel._replace(lane=streams.index(table.stream[row])), rows
+            among_experts = bool(exchanges[row])
+            lane = streams[among_experts].index(table.stream[row])
+            yield channel._replace(lane=lane, among_experts=among_experts), rows
 
 
 def _peer(info: CaptureInfo, members: str, peer: int, group_size: int) -> int | None:
@@ -124,18 +166,23 @@ def _match(
         positions = _positions_by_order(series)
     numbers = np.unique(np.concatenate(list(positions.values())))
     rows = np.full((len(numbers), len(positions)), -1)
-    dur_ns, kind = np.zeros_like(rows), np.full_like(rows, -1)
+    dur_ns, end_ns, kind = np.zeros_like(rows), rows.copy(), rows.copy()
     for column, (index, position) in enumerate(positions.items()):
         at = np.searchsorted(numbers, position)
         rows[at, column] = held[index]
         dur_ns[at, column] = tables[index].dur_ns
+        end_ns[at, column] = series[index].end_ns
         kind[at, column] = series[index].kind
     agreed = ((kind == kind.max(1)[:, None]) | (rows < 0)).all(1)
     keep = agreed & ((rows >= 0).sum(1) > 1) & (numbers != _NO_POSITION)
     if not keep.any():
         return None
+    rows, dur_ns, end_ns = rows[keep], dur_ns[keep], end_ns[keep]
+    rooted = np.array([name in ROOTED for name, _ in kinds])[kind[keep].max(1)]
+    met = (rows >= 0) & ~rooted[:, None]
+    point_to_point = channel.ends is not None
     return Matched(
-        channel.group, channel.ends is not None, tuple(positions), rows[keep], dur_ns[keep]
+        channel.group, point_to_point, tuple(positions), rows, dur_ns, end_ns, rooted, met
     )
 
 

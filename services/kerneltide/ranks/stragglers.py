@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import or_
 
 import msgspec
 import numpy as np
@@ -10,20 +12,25 @@ from kerneltide.columns.groups import Groups
 from kerneltide.columns.table import Array
 from kerneltide.events.summary import Collectives, Summary
 from kerneltide.events.words import marked
+from kerneltide.ranks.cost import Cost, costs_of
 from kerneltide.ranks.matching import (
     POINT_TO_POINT,
     Matched,
     RankCollectives,
     match_collectives,
 )
+from kerneltide.ranks.skew import Skew, skews_of
 from kerneltide.ranks.transfers import Transfer, transfers_of
 
-#: A rank is named when each peer waits for it this share of the elapsed time more than for others.
+#: A rank is named when it costs the job this share of its time more than the next rank does,
 STRAGGLER_SHARE = 0.02
-#: ... and when it causes this many times the wait of the next rank.
+#: ... and this many times as much.
 STRAGGLER_LEAD = 2
-#: Healthy jobs have an earlier and a later half too, so a set of ranks must cost this much.
+#: Healthy jobs have an earlier and a later half too, so a set of ranks must be this much later.
 TOGETHER_SHARE = 0.1
+#: The cost is simulated for this many ranks, those that were waited for longest. A rank that only
+#: passes a delay on can be waited for as long as its cause.
+_SUSPECTS = 8
 
 
 class Straggler(msgspec.Struct, kw_only=True):
@@ -36,13 +43,21 @@ class Straggler(msgspec.Struct, kw_only=True):
     wait_caused_ns: int = 0
     #: The part of that in a capture's first collective, where profilers' starts differ.
     first_wait_ns: int = 0
-    #: What a waiting rank lost on average, first collectives apart. Alerts use this.
+    #: What another rank waited for it on average, first collectives apart. Hidden waits count.
     delay_ns: int = 0
     #: The same in first collectives, up to the longest later wait: so much is no profiler's doing.
     first_delay_ns: int = 0
     waited_ns: int = 0
     #: The part of that in first collectives.
     first_waited_ns: int = 0
+    #: The fields of its `Cost`; 0 for a rank that was hardly waited for.
+    lost_ns: int = 0
+    stretch_ns: int = 0
+    steps: int = 0
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.lost_ns, self.stretch_ns, self.steps)
 
 
 class Round(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,8 +66,6 @@ class Round(msgspec.Struct, frozen=True, kw_only=True):
     workload: str
     ranks: tuple[int, ...]
     world_size: int
-    #: The median length of the captures.
-    elapsed_ns: int
     matched: int
     #: Collectives, counted per rank, with no certain counterpart on another rank.
     unmatched: int
@@ -61,42 +74,21 @@ class Round(msgspec.Struct, frozen=True, kw_only=True):
     #: Every rank with a matched collective, worst first.
     stragglers: tuple[Straggler, ...]
     transfers: tuple[Transfer, ...]
+    #: Ranks that are about equally late, as those of one host can be, and what they cost.
+    late_together: tuple[int, ...] = ()
+    together_cost: Cost = Cost()
+    #: By capture id.
+    skews: dict[str, Skew] = {}
 
     @property
     def culprit(self) -> Straggler | None:
-        """The rank that clearly keeps the others waiting, if there is one."""
+        """The rank that clearly costs the job most, if there is one."""
         if len(self.stragglers) < 2:
             return None
-        worst, second = sorted(self.stragglers, key=lambda s: -s.delay_ns)[:2]
-        costly = worst.delay_ns - second.delay_ns > STRAGGLER_SHARE * self.elapsed_ns
-        return worst if costly and worst.delay_ns >= STRAGGLER_LEAD * second.delay_ns else None
-
-    def cost_over_delay(self, ranks: Sequence[int]) -> float:
-        """Ranks that are late in every step are so in the first too, which `delay_ns` omits."""
-        own = [s for s in self.stragglers if s.rank in ranks]
-        return 1 + sum(s.first_delay_ns for s in own) / max(sum(s.delay_ns for s in own), 1)
-
-    def late_together(self) -> tuple[list[int], int]:
-        """Ranks that are about equally late, as those of one host can be, and the wait for them.
-
-        They take turns at being last, so none is the culprit. But they alone hardly wait.
-        """
-        if len(self.stragglers) < 4:
-            return [], 0
-        ranks = sorted(self.stragglers, key=lambda s: s.waited_ns - s.first_waited_ns)
-        waited_ns = np.array([s.waited_ns - s.first_waited_ns for s in ranks])
-        count = int(np.diff(waited_ns).argmax()) + 1
-        gap_ns = int(waited_ns[count] - waited_ns[count - 1])
-        spread_ns = int(max(np.ptp(waited_ns[:count]), np.ptp(waited_ns[count:])))
-        is_clear = gap_ns > max(TOGETHER_SHARE * self.elapsed_ns, spread_ns)
-        # Ranks can also wait little because they are in other groups than those that wait.
-        theirs_ns, others_ns = (
-            sum(s.delay_ns for s in side) for side in (ranks[:count], ranks[count:])
-        )
-        is_cause = theirs_ns >= max(STRAGGLER_LEAD * others_ns, gap_ns / 2)
-        if 2 <= count <= len(ranks) / 2 and is_clear and is_cause:
-            return sorted(s.rank for s in ranks[:count]), gap_ns
-        return [], 0
+        worst, second = sorted(self.stragglers, key=lambda s: -s.cost.share)[:2]
+        share, next_share = worst.cost.share, second.cost.share
+        leads = share - next_share > STRAGGLER_SHARE and share >= STRAGGLER_LEAD * next_share
+        return worst if leads else None
 
 
 def by_rank(summaries: Iterable[Summary]) -> list[RankCollectives]:
@@ -121,16 +113,27 @@ def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
     infos = [info for info, _ in ranks]
     found = [Straggler(rank=info.source.rank, host=info.source.host) for info in infos]
     bubble_ns = 0
-    for matched, first in zip(matches, _first_meetings(ranks, matches), strict=True):
+    firsts = _first_meetings(ranks, matches)
+    for matched, first in zip(matches, firsts, strict=True):
         if matched.point_to_point or stages.joins_any(matched.ranks):
             bubble_ns += int(matched.wait_ns.sum())
         else:
             _blame(matched, first, found)
+    lengths_ns = [
+        i.end_ns - i.start_ns - s.first_waited_ns for i, s in zip(infos, found, strict=True)
+    ]
+    elapsed_ns = sorted(lengths_ns)[len(infos) // 2]
+    suspects, together = _suspects(found, elapsed_ns), _late_together(found, elapsed_ns)
+    cases = [[index] for index in suspects] + [together] * bool(together)
+    costs = costs_of(cases, ranks, matches, firsts) if cases else []
+    for index, cost in zip(suspects, costs, strict=False):
+        found[index].lost_ns, found[index].stretch_ns, found[index].steps = cost
+    if together and costs[-1].share <= STRAGGLER_SHARE:
+        together = []
     return Round(
         workload=infos[0].source.workload,
         ranks=tuple(sorted(info.source.rank for info in infos)),
         world_size=max(info.world_size for info in infos),
-        elapsed_ns=sorted(info.end_ns - info.start_ns for info in infos)[len(infos) // 2],
         matched=sum(len(matched.rows) for matched in matches),
         unmatched=sum(len(table) for _, table in ranks)
         - sum(int((matched.rows >= 0).sum()) for matched in matches),
@@ -139,7 +142,35 @@ def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
             sorted((s for s in found if s.collectives), key=lambda s: (-s.wait_caused_ns, s.rank))
         ),
         transfers=transfers_of(ranks, matches),
+        late_together=tuple(sorted(found[index].rank for index in together)),
+        together_cost=costs[-1] if together else Cost(),
+        skews=skews_of(ranks, matches, firsts),
     )
+
+
+def _suspects(found: list[Straggler], elapsed_ns: int) -> list[int]:
+    """The ranks whose cost is worth simulating. A rank hardly costs more than the wait for it."""
+    worst = sorted(range(len(found)), key=lambda index: -found[index].delay_ns)[:_SUSPECTS]
+    return [i for i in worst if found[i].delay_ns > STRAGGLER_SHARE / 4 * elapsed_ns]
+
+
+def _late_together(found: list[Straggler], elapsed_ns: int) -> list[int]:
+    """Ranks that take turns at being last, so that none is the culprit. They alone hardly wait."""
+    waits_ns = {i: s.waited_ns - s.first_waited_ns for i, s in enumerate(found) if s.collectives}
+    if len(waits_ns) < 4:
+        return []
+    ranks = sorted(waits_ns, key=waits_ns.__getitem__)
+    waited_ns = np.array([waits_ns[index] for index in ranks])
+    count = int(np.diff(waited_ns).argmax()) + 1
+    gap_ns = int(waited_ns[count] - waited_ns[count - 1])
+    spread_ns = int(max(np.ptp(waited_ns[:count]), np.ptp(waited_ns[count:])))
+    is_clear = gap_ns > max(TOGETHER_SHARE * elapsed_ns, spread_ns)
+    # Ranks can also wait little because they are in other groups than those that wait.
+    theirs_ns, others_ns = (
+        sum(found[index].delay_ns for index in side) for side in (ranks[:count], ranks[count:])
+    )
+    is_cause = theirs_ns >= max(STRAGGLER_LEAD * others_ns, gap_ns / 2)
+    return ranks[:count] if 2 <= count <= len(ranks) / 2 and is_clear and is_cause else []
 
 
 class _Components:
@@ -148,11 +179,9 @@ class _Components:
     def __init__(self, count: int) -> None:
         self._label = np.arange(count)
 
-    def join(self, ranks: Sequence[int] | Array) -> bool:
-        """Put the ranks in one set, and tell whether they were in several."""
+    def join(self, ranks: Sequence[int]) -> None:
         labels = np.unique(self._label[list(ranks)])
         self._label[np.isin(self._label, labels)] = labels[0]
-        return len(labels) > 1
 
     def joins_any(self, ranks: Sequence[int]) -> bool:
         return len(np.unique(self._label[list(ranks)])) < len(ranks)
@@ -185,22 +214,26 @@ def _first_meetings(ranks: Sequence[RankCollectives], matches: list[Matched]) ->
     """Mark the collectives at which ranks meet that nothing has brought into step before."""
     meetings = []
     for which, matched in enumerate(matches):
-        for row in np.unique((matched.rows >= 0).argmax(0)).tolist():
-            columns = np.flatnonzero(matched.rows[row] >= 0)
-            present = np.array(matched.ranks)[columns]
+        for row in np.unique(matched.met.argmax(0)[matched.met.any(0)]).tolist():
+            columns = np.flatnonzero(matched.met[row])
+            present = np.array(matched.ranks)[columns].tolist()
             meetings.append((int(matched.rows[row, columns].max()), which, row, present))
     first = [np.zeros(len(matched.rows), np.bool_) for matched in matches]
-    in_step = _Components(len(ranks))
+    # For each rank, a bit for every rank whose start it has waited for, if only through others.
+    heard = [1 << index for index in range(len(ranks))]
     for _, which, row, present in sorted(meetings, key=lambda meeting: meeting[:3]):
-        first[which][row] = in_step.join(present)
+        known = {heard[index] for index in present}
+        first[which][row], everyone = len(known) > 1, reduce(or_, known)
+        for index in present:
+            heard[index] = everyone
     return first
 
 
 def _blame(matched: Matched, first: Array, found: list[Straggler]) -> None:
     present, wait_ns = matched.rows >= 0, matched.wait_ns
     caused_ns = wait_ns.sum(1)
-    delay_ns = caused_ns // (present.sum(1) - 1)
-    last = np.where(caused_ns > 0, (present & (wait_ns == 0)).argmax(1), -1)
+    delay_ns = caused_ns // np.maximum(matched.met.sum(1) - 1, 1)
+    last = np.where(caused_ns > 0, (matched.met & (wait_ns == 0)).argmax(1), -1)
     for column, index in enumerate(matched.ranks):
         straggler, was_last = found[index], last == column
         straggler.collectives += int(present[:, column].sum())
