@@ -17,7 +17,7 @@ torch.set_num_threads(1)
 layers = torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(4)))
 model = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.1)
 for name, extra_s in (("usual", 0), ("late", delay_s)):
-    with profile(schedule=schedule(wait=0, warmup=2, active=5)) as profiler:
+    with profile(schedule=schedule(wait=0, warmup=2, active=5, repeat=1)) as profiler:
         for _ in range(7):
             time.sleep(0.1 + extra_s * rank)
             model(torch.randn(32, 128)).square().mean().backward()

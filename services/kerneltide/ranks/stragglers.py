@@ -1,7 +1,7 @@
 """Says which rank of a job the others waited for in their collectives."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 
@@ -26,6 +26,8 @@ from kerneltide.ranks.transfers import Transfer, transfers_of
 STRAGGLER_SHARE = 0.02
 #: ... and this many times as much.
 STRAGGLER_LEAD = 2
+#: A cost below this is taken for none: the jitter between equal ranks comes to about as much.
+_FELT_SHARE = 0.005
 #: Healthy jobs have an earlier and a later half too, so a set of ranks must be this much later.
 TOGETHER_SHARE = 0.1
 #: The cost is simulated for this many ranks, those that were waited for longest. A rank that only
@@ -66,6 +68,8 @@ class Round(msgspec.Struct, frozen=True, kw_only=True):
     workload: str
     ranks: tuple[int, ...]
     world_size: int
+    #: The median length of the captures, without the waits in first collectives.
+    elapsed_ns: int
     matched: int
     #: Collectives, counted per rank, with no certain counterpart on another rank.
     unmatched: int
@@ -82,13 +86,17 @@ class Round(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def culprit(self) -> Straggler | None:
-        """The rank that clearly costs the job most, if there is one."""
+        """The rank that clearly costs the job most, or else is clearly waited for most."""
         if len(self.stragglers) < 2:
             return None
-        worst, second = sorted(self.stragglers, key=lambda s: -s.cost.share)[:2]
-        share, next_share = worst.cost.share, second.cost.share
-        leads = share - next_share > STRAGGLER_SHARE and share >= STRAGGLER_LEAD * next_share
-        return worst if leads else None
+        waited_for = self._leader(lambda s: s.delay_ns / max(self.elapsed_ns, 1))
+        is_felt = waited_for and waited_for.cost.share > _FELT_SHARE
+        return self._leader(lambda s: s.cost.share) or (waited_for if is_felt else None)
+
+    def _leader(self, share: Callable[[Straggler], float]) -> Straggler | None:
+        worst, second = sorted(self.stragglers, key=share, reverse=True)[:2]
+        enough = max(share(second) + STRAGGLER_SHARE, STRAGGLER_LEAD * share(second))
+        return worst if share(worst) >= enough else None
 
 
 def by_rank(summaries: Iterable[Summary]) -> list[RankCollectives]:
@@ -134,6 +142,7 @@ def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
         workload=infos[0].source.workload,
         ranks=tuple(sorted(info.source.rank for info in infos)),
         world_size=max(info.world_size for info in infos),
+        elapsed_ns=elapsed_ns,
         matched=sum(len(matched.rows) for matched in matches),
         unmatched=sum(len(table) for _, table in ranks)
         - sum(int((matched.rows >= 0).sum()) for matched in matches),
@@ -151,7 +160,7 @@ def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
 def _suspects(found: list[Straggler], elapsed_ns: int) -> list[int]:
     """The ranks whose cost is worth simulating. A rank hardly costs more than the wait for it."""
     worst = sorted(range(len(found)), key=lambda index: -found[index].delay_ns)[:_SUSPECTS]
-    return [i for i in worst if found[i].delay_ns > STRAGGLER_SHARE / 4 * elapsed_ns]
+    return [i for i in worst if found[i].delay_ns > _FELT_SHARE * elapsed_ns]
 
 
 def _late_together(found: list[Straggler], elapsed_ns: int) -> list[int]:
