@@ -70,7 +70,7 @@ def test_past_the_limit_short_events_merge_and_no_time_is_lost(layout):
     assert whole["merged_events"] == 0
     assert len(events["lane"]) + len(blocks["lane"]) <= 200 < whole["total_events"]
     assert sum(blocks["count"]) == cut["merged_events"] == whole["total_events"] - 150
-    assert sorted(events["dur_ns"]) == sorted(whole["events"]["dur_ns"])[-150:]
+    assert max(events["dur_ns"]) == max(whole["events"]["dur_ns"])
     left_ns = Counter()
     for lane, depth, dur_ns in rows(whole["events"], "lane", "depth", "dur_ns"):
         left_ns[lane, depth] += dur_ns
@@ -78,6 +78,15 @@ def test_past_the_limit_short_events_merge_and_no_time_is_lost(layout):
     for lane, depth, dur_ns in parts:
         left_ns[lane, depth] -= dur_ns
     assert set(left_ns.values()) == {0}
+
+
+def test_past_the_limit_every_name_is_counted_and_the_longest_keep_their_neighbours(layout):
+    whole, cut = timeline_view(layout), timeline_view(layout, max_events=800)
+    counts = Counter(name for name, _, _ in named_events(cut))
+    counts.update(dict(zip(cut["strings"], cut["merged_by_name"], strict=True)))
+    assert cut["merged_events"] and +counts == Counter(name for name, _, _ in named_events(whole))
+    longest = sorted(rows(whole["events"], "dur_ns", "id", "flags"))[-50:]
+    assert set(longest) <= set(rows(cut["events"], "dur_ns", "id", "flags"))
 
 
 def test_a_narrow_range_brings_its_events_back(layout):

@@ -77,6 +77,9 @@ class Nodes(Spans):
     stream: Id
     #: Row of the window's `gpu` where `on_gpu`, else of its `host`.
     row: Row
+    #: Of a GPU event: the node of its launch, if that is in this window, and its `outcome`.
+    launch: Row
+    outcome: Text
 
     @property
     def on_gpu(self) -> NDArray[np.bool_]:

@@ -21,7 +21,7 @@ from kerneltide.log.topics import Topic
 from kerneltide.reports.page import fleet_views
 from kerneltide.reports.page.listing import ListedCapture
 from kerneltide.reports.page.report_view import report_view, what_if_view
-from kerneltide.reports.page.timeline_view import Layout, lay_out, timeline_view
+from kerneltide.reports.page.timeline_view import Layout, lay_out, timeline_view, view_around
 from kerneltide.serve.page_cache import Cache
 from kerneltide.serve.page_fleets import IDLE_S, Fleets
 from kerneltide.serve.page_index import CaptureIndex
@@ -87,7 +87,9 @@ class Api:
             return lay_out(self._details(result, logged_ms, Graph, MAX_TIMELINE_EVENTS)[0])
 
         layout = self._layouts.get((capture.info.id, len(capture.summaries)), load)
-        return timeline_view(layout, from_ns, to_ns)
+        if (event := integer_of(query, "around")) is not None:
+            return view_around(layout, event)
+        return timeline_view(layout, from_ns, to_ns, find=query.get("find", ""))
 
     def what_if(self, query: Query) -> fleet_views.View:
         rule = literal_rule(query)

@@ -2,6 +2,9 @@
 
 import base64
 import io
+import itertools
+import os
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,6 +16,7 @@ import msgspec
 from kerneltide.analysis.backtest import end_ms, in_time_order
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.base.outputs import output_file, refuse_overwrite
+from kerneltide.events.losses import Notice
 from kerneltide.fleet import view
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
@@ -34,6 +38,8 @@ MAX_CAPTURES = 128
 MAX_FILE_EVENTS = 1_000_000
 MAX_PERFETTO_EVENTS = 250_000
 _GZIP = 31
+#: The folders of an absolute path within a sentence.
+_FOLDERS = re.compile(r"(?<![^\s'\"(])/(?:[^\s/]+/)+")
 
 #: A view's name, its parameters in the API, and its content.
 _Entry = tuple[str, dict[str, str], View | bytes]
@@ -42,6 +48,7 @@ _Entry = tuple[str, dict[str, str], View | bytes]
 def write_html(result: Result, path: Path, config: FleetConfig | None = None) -> None:
     """Timelines need an analysis that kept its graphs."""
     refuse_overwrite(path, {Path(capture.path) for capture in result.captures})
+    result = _without_folders(result)
     script, style, library = assets.script(), assets.style(), assets.chart_library()
     index, blobs = [], []
     for number, (name, parameters, content) in enumerate(_entries(result, config or FleetConfig())):
@@ -54,6 +61,27 @@ def write_html(result: Result, path: Path, config: FleetConfig | None = None) ->
     head += f"<style>{style.decode()}</style>"
     with output_file(path) as file:
         file.write(assets.document(head, "".join([*blobs, f"<script>{script.decode()}</script>"])))
+
+
+def _without_folders(result: Result) -> Result:
+    """The file is sent to others, so it names a trace by no more of its path than tells it apart."""
+    given = {c.path for c in result.captures} | {notice.path for notice in result.notices}
+    paths = {path: Path(os.path.abspath(path)) for path in given if os.sep in path}
+    if not paths:
+        return result
+    top = Path(os.path.commonpath(list(paths.values())))
+    below = {path: whole.relative_to(top).parts for path, whole in paths.items()}
+    distinct = len(set(below.values()))
+    count = next(n for n in itertools.count(2) if len({p[-n:] for p in below.values()}) == distinct)
+    short = {path: "/".join([top.name or "traces", *p[-count:]]) for path, p in below.items()}
+
+    def cleaned(notice: Notice) -> Notice:
+        path = short.get(notice.path, notice.path)
+        message = _FOLDERS.sub("", notice.message.replace(notice.path or path, path))
+        return msgspec.structs.replace(notice, path=path, message=message)
+
+    captures = [replace(c, path=short.get(c.path, c.path)) for c in result.captures]
+    return replace(result, captures=captures, notices=list(map(cleaned, result.notices)))
 
 
 def _blob(name: str, content: View | bytes) -> str:

@@ -1,7 +1,8 @@
 """A capture's execution graph as columns for the timeline, cut down to what a browser can hold.
 
-Past the limit the longest events stay as they are, and the rest of each row is merged into
-blocks. Asking for a narrower range brings its events back.
+Past the limit some events of every name and the longest stay as they are, with their neighbours,
+and the rest of each row is merged into blocks. Asking for a narrower range, for a name or for one
+event's surroundings brings events back.
 """
 
 from collections.abc import Sequence
@@ -12,14 +13,20 @@ import numpy as np
 from kerneltide.columns.groups import Groups
 from kerneltide.columns.table import Array
 from kerneltide.events.graph import EdgeKind, Edges, Flag, Graph, NodeKind, Nodes
+from kerneltide.events.losses import REASONS
 from kerneltide.fleet.names import short_kernel
 from kerneltide.reports.page.fleet_views import View
+from kerneltide.reports.page.path_strip import path_strip
 
 MAX_EVENTS = 150_000
 MAX_DEPTH = 16
 MAX_LANES = 256
 #: The share of the limit that is set aside for blocks.
 _BLOCK_SHARE = 4
+#: The share that is divided among the names, so that a search finds some events of each.
+_NAME_SHARE = 16
+#: Beside the graph's own flags: the event has neighbours that this view leaves out.
+_INCOMPLETE = 8
 
 
 class Layout(NamedTuple):
@@ -46,6 +53,11 @@ def lay_out(graphs: Sequence[Graph]) -> Layout:
             for g, first in zip(graphs, firsts, strict=False)
         ]
     )
+    launch = [
+        np.where(g.nodes.launch >= 0, g.nodes.launch + first, -1)
+        for g, first in zip(graphs, firsts, strict=False)
+    ]
+    edges = _with_launches(nodes, edges, np.concatenate([np.zeros(0, np.int32), *launch]))
     if not len(nodes):
         return Layout(nodes, edges, 0, [], np.zeros(0, np.int64), np.zeros(0, np.int64))
     on_gpu = nodes.on_gpu
@@ -58,6 +70,16 @@ def lay_out(graphs: Sequence[Graph]) -> Layout:
         lanes[-1] = {"name": f"{len(groups) - MAX_LANES + 1:,} more", "gpu": False}
     depth = np.minimum(nesting_depth(lane, nodes.start_ns, nodes.dur_ns), MAX_DEPTH - 1)
     return Layout(nodes, edges, int(nodes.start_ns.min()), lanes, lane, depth)
+
+
+def _with_launches(nodes: Nodes, edges: Edges, launch: Array) -> Edges:
+    """Join every GPU event to its launch. The simulation needs that only for a launch's first."""
+    launch[edges.target[launch[edges.target] == edges.source]] = -1
+    events = np.flatnonzero(launch >= 0)
+    is_graph = np.zeros(len(nodes), np.bool_)
+    is_graph[edges.source[edges.kind == EdgeKind.GRAPH_LAUNCH]] = True
+    kind = np.where(is_graph[launch[events]], EdgeKind.GRAPH_LAUNCH, EdgeKind.LAUNCH)
+    return Edges.concat([edges, Edges.of(source=launch[events], target=events, kind=kind)])
 
 
 def _lane(nodes: Nodes, row: int) -> View:
@@ -77,73 +99,122 @@ def nesting_depth(lane: Array, start_ns: Array, dur_ns: Array) -> Array:
 
 
 def timeline_view(
-    layout: Layout, from_ns: int = 0, to_ns: int | None = None, max_events: int = MAX_EVENTS
+    layout: Layout,
+    from_ns: int = 0,
+    to_ns: int | None = None,
+    max_events: int = MAX_EVENTS,
+    find: str = "",
 ) -> View:
-    """Times count from the capture's first event."""
+    """Times count from the capture's first event. `find` leaves out all events of other names."""
     nodes = layout.nodes
     start_ns = nodes.start_ns - layout.origin_ns
     end_ns = start_ns + nodes.dur_ns
     span_ns = int(end_ns.max(initial=0))
     to_ns = span_ns if to_ns is None else min(to_ns, span_ns)
-    rows = np.flatnonzero((end_ns >= from_ns) & (start_ns <= to_ns))
+    wanted = (end_ns >= from_ns) & (start_ns <= to_ns)
+    rows = np.flatnonzero(wanted & _named(nodes, find) if find else wanted)
     merged = rows[:0]
     if len(rows) > max_events:
-        longest = rows[np.argsort(-nodes.dur_ns[rows], kind="stable")]
-        kept = max_events - max_events // _BLOCK_SHARE
-        rows, merged = longest[:kept], longest[kept:]
-    rows = rows[np.lexsort((start_ns[rows], layout.depth[rows], layout.lane[rows]))]
-    depths = np.zeros(len(layout.lanes), np.int64)
-    np.maximum.at(depths, layout.lane, layout.depth + 1)
+        rows = _by_importance(layout, rows, max_events // _NAME_SHARE)
+        rows, merged = np.split(rows, [max_events - max_events // _BLOCK_SHARE])
+    unlinked = np.bincount(nodes.outcome, minlength=len(nodes.strings)).tolist()
     return {
         "span_ns": span_ns,
         "from_ns": from_ns,
         "to_ns": to_ns,
         "total_events": len(nodes),
-        "merged_events": len(merged),
-        "path": _path_extent(nodes, start_ns, end_ns),
+        "path": path_strip(nodes, layout.edges, layout.origin_ns, from_ns, to_ns),
+        "before_capture": dict(zip(nodes.strings, unlinked, strict=True)).get("before_capture", 0),
+        **_shown(layout, rows, merged, max_events // _BLOCK_SHARE),
+    }
+
+
+def view_around(layout: Layout, event: int) -> View:
+    """One event, by its `id`, with all that is within two edges of it."""
+    edges, near = layout.edges, np.arange(len(layout.nodes)) == event
+    for _ in range(2):
+        touching = near[edges.source] | near[edges.target]
+        near[edges.source[touching]] = near[edges.target[touching]] = True
+    rows = np.flatnonzero(near)
+    rows = rows[np.argsort(rows != event, kind="stable")[:MAX_EVENTS]]
+    return _shown(layout, rows, rows[:0], 0)
+
+
+def _named(nodes: Nodes, text: str) -> Array:
+    """Mark the events as `namesLike` in timeline-model.js does."""
+    kernels = set(np.unique(nodes.name[nodes.on_gpu]).tolist())
+    names = [(s, short_kernel(s) if i in kernels else s) for i, s in enumerate(nodes.strings)]
+    hits = [text in pair for pair in names]
+    if not any(hits):
+        hits = [any(text.lower() in name.lower() for name in pair) for pair in names]
+    named: Array = np.array(hits)[nodes.name]
+    return named
+
+
+def _by_importance(layout: Layout, rows: Array, for_names: int) -> Array:
+    """The longest of each name, then the longest of all; each followed by its neighbours."""
+    rows = rows[np.argsort(-layout.nodes.dur_ns[rows], kind="stable")]
+    names = Groups(layout.nodes.name[rows])
+    in_name = np.empty(len(rows), np.int64)
+    in_name[names.order] = np.arange(len(rows)) - names.starts.repeat(names.counts)
+    rows = rows[np.minimum(in_name, max(for_names // len(names), 1)).argsort(kind="stable")]
+    place = np.full(len(layout.nodes), len(rows))
+    place[rows] = np.arange(len(rows))
+    moved, edges = place.copy(), layout.edges
+    np.minimum.at(moved, edges.source, place[edges.target])
+    # A graph launch would bring along hundreds of kernels.
+    single = edges.kind != EdgeKind.GRAPH_LAUNCH
+    np.minimum.at(moved, edges.target[single], place[edges.source[single]])
+    return rows[moved[rows].argsort(kind="stable")]
+
+
+def _shown(layout: Layout, rows: Array, merged: Array, max_blocks: int) -> View:
+    nodes, edges = layout.nodes, layout.edges
+    rows = rows[np.lexsort((nodes.start_ns[rows], layout.depth[rows], layout.lane[rows]))]
+    position = np.full(len(nodes), -1)
+    position[rows] = np.arange(len(rows))
+    source, target = position[edges.source], position[edges.target]
+    kept = (source >= 0) & (target >= 0)
+    shown = nodes.take(rows).compact()
+    flags = np.append(shown.flags, 0)
+    flags[np.maximum(source, target)[~kept]] |= _INCOMPLETE
+    depths = np.zeros(len(layout.lanes), np.int64)
+    np.maximum.at(depths, layout.lane, layout.depth + 1)
+    merged_by_name = np.zeros(len(shown.strings), np.int64)
+    merged_by_name[shown.name] = np.bincount(nodes.name[merged], minlength=len(nodes.strings))[
+        nodes.name[rows]
+    ]
+    kernels = np.unique(shown.name[shown.on_gpu]).tolist()
+    return {
         "kinds": [kind.name.lower() for kind in NodeKind],
         "edge_kinds": [kind.name.lower() for kind in EdgeKind],
         "lanes": [
             lane | {"rows": n} for lane, n in zip(layout.lanes, depths.tolist(), strict=True)
         ],
-        **_events(layout, rows),
-        "edges": _edges(layout, rows),
-        "blocks": _blocks(layout, merged, max_events // _BLOCK_SHARE),
-    }
-
-
-def _path_extent(nodes: Nodes, start_ns: Array, end_ns: Array) -> View | None:
-    """From the first to the last GPU work on the critical path."""
-    on_path = nodes.on_gpu & (nodes.flags & int(Flag.CRITICAL) != 0)
-    if not on_path.any():
-        return None
-    return {"from_ns": int(start_ns[on_path].min()), "to_ns": int(end_ns[on_path].max())}
-
-
-def _events(layout: Layout, rows: Array) -> View:
-    shown = layout.nodes.take(rows).compact()
-    kernels = np.unique(shown.name[shown.on_gpu]).tolist()
-    columns = {
-        "lane": layout.lane[rows],
-        "depth": layout.depth[rows],
-        "start_ns": shown.start_ns - layout.origin_ns,
-        **{name: getattr(shown, name) for name in ("dur_ns", "kind", "flags", "name", "op")},
-    }
-    return {
         "strings": shown.strings,
         "short_names": {str(index): short_kernel(shown.strings[index]) for index in kernels},
-        "events": {name: column.tolist() for name, column in columns.items()},
+        "reasons": {
+            s: REASONS[s].help for s in shown.text(np.unique(shown.outcome)) if s in REASONS
+        },
+        "events": _lists(
+            id=rows,
+            lane=layout.lane[rows],
+            depth=layout.depth[rows],
+            start_ns=shown.start_ns - layout.origin_ns,
+            flags=flags[:-1],
+            **{name: getattr(shown, name) for name in ("dur_ns", "kind", "name", "op", "outcome")},
+        ),
+        "edges": _lists(
+            source=source[kept], target=target[kept], kind=edges.kind[kept], flags=edges.flags[kept]
+        ),
+        "merged_events": len(merged),
+        "merged_by_name": merged_by_name.tolist(),
+        "blocks": _blocks(layout, merged, max_blocks),
     }
 
 
-def _edges(layout: Layout, rows: Array) -> View:
-    position = np.full(len(layout.nodes), -1)
-    position[rows] = np.arange(len(rows))
-    edges = layout.edges
-    source, target = position[edges.source], position[edges.target]
-    kept = (source >= 0) & (target >= 0)
-    columns = {"source": source, "target": target, "kind": edges.kind, "flags": edges.flags}
-    return {name: column[kept].tolist() for name, column in columns.items()}
+def _lists(**columns: Array) -> View:
+    return {name: column.tolist() for name, column in columns.items()}
 
 
 def _blocks(layout: Layout, rows: Array, limit: int) -> View:

@@ -113,6 +113,9 @@ def _nodes(
 ) -> Nodes:
     host, gpu, own = window.host, window.gpu, window.own_rows
     none = np.full(own.stop - own.start, -1)
+    launch = np.where(
+        (gpu.launch >= own.start) & (gpu.launch < own.stop), gpu.launch - own.start, -1
+    )
     # Row -1, which is no operator, has no name.
     name = np.append(words.host.take(host.name), np.int32(0))
     return Nodes(
@@ -126,6 +129,8 @@ def _nodes(
         device=np.concatenate([none, gpu.device]),
         stream=np.concatenate([none, gpu.stream]),
         row=np.concatenate([np.arange(own.start, own.stop), np.arange(len(gpu))], dtype=np.int32),
+        launch=np.concatenate([none, launch], dtype=np.int32),
+        outcome=np.concatenate([none + 1, words.gpu.take(gpu.outcome)], dtype=np.int32),
         flags=flags,
         shift_ns=shift_ns,
         stretch_ns=stretch_ns,

@@ -27,7 +27,7 @@ function capturePage(workload, capture, query, wasLatest = false) {
     const alerts = (overview?.alerts || []).filter((alert) => firesOn(alert, shown));
     let findInTimeline;
     const drawn = (data) => {
-      const made = timeline(data, query.kernel, !OFFLINE && ((range) => api("timeline", { ...parameters, ...range })));
+      const made = timeline(data, query.kernel, !OFFLINE && ((part) => api("timeline", { ...parameters, ...part })));
       findInTimeline = made.find;
       return made.element;
     };

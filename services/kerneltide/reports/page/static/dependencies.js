@@ -2,12 +2,15 @@
 
 const NEAR = { hops: 2, perColumn: 5, width: 176, height: 38, gapX: 72, gapY: 12 };
 
-function eventDetails(model, event, select) {
+/** `isFinal` says that no more of the event's neighbours can be loaded. */
+function eventDetails(model, event, select, isFinal) {
+  const outcome = model.data.strings[model.events.outcome[event]];
+  const wasEarlier = outcome === "before_capture";
   const { start_ns, dur_ns, flags, lane } = model.events;
   const notes = [
     model.lanes[lane[event]].name,
     model.op(event) && model.op(event) !== model.name(event) && `in ${model.op(event)}`,
-    `starts at ${duration(start_ns[event])}`,
+    `starts at ${instant(start_ns[event])}`,
     `takes ${duration(dur_ns[event])}`,
   ];
   return h("div.stack.event",
@@ -15,8 +18,11 @@ function eventDetails(model, event, select) {
       h("div.title",
         h("code.clamped", { title: clipped(model.name(event), 2000) }, model.name(event)),
         flags[event] & CRITICAL ? badge("bad", "On the critical path") : null,
-        flags[event] & ANCHORED ? badge("warn", "Cause not recorded", "The replay holds it at its measured time") : null),
-      h("p.muted", notes.filter(Boolean).join(" · "))),
+        flags[event] & ANCHORED && !wasEarlier ? badge("warn", "Cause not recorded", "The replay holds it at its measured time") : null),
+      h("p.muted", notes.filter(Boolean).join(" · ")),
+      wasEarlier ? h("p", "It was launched before recording began, so the trace holds no launch or operator for it.")
+        : model.data.reasons[outcome] && h("p", `It has no launch. ${model.data.reasons[outcome]}`),
+      flags[event] & INCOMPLETE && isFinal ? h("p", "Some of its neighbours were merged into blocks, and are not in this file.") : null),
     dependencyGraph(model, event, select));
 }
 
@@ -41,6 +47,7 @@ function neighbourhood(model, event) {
 
 function dependencyGraph(model, event, select) {
   const columns = neighbourhood(model, event);
+  if (columns.length === 1 && (model.events.flags[event] & INCOMPLETE || model.lanes[model.events.lane[event]].gpu)) return null;
   if (columns.length === 1) return h("p.muted", "Dependencies join GPU events, launches and waits. Choose one of those to see them.");
   const places = new Map(columns.flatMap((column, x) => column.map((i, y) =>
     [i, { x: 2 + x * (NEAR.width + NEAR.gapX), y: 2 + y * (NEAR.height + NEAR.gapY) }])));

@@ -32,6 +32,12 @@ function duration(ns) {
   return `${Math.round(ns)} ns`;
 }
 
+/** A moment in a capture, exact enough to tell neighbouring events apart. */
+function instant(ns) {
+  const [unit, size] = ns < 1e6 ? ["µs", 1e3] : ["ms", 1e6];
+  return `${(ns / size).toLocaleString("en-US", { minimumFractionDigits: 3 })} ${unit}`;
+}
+
 function percent(share, digits = 1) {
   return Number.isFinite(share) ? `${(share * 100).toFixed(digits)}%` : NOTHING;
 }

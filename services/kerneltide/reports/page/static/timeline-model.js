@@ -3,6 +3,7 @@
 const CRITICAL = 1;
 const ANCHORED = 2;
 const INFERRED = 4;
+const INCOMPLETE = 8;
 const ROW_PX = 18;
 const LANE_GAP_PX = 8;
 
@@ -80,13 +81,17 @@ function longestOf(model, indices) {
   return indices.reduce((best, i) => (best < 0 || model.events.dur_ns[i] > model.events.dur_ns[best] ? i : best), -1);
 }
 
-/** The events, in time order, with this short name, or whose name has the text in it. */
+/** Marks the strings that are this name or short name, or else those that have the text in them. */
+function namesLike({ strings, short_names }, text) {
+  const exact = strings.map((name, i) => name === text || short_names[i] === text);
+  if (exact.includes(true)) return exact;
+  return strings.map((name, i) => [name, short_names[i] || ""].some((own) => own.toLowerCase().includes(text.toLowerCase())));
+}
+
+/** Returns {model, events, total}. The events are in time order; the total counts merged ones too. */
 function eventsNamed(model, text) {
-  if (!text) return [];
-  const { strings, short_names } = model.data;
-  const lowered = text.toLowerCase();
-  let hits = strings.map((name, i) => name === text || short_names[i] === text);
-  if (!hits.includes(true)) hits = strings.map((name) => name.toLowerCase().includes(lowered));
-  const found = model.events.name.flatMap((name, i) => (hits[name] ? [i] : []));
-  return found.sort((a, b) => model.events.start_ns[a] - model.events.start_ns[b]);
+  const hits = text ? namesLike(model.data, text) : [];
+  const events = model.events.name.flatMap((name, i) => (hits[name] ? [i] : []));
+  events.sort((a, b) => model.events.start_ns[a] - model.events.start_ns[b]);
+  return { model, events, total: events.length + sum(model.data.merged_by_name.filter((_, name) => hits[name])) };
 }

@@ -6,7 +6,7 @@ const GPU_KINDS = ["computation", "comm", "memcpy"];
 const MAX_ARROWS = 200;
 
 function timelinePalette(model) {
-  const names = ["text", "muted", "grid", "line", "card", "sunken", "critical", "host", "on-gpu", "found"];
+  const names = ["text", "muted", "grid", "line", "card", "sunken", "critical", "host", "launch", "unexplained", "on-gpu", "found"];
   const palette = Object.fromEntries(names.map((name) => [name, colour(name)]));
   palette.fills = model.data.kinds.map((kind) => colour(GPU_KINDS.includes(kind) ? kind : `event-${kind}`));
   palette.inks = model.data.kinds.map((kind) => palette[GPU_KINDS.includes(kind) ? "on-gpu" : "text"]);
@@ -33,7 +33,7 @@ function paintTimeline(context, model, view) {
   context.clip();
   for (const row of model.blockRows.filter(visible)) paintBlocks(context, model, view, row, x);
   for (const row of model.rows.filter(visible)) paintRow(context, model, view, row, x, scale);
-  paintFound(context, model, view, x);
+  paintFound(context, view.found.model, view, x);
   if (view.selected >= 0) paintSelection(context, model, view, x);
   context.restore();
   paintAxis(context, view, x);
@@ -89,7 +89,7 @@ function paintFound(context, model, view, x) {
   const painted = new Map();
   context.strokeStyle = view.palette.found;
   context.lineWidth = 2;
-  for (const i of view.found) {
+  for (const i of view.found.events) {
     if (start_ns[i] > view.to) break;
     const [left, right, top] = [x(start_ns[i]), x(start_ns[i] + dur_ns[i]), model.top(i)];
     if (right < (painted.get(top) ?? view.gutter)) continue;
@@ -138,7 +138,7 @@ function paintAxis(context, view, x) {
   }
 }
 
-/** One strip above the lanes: the path's GPU work, and the host's colour in between. */
+/** One strip above the lanes: the path's GPU work, launch latency and unexplained waits, on the host's colour. */
 function paintCriticalStrip(context, model, view, x) {
   const path = model.data.path;
   if (!path) return;
@@ -153,6 +153,13 @@ function paintCriticalStrip(context, model, view, x) {
   };
   if (path.to_ns < view.from || path.from_ns > view.to) return;
   fill(view.palette.host, path.from_ns, path.to_ns);
+  for (const kind of ["launch", "unexplained"]) {
+    const { start_ns, dur_ns } = path[kind];
+    start_ns.forEach((fromNs, i) => {
+      const toNs = fromNs + dur_ns[i];
+      if (toNs > view.from && fromNs < view.to && x(toNs) - x(fromNs) > 0.5) fill(view.palette[kind], fromNs, toNs);
+    });
+  }
   const { blocks, events } = model;
   for (let i = 0; i < blocks.lane.length; i++) {
     const endNs = blocks.start_ns[i] + blocks.dur_ns[i];

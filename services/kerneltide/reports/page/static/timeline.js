@@ -6,23 +6,24 @@ const DETAIL_DELAY_MS = 400;
 const TIMELINE_LEGEND = {
   computation: "Computation", comm: "Communication", memcpy: "Copy", "event-op": "Operator",
   "event-annotation": "Annotation", "event-launch": "Launch", "event-wait": "Wait", critical: "On the critical path",
-  host: "Path is on the host",
+  host: "Path is on the host", launch: "Path is launch latency", unexplained: "Path is unexplained",
 };
 
 /** Only the colours that this timeline has. */
 function timelineLegend({ data, events }) {
   const kinds = [...new Set(events.kind)].map((kind) => data.kinds[kind]);
   const used = [...kinds.map((kind) => (GPU_KINDS.includes(kind) ? kind : `event-${kind}`)), ...(data.path ? ["critical", "host"] : [])];
+  used.push(...["launch", "unexplained"].filter((kind) => data.path?.[kind].start_ns.length));
   // A merged block has one kind, and may hide the others until it is zoomed into.
   return Object.fromEntries(Object.entries(TIMELINE_LEGEND).filter(([name]) => data.merged_events || used.includes(name)));
 }
 
-/** Returns {element, find}. `loadRange` gets the events of a range, where some were merged. */
-function timeline(data, kernel, loadRange) {
+/** Returns {element, find}. `loadPart` gets events that were merged: by range, name or neighbour. */
+function timeline(data, kernel, loadPart) {
   const everything = timelineModel(data);
   let model = everything;
   const spanNs = Math.max(data.span_ns, NARROWEST_NS);
-  const view = { from: 0, to: spanNs, scroll: 0, selected: -1, found: [], onlyCritical: false };
+  const view = { from: 0, to: spanNs, scroll: 0, selected: -1, found: null, onlyCritical: false };
   const help = "Timeline. W and S zoom, A and D pan, 0 shows all, N and P follow the critical path.";
   const canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": help });
   const scroller = h("div.lanes", { style: { height: `${Math.min(model.height + AXIS_PX, TIMELINE_MAX_PX)}px` } },
@@ -30,7 +31,10 @@ function timeline(data, kernel, loadRange) {
   const [tip, details, note] = [h("div.tip", { hidden: true }), h("div", { "aria-live": "polite" }), h("span.muted")];
   const hint = "Find an event";
   const search = h("input", { type: "search", placeholder: hint, "aria-label": hint, value: kernel });
-  let [frame, detailTimer, asked] = [0, 0, 0];
+  let [frame, detailTimer, searchTimer, asked] = [0, 0, 0, 0];
+  // Events go by their id, since the chosen one may be merged in the part that is drawn.
+  let chosenId = -1;
+  const load = (parameters) => loadPart(parameters).catch((error) => showStatus(error.message));
 
   function paint() {
     frame = 0;
@@ -56,7 +60,7 @@ function timeline(data, kernel, loadRange) {
     view.to = view.from + widthNs;
     if (view.from < model.data.from_ns || view.to > model.data.to_ns + NARROWEST_NS) use(everything);
     clearTimeout(detailTimer);
-    if (loadRange && model.data.merged_events) detailTimer = setTimeout(loadDetail, DETAIL_DELAY_MS);
+    if (loadPart && model.data.merged_events) detailTimer = setTimeout(loadDetail, DETAIL_DELAY_MS);
     repaint();
   }
 
@@ -70,56 +74,73 @@ function timeline(data, kernel, loadRange) {
     const [widthNs, turn] = [view.to - view.from, ++asked];
     if (widthNs * 4 > model.data.to_ns - model.data.from_ns) return;
     const range = { from_ns: Math.floor(Math.max(view.from - widthNs / 2, 0)), to_ns: Math.ceil(view.to + widthNs / 2) };
-    const part = await loadRange(range).catch((error) => showStatus(error.message));
+    const part = await load(range);
     if (part && turn === asked && view.from >= part.from_ns && view.to <= range.to_ns) use(timelineModel(part));
   }
 
   function use(next) {
-    const old = model.events;
-    const same = (i) => ["lane", "depth", "start_ns"].every((name) => next.events[name][i] === old[name][view.selected]);
-    const selected = view.selected < 0 ? -1 : next.events.lane.findIndex((_, i) => same(i));
     model = next;
-    select(selected);
-    mark();
+    view.selected = model.events.id.indexOf(chosenId);
+    describe();
   }
 
   function mark() {
-    view.found = eventsNamed(model, search.value);
-    const merged = model.data.merged_events;
+    const text = search.value;
+    view.found = eventsNamed(everything, text);
+    describe();
+    clearTimeout(searchTimer);
+    if (!loadPart || view.found.total === view.found.events.length) return;
+    searchTimer = setTimeout(async () => {
+      const part = await load({ find: text });
+      if (part && text === search.value) view.found = eventsNamed(timelineModel(part), text);
+      describe();
+    }, DETAIL_DELAY_MS);
+  }
+
+  function describe() {
+    const [{ events, total }, merged] = [view.found, model.data.merged_events];
+    const some = events.length < total ? ` of ${whole(events.length)} that are not merged` : "";
     put(note, [
-      search.value ? `${whole(view.found.length)} found; Enter goes to the next.` : `${counted(data.total_events, "event")}.`,
-      merged > 0 && ` ${whole(merged)} short ones are merged into thin blocks${loadRange ? "; zoom in to see them" : ""}.`,
+      search.value ? `${whole(total)} found; Enter goes to the next${some}.` : `${counted(data.total_events, "event")}.`,
+      merged > 0 && ` ${whole(merged)} short ones are merged into thin blocks${loadPart ? "; zoom in to see them" : ""}.`,
+      data.before_capture > 0 && ` ${counted(data.before_capture, "GPU event")} had been launched before recording began.`,
     ]);
     repaint();
   }
 
-  function select(event) {
-    view.selected = event;
-    put(details, event >= 0 && eventDetails(model, event, (next) => goTo(next, false)));
+  /** `event` is an index in `from`, which need not be the part that is drawn. */
+  async function select(event, from = model) {
+    const id = (chosenId = from.events.id[event] ?? -1);
+    const explain = (own, i) => put(details, i >= 0 && eventDetails(own, i, (next) => goTo(next, false, own), !loadPart));
+    view.selected = model.events.id.indexOf(id);
+    explain(from, event);
     repaint();
+    if (!loadPart || !(from.events.flags[event] & INCOMPLETE)) return;
+    const near = await load({ around: id });
+    if (near && id === chosenId) explain(timelineModel(near), near.events.id.indexOf(id));
   }
 
-  function goTo(event, zoomIn = true) {
+  function goTo(event, zoomIn = true, from = model) {
     if (event === undefined || event < 0) return;
-    const [startNs, durNs] = [model.events.start_ns[event], model.events.dur_ns[event]];
+    const [startNs, durNs] = [from.events.start_ns[event], from.events.dur_ns[event]];
     const widthNs = zoomIn ? Math.max(durNs * 12, 20000) : view.to - view.from;
-    const top = model.top(event);
+    const top = from.top(event);
     if (top < view.scroll || top > view.scroll + view.height - AXIS_PX - ROW_PX) scroller.scrollTop = top - ROW_PX * 3;
-    select(event);
+    select(event, from);
     if (zoomIn || startNs > view.to || startNs + durNs < view.from) show(startNs + durNs / 2 - widthNs / 2, widthNs);
   }
 
-  /** Goes to the next or previous of some events, which are in time order. */
-  function step(events, direction) {
-    const at = events.indexOf(view.selected);
-    const inView = Math.max(events.findIndex((i) => model.events.start_ns[i] >= view.from), 0);
-    goTo(events.at(at < 0 ? inView : (at + direction) % events.length));
+  /** Goes to the next or previous of some events of `from`, which are in time order. */
+  function step(from, events, direction) {
+    const at = events.findIndex((i) => from.events.id[i] === chosenId);
+    const inView = Math.max(events.findIndex((i) => from.events.start_ns[i] >= view.from), 0);
+    goTo(events.at(at < 0 ? inView : (at + direction) % events.length), true, from);
   }
 
   const pan = (share) => show(view.from + (view.to - view.from) * share, view.to - view.from);
   const actions = {
     w: () => zoom(0.6), s: () => zoom(1 / 0.6), a: () => pan(-0.2), d: () => pan(0.2), 0: () => show(0, spanNs),
-    n: () => step(model.critical, 1), p: () => step(model.critical, -1), escape: () => select(-1),
+    n: () => step(model, model.critical, 1), p: () => step(model, model.critical, -1), escape: () => select(-1),
   };
   Object.assign(actions, { "+": actions.w, "=": actions.w, "-": actions.s, arrowleft: actions.a, arrowright: actions.d });
   canvas.addEventListener("keydown", (key) => {
@@ -131,7 +152,7 @@ function timeline(data, kernel, loadRange) {
   followPointer(canvas, tip, view, () => model, { show, zoom, pan, select, goTo });
   scroller.addEventListener("scroll", repaint);
   search.addEventListener("input", mark);
-  search.addEventListener("keydown", (key) => key.key === "Enter" && step(view.found, key.shiftKey ? -1 : 1));
+  search.addEventListener("keydown", (key) => key.key === "Enter" && step(view.found.model, view.found.events, key.shiftKey ? -1 : 1));
   drawOnChange(scroller, () => {
     view.palette = null;
     paint();
@@ -149,12 +170,12 @@ function timeline(data, kernel, loadRange) {
       data.path && h("label", h("input", { type: "checkbox", onchange: onlyCritical }), "Critical path only"), note),
     h("div.timeline", scroller, tip), legend(timelineLegend(everything)), details);
   mark();
-  select(longestOf(model, view.found.length ? view.found : model.criticalOnGpu));
+  select(longestOf(model, view.found.total ? view.found.events : model.criticalOnGpu));
 
   function find(name) {
     search.value = name;
     mark();
-    goTo(longestOf(model, view.found));
+    goTo(longestOf(everything, view.found.events), true, everything);
     element.scrollIntoView({ block: "nearest" });
   }
 

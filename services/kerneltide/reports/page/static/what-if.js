@@ -27,7 +27,7 @@ function whatIf(report, parameters, kernel) {
     ? `Simulates ${counted(report.captures.length, "rank")} together, waits in collectives included`
     : "Simulates this capture alone";
   return card("What if", scope,
-    h("form.what-if", { onsubmit: simulate },
+    h("form.what-if", { onsubmit: simulate, oninput: () => put(outcome) },
       subject, "took", factor, "times as long?", h("button.primary", { type: "submit" }, "Simulate")),
     outcome);
 }
