@@ -48,15 +48,28 @@ def test_the_live_path_names_the_straggler_that_analyze_does_in_any_order(round_
     assert waits["2"] == caused_ns / 1e9
 
 
+@pytest.mark.parametrize("delay_ms", [8, 80])
 @pytest.mark.parametrize("steps", [2, 3, 6])
-def test_the_cost_is_what_the_job_loses_however_few_the_steps(steps):
-    healthy, *late = demo_rounds(4, Straggler(from_round=1, delay_ns=80 * 10**6), steps=steps)
+def test_the_cost_is_what_the_job_loses_however_few_the_steps(steps, delay_ms):
+    healthy, *late = demo_rounds(4, Straggler(from_round=1, delay_ns=delay_ms * 10**6), steps=steps)
     usual_ns, slow_ns = (
         np.median([s.capture.end_ns - s.capture.start_ns for s in summaries])
         for summaries in (healthy, flat(late))
     )
     (found,) = firing(feed(Fleet(), flat([healthy, *late])))
     assert found.lost_share == pytest.approx(1 - usual_ns / slow_ns, rel=0.1)
+    assert found.lost_share == np.median([find_stragglers(r).culprit.cost.share for r in late])
+
+
+@pytest.mark.parametrize("ratio", [1.1, 1.3])
+def test_a_slow_gpu_does_not_hide_a_straggler_on_its_rank_or_keep_it_firing(ratio):
+    faults = SlowGpu(ranks=(1,), ratio=ratio), Straggler(ranks=(1,), until_round=8)
+    job, fleet = DemoJob(faults=faults), Fleet()
+    for indices, kinds in ((range(8), ["gpu", "straggler"]), (range(8, 12), ["gpu"])):
+        feed(fleet, [summary_of(capture) for index in indices for capture in job.round(index)])
+        assert sorted((found.kind, found.ranks) for found in firing(fleet)) == [
+            (kind, (1,)) for kind in kinds
+        ]
 
 
 def test_it_fires_in_the_third_round_and_resolves():
@@ -91,7 +104,13 @@ def test_a_capture_of_many_windows_is_joined_whole():
     summaries = [measure(w, Simulation()) for capture in captures for w in link(capture, config)]
     assert len(summaries) > 3 * len(captures)
     (found,) = [finding for finding in alerts(summaries) if finding.kind == "straggler"]
-    assert found.lost_share == alerts(flat(demo_rounds(10, LATE)[1:4]))[0].lost_share
+    rounds = [
+        [s for s in summaries if s.capture.round_id == c.info.round_id] for c in captures[::4]
+    ]
+    assert found.lost_share == np.median([find_stragglers(r).culprit.cost.share for r in rounds])
+    # Stalls are measured within a window, so windows shorter than a step blur them a little.
+    whole = alerts(flat(demo_rounds(10, LATE)[1:4]))[0]
+    assert found.lost_share == pytest.approx(whole.lost_share, rel=0.1)
 
 
 def test_a_round_with_a_missing_rank_is_judged_after_the_grace():

@@ -8,9 +8,9 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
+from kerneltide.analysis.pipeline import analyze_sources
 from playwright.sync_api import expect
 
-from kerneltide.analysis.files import analyze_paths
 from kerneltide.analysis.pipeline import analyze_captures
 from kerneltide.analysis.result import Options
 from kerneltide.log.embedded import EmbeddedLog
@@ -31,7 +31,8 @@ STRIP = """(canvas) => {
         names[scratch.getImageData(0, 0, 1, 1).data.join()] = name;
     }
     const { data } = canvas.getContext("2d").getImageData(128, 29, canvas.width - 128, 1);
-    return Array.from({ length: data.length / 4 }, (_, i) => names[data.slice(4 * i, 4 * i + 4).join()] || "");
+    const name = (_, i) => names[data.slice(4 * i, 4 * i + 4).join()] || "";
+    return Array.from({ length: data.length / 4 }, name);
 }"""
 
 
@@ -57,7 +58,7 @@ def strip_shares(page):
 
 
 def test_every_kernel_of_a_graph_shows_its_launch(offline, shared):
-    result = analyze_paths([shared / "traces/kineto/vllm-decode.json.gz"], WITH_GRAPHS)
+    result = analyze_sources([shared / "traces/kineto/vllm-decode.json.gz"], WITH_GRAPHS)
     view = timeline_view(lay_out(result.captures[0].graphs))
     edges = zip(view["edges"]["target"], view["edges"]["kind"], strict=True)
     launched = Counter(event for event, kind in edges if "launch" in view["edge_kinds"][kind])
@@ -71,7 +72,7 @@ def test_every_kernel_of_a_graph_shows_its_launch(offline, shared):
 
 
 def test_kernels_launched_before_the_capture_are_explained(offline, shared):
-    result = analyze_paths([shared / "traces/kineto/h100-qwen.json.gz"], WITH_GRAPHS)
+    result = analyze_sources([shared / "traces/kineto/h100-qwen.json.gz"], WITH_GRAPHS)
     nodes = result.captures[0].graphs[0].nodes
     with offline(result) as page:
         expect(page.locator(".toolbar")).to_contain_text("509 GPU events had been launched before")
@@ -177,7 +178,7 @@ def test_the_file_holds_no_path_of_its_sender(offline, shared, tmp_path):
     shutil.copytree(shared / "traces/jobs/two-rank", folder, copy_function=shutil.copyfile)
     folder.chmod(0o755)
     shutil.copyfile(shared / "cases/not-a-trace-a.json", folder / "notes.json")
-    with offline(analyze_paths([folder], WITH_GRAPHS)) as page:
+    with offline(analyze_sources([folder], WITH_GRAPHS)) as page:
         expect(page.locator("h1")).to_have_text("run-7")
         page.get_by_role("link", name="Rank 1").first.click()
         expect(page.locator(".heading")).to_contain_text("run-7/rank1.json.gz")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kerneltide.analysis.pipeline import analyze_sources
 
-from kerneltide.analysis.files import analyze_paths
 from kerneltide.analysis.result import Options
 from kerneltide.demo.faults import SlowGpu, Straggler
 from kerneltide.demo.job import DemoJob
@@ -127,7 +127,7 @@ def test_a_real_jobs_cost(torch_python, free_port, tmp_path):
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(train, range(2)))
-    usual, late = (analyze_paths([tmp_path / name], Options()) for name in ("usual", "late"))
+    usual, late = (analyze_sources([tmp_path / name], Options()) for name in ("usual", "late"))
     usual_ns, slow_ns = (
         np.median(result.captures[0].summaries[0].steps.host_dur_ns) for result in (usual, late)
     )

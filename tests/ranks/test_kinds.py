@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from kerneltide.analysis.pipeline import analyze_sources
 
-from kerneltide.analysis.files import analyze_paths
 from kerneltide.analysis.result import Options
 from kerneltide.events.capture import CaptureInfo, Source
 from kerneltide.events.summary import Collectives
@@ -82,12 +82,12 @@ def test_the_early_root_is_not_blamed_for_a_missing_rank(clocks_apart):
     [("conclusions/rooted-collective-a.job", 1), ("conclusions/start-skew-a.job", None)],
 )
 def test_known_answers(shared, path, rank):
-    (found,) = analyze_paths([shared / path], Options()).rounds
+    (found,) = analyze_sources([shared / path], Options()).rounds
     assert named(found) == rank
 
 
 def test_skew_is_the_same_with_and_without_the_other_ranks(shared):
-    result = analyze_paths([shared / "conclusions/start-skew-a.job"], Options())
+    result = analyze_sources([shared / "conclusions/start-skew-a.job"], Options())
     expected = [Skew(17 * 10**9, 17 * 10**9)] * 3 + [Skew()]
     together = [result.rounds[0].skews.get(c.info.id, Skew()) for c in result.captures]
     alone = [skew_alone(c.summaries[0].collectives) for c in result.captures]

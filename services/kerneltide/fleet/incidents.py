@@ -9,7 +9,6 @@ one key are one incident, which users see as one finding. It resolves when its l
 - An incident is critical once a detector is sure of it and it costs `page_share` of a step.
 """
 
-from collections.abc import Iterable
 from itertools import islice
 from statistics import median
 
@@ -116,6 +115,6 @@ class Incidents(msgspec.Struct):
         return members[member].lost_share * (len({place for place, _ in members}) <= gpus / 2)
 
 
-def explains_delay(gpu_lost_shares: Iterable[float], wait_share: float) -> bool:
-    """Both figures are rough, so a rank's slow GPUs need account for only a third of the wait."""
-    return sum(gpu_lost_shares) >= wait_share / 3
+def explains_delay(gpu_lost_share: float, rank_lost_share: float) -> bool:
+    """Both figures are rough, so a rank may cost half as much again as its slow GPUs do."""
+    return rank_lost_share <= 1.5 * gpu_lost_share

@@ -203,7 +203,6 @@ class LateRank(Struct):
     shares: list[float]
     until_ms: int
     together: tuple[int, ...] = ()
-    scale: float = 1.0
 
 
 class Stragglers(Struct, kw_only=True):

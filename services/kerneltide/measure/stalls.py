@@ -67,7 +67,7 @@ def with_gpu_stalls(window: Window, table: Collectives) -> Collectives:
     # One that starts as another ends stood in a queue. It was ready when its input was.
     queued = start_ns - shifted(np.maximum.accumulate(end_ns), NEVER) < _PROMPT_NS
     launch_ns = clock.launch_ns[table.row]
-    ready_ns = np.where(queued, clock.input_ns(launch_ns, start_ns), clock.on_gpu(start_ns))
+    ready_ns = np.where(queued, clock.input_ns(table.row, start_ns), clock.on_gpu(start_ns))
     linked = window.gpu.launch[table.row] >= 0
     ready_ns = np.where(linked, np.maximum(ready_ns, clock.on_host(launch_ns)), ready_ns)
     needed_ns = np.maximum(clock.on_gpu(end_ns), ready_ns)
@@ -134,7 +134,9 @@ class _OwnClock:
         syncs, self._blocked = _host_waits(window, launched)
         main = _busiest_stream(window, where(is_work))
         self._main = events.only(main)
-        self._main_launch_ns = np.maximum.accumulate(self.launch_ns[main])
+        # Without the host's calls, correlation ids still give the order of the launches.
+        self._turn = self.launch_ns if linked.any() else gpu.correlation
+        self._main_turn = np.maximum.accumulate(self._turn[main])
 
         # A mark cannot come before the call behind it. The first stands for the window's start.
         at_ns = np.concatenate([[NEVER], syncs.end_ns, self._main.start_ns])
@@ -176,10 +178,10 @@ class _OwnClock:
         own_ns = np.append(self._sync_ns - self._sync_gain_ns, -NEVER)
         return own_ns[self._sync_ns.searchsorted(at_ns)]
 
-    def input_ns(self, launch_ns: Array, start_ns: Array) -> Array:
+    def input_ns(self, rows: Array, start_ns: Array) -> Array:
         """When the work ended that was launched before a collective, and done when that began."""
         count = np.minimum(
-            self._main_launch_ns.searchsorted(launch_ns, "right"),
+            self._main_turn.searchsorted(self._turn[rows], "right"),
             self._main.start_ns.searchsorted(start_ns),
         )
         end_ns = np.append(self._busy.start_ns[0], self._main.end_ns)[count]

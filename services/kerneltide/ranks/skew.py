@@ -30,18 +30,18 @@ class Skew(NamedTuple):
 def skews_of(
     ranks: Sequence[RankCollectives], matches: Sequence[Matched], firsts: Sequence[Array]
 ) -> dict[str, Skew]:
-    """By capture id. `firsts` marks the collectives in which ranks first meet."""
+    """By the id of each capture with a match. `firsts` marks where ranks first meet."""
     later_ns = np.zeros(len(ranks), np.int64)
     for matched, first in zip(matches, firsts, strict=True):
         np.maximum.at(later_ns, list(matched.ranks), matched.wait_ns[~first].max(0, initial=0))
-    skews: dict[str, Skew] = {}
+    skews = {ranks[index][0].id: Skew() for matched in matches for index in matched.ranks}
     for matched, first in zip(matches, firsts, strict=True):
         extra_ns = matched.wait_ns[first] - later_ns[list(matched.ranks)]
         for which, column in np.argwhere(extra_ns > 0).tolist():
             info, table = ranks[matched.ranks[column]]
             row = matched.rows[where(first)[which], column]
             more = _skew(table, row, int(extra_ns[which, column]))
-            waited_ns, exposed_ns = skews.get(info.id, Skew())
+            waited_ns, exposed_ns = skews[info.id]
             skews[info.id] = Skew(waited_ns + more.waited_ns, exposed_ns + more.exposed_ns)
     return skews
 

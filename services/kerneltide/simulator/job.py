@@ -73,7 +73,7 @@ def _matched(ranks: Sequence[Sequence[Window]]) -> Array:
     """A column for each member of a collective on a GPU: the collective's number, the position
     of its window among all, and its row of that window's `gpu`.
     """
-    parts = [[collectives_of(window) for window in own] for own in ranks]
+    parts = [[collectives_of(window, stalls=False) for window in own] for own in ranks]
     tables = [Collectives.concat(own) for own in parts]
     firsts = np.cumsum([0, *map(len, parts)])
     window_of = [
@@ -83,8 +83,8 @@ def _matched(ranks: Sequence[Sequence[Window]]) -> Array:
     members, count = [np.zeros((3, 0), np.int64)], 0
     infos = [own[0].capture for own in ranks]
     for matched in match_collectives(list(zip(infos, tables, strict=True))):
-        for rank, rows in zip(matched.ranks, matched.rows.T, strict=True):
-            held = where((rows >= 0) & (tables[rank].device[rows] >= 0))
+        for rank, rows, met in zip(matched.ranks, matched.rows.T, matched.met.T, strict=True):
+            held = where(met & (tables[rank].device[rows] >= 0))
             own = rows[held]
             members.append(np.stack([count + held, window_of[rank][own], tables[rank].row[own]]))
         count += len(matched.rows)

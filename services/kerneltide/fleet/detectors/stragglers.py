@@ -4,11 +4,10 @@ Assumptions: some rank is last in every round, and in a healthy job which one is
 
 Method: each round is compared as `analyze` compares it, which names one late rank or none, and
 one late set or none. A finding starts when the same rank or set is named in so many rounds in a
-row that chance is unlikely. It resolves when the wait has fallen to half of what it was.
+row that chance is unlikely. It resolves when its cost has fallen to half of what it was.
 """
 
-from collections.abc import Iterator
-from statistics import median, median_low
+from statistics import median
 
 import msgspec
 
@@ -21,6 +20,7 @@ from kerneltide.fleet.findings import Finding, Place
 from kerneltide.fleet.incidents import Member, explains_delay
 from kerneltide.fleet.names import label, rank_ranges
 from kerneltide.fleet.stored import Impact, Key, RoundResult
+from kerneltide.ranks.cost import Cost
 from kerneltide.ranks.stragglers import Round, compare_ranks
 
 #: Rounds that are remembered, to tell how often other ranks are named.
@@ -33,13 +33,11 @@ class LateRank(msgspec.Struct):
     """A straggler that is being reported."""
 
     place: Place
-    #: The share of each round that the others waited for it, the newest first.
+    #: The share of each round that the job lost to it, the newest first.
     shares: list[float]
     until_ms: int
     #: The ranks that are late together, if it is not one alone.
     together: tuple[int, ...] = ()
-    #: From a share, which leaves out a capture's first collective, to the share of a step lost.
-    scale: float = 1.0
 
     @property
     def key(self) -> Key:
@@ -48,13 +46,6 @@ class LateRank(msgspec.Struct):
     @property
     def member(self) -> Member:
         return self.place, ("straggler", "")
-
-    def cost(self, share: float) -> float:
-        return min(share * self.scale, _MAX_SHARE)
-
-    def ratio(self, share: float) -> float:
-        """A step's time, over what it would be without the wait."""
-        return 1 / (1 - max(self.cost(share), 0))
 
 
 class Stragglers(msgspec.Struct):
@@ -122,15 +113,11 @@ class StragglerDetector(Detector):
         if len(found.stragglers) < 2 or held.start_ns < state.newest_start_ns:
             return
         state.newest_start_ns = self.context.credible_ns(held.start_ns)
-        # A rank's share is how much longer the others wait for it than for the median rank.
-        usual_ns = median_low(straggler.delay_ns for straggler in found.stragglers)
-        shares = {
-            s.rank: self._share(s.rank, s.delay_ns - usual_ns, found) for s in found.stragglers
-        }
+        shares = {s.rank: self._share(held.ranks[s.rank], s.cost) for s in found.stragglers}
         alone = [found.culprit.rank] if found.culprit else []
         alone = self._note(state.results, held, alone, shares[alone[0]] if alone else 0.0)
-        together, wait_ns = found.late_together()
-        share = self._share(together[0], wait_ns, found) if together else 0.0
+        together = list(found.late_together)
+        share = self._share(held.ranks[together[0]], found.together_cost) if together else 0.0
         together = self._note(state.set_results, held, together, share)
         for ranks in (together, alone):
             taken = {
@@ -142,14 +129,15 @@ class StragglerDetector(Detector):
             share = shares[rank]
             if late.together:
                 share = state.set_results[0].share * (state.set_results[0].rank == rank)
-            if rank in (*alone, *together):
-                late.scale = found.cost_over_delay(late.together or [rank])
             late.until_ms = held.ranks[rank].until_ms
             self._follow(late, share, held.start_ns)
 
-    def _share(self, rank: int, wait_ns: int, found: Round) -> float:
-        accepted = self.state.stragglers.accepted.get(rank, 0)
-        return min(wait_ns / max(found.elapsed_ns, 1), _MAX_SHARE) - accepted
+    def _share(self, capture: RankCapture, cost: Cost) -> float:
+        """What a rank costs beyond what was accepted; 0 if its slow GPUs are the reason."""
+        place = _place(capture)
+        if not cost.lost_ns or explains_delay(self._gpu_lost_share(place), cost.share):
+            return 0.0
+        return min(cost.share, _MAX_SHARE) - self.state.stragglers.accepted.get(place.rank, 0)
 
     def _note(
         self, results: list[RoundResult], held: OpenRound, ranks: list[int], share: float
@@ -173,11 +161,8 @@ class StragglerDetector(Detector):
         if run < self._run_needed(results, run, len(found.stragglers)):
             return
         shares = [result.share for result in results[:run]]
-        if explains_delay(self._gpu_lost_shares(places[0]), median(shares)):
-            return
         ranks = tuple(place.rank for place in places)
-        scale = found.cost_over_delay(ranks)
-        late = LateRank(places[0], shares[1:], first.until_ms, ranks if together else (), scale)
+        late = LateRank(places[0], shares[1:], first.until_ms, ranks if together else ())
         changes = (
             gpu.changed_at(gpu.history.start_ns, MIN_RUN) for _, gpu in self._gpus(places[0])
         )
@@ -191,7 +176,7 @@ class StragglerDetector(Detector):
             changed=next(filter(None, changes), ""),
             first_places=places,
             history=[
-                (result.start_ns, late.ratio(result.share * (result.rank == rank)))
+                (result.start_ns, _ratio(result.share * (result.rank == rank)))
                 for result in reversed(results[: run + LONG_RUN])
             ],
         )
@@ -212,14 +197,18 @@ class StragglerDetector(Detector):
         held = self.state.by_source.get((place.host, place.rank), ())
         return [(group, gpu) for group, gpu in held if gpu.live and gpu.history.start_ns]
 
-    def _gpu_lost_shares(self, place: Place) -> Iterator[float]:
-        """The shares of a step that a rank loses, beside its peers, to its own slow GPUs."""
+    def _gpu_lost_share(self, place: Place) -> float:
+        """The share of a step that a rank loses, beside its peers, to its own slow GPUs."""
+        lost_share, incidents = 0.0, self.context.incidents
         for group, gpu in self._gpus(place):
-            yield gpu.lost_share(max(min(gpu.peer_scores[:2], default=0), 0))
-            for key, alarm in gpu.alarms.items():
-                yield self.context.incidents.local_share(
-                    alarm.incident, (gpu.place, key), group.live
-                )
+            # The two are measures of one loss. A GPU's score shows it first.
+            scored = gpu.lost_share(max(min(gpu.peer_scores[:2], default=0), 0))
+            alarmed = sum(
+                incidents.local_share(alarm.incident, (gpu.place, key), group.live)
+                for key, alarm in gpu.alarms.items()
+            )
+            lost_share += max(scored, alarmed)
+        return lost_share
 
     def _follow(self, late: LateRank, share: float, start_ns: int) -> None:
         state, incidents, config = (
@@ -237,15 +226,20 @@ class StragglerDetector(Detector):
         is_usual = not named and lost_share < 2 * config.straggler_share
         is_over = is_usual or (not named_lately and median(late.shares[:MIN_RUN]) < low)
         if not is_over:
-            impact = Impact(late.ratio(lost_share), late.cost(lost_share), 0, late.until_ms)
+            impact = Impact(_ratio(lost_share), lost_share, 0, late.until_ms)
             incidents.report(late.key, late.member, impact, config.page_share)
-        incidents.plot(late.key, late.member, start_ns, late.ratio(share))
+        incidents.plot(late.key, late.member, start_ns, _ratio(share))
         if is_over:
             self._resolve(late)
 
     def _resolve(self, late: LateRank) -> None:
         del self.state.stragglers.late[late.place.rank]
         self.context.incidents.withdraw(late.key, late.member, self.context.now_ms)
+
+
+def _ratio(share: float) -> float:
+    """A step's time, over what it would be without the wait."""
+    return 1 / (1 - max(share, 0))
 
 
 def _place(capture: RankCapture) -> Place:

@@ -64,7 +64,7 @@ def write_html(result: Result, path: Path, config: FleetConfig | None = None) ->
 
 
 def _without_folders(result: Result) -> Result:
-    """The file is sent to others, so it names a trace by no more of its path than tells it apart."""
+    """The file is sent to others, so a trace goes by as little of its path as tells it apart."""
     given = {c.path for c in result.captures} | {notice.path for notice in result.notices}
     paths = {path: Path(os.path.abspath(path)) for path in given if os.sep in path}
     if not paths:

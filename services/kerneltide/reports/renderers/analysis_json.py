@@ -96,6 +96,9 @@ def _round_entry(one: Round) -> _Entry:
         "unmatched": one.unmatched,
         "bubble_us": one.bubble_ns / 1000,
         "straggler": one.culprit.rank if one.culprit else None,
+        "lost_share": (one.culprit.cost if one.culprit else one.together_cost).share,
+        "late_together": list(one.late_together),
+        "start_skew_us": max((skew.waited_ns for skew in one.skews.values()), default=0) / 1000,
         "transfers": [_transfer_entry(transfer) for transfer in one.transfers],
     }
 

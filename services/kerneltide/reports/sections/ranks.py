@@ -31,12 +31,14 @@ def _waiting(rounds: list[Round]) -> Section:
             f"{s.collectives_last} of {s.collectives}",
             s.wait_caused_ns,
             s.first_wait_ns,
+            s.lost_ns,
             s.host,
         )
         for s in merged_stragglers(rounds)
         if s.collectives_last
     ]
     notes = ["A capture's first collective names no rank, as profilers start apart."] * bool(rows)
+    notes += ["What the job lost is simulated, for the steps after the first."] * bool(rows)
     matched, unmatched = sum(r.matched for r in rounds), sum(r.unmatched for r in rounds)
     notes.append(f"Collectives: {matched:,} matched; {unmatched:,} on some rank unmatched.")
     if bubble_ns := sum(one.bubble_ns for one in rounds):
@@ -44,7 +46,7 @@ def _waiting(rounds: list[Round]) -> Section:
     latest = rounds[-1]
     if len(latest.ranks) < latest.world_size:
         notes.append(f"Only ranks {ranges(latest.ranks)} of {latest.world_size:,} were given.")
-    waits = Duration("wait caused"), Duration("of it in the first")
+    waits = Duration("wait caused"), Duration("of it in the first"), Duration("job lost")
     columns = [Column("rank"), Column("last to"), *waits, Name("")]
     return Section("Across ranks", columns, rows, notes=notes)
 

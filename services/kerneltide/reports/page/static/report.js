@@ -152,6 +152,7 @@ function stragglerTable(report) {
       { title: "Host", value: (row) => row.host, cell: (row) => nameCell(row.host || NOTHING), wide: true, minor: true },
       { title: "Last to arrive", value: (row) => row.collectives_last, cell: (row) => `${row.collectives_last} of ${row.collectives}`, number: true },
       numberColumn("Made others wait", (row) => row.wait_caused_ns, duration),
+      numberColumn("The job lost", (row) => row.lost_ns, duration),
       numberColumn("Waited", (row) => row.waited_ns, duration),
     ],
   });
