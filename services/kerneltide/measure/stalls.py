@@ -131,9 +131,10 @@ class _OwnClock:
         linked = gpu.launch >= 0
         self.launch_ns = np.where(linked, lookup(window.host.start_ns, gpu.launch, 0), gpu.start_ns)
         launched = _Spans(self.launch_ns, events.end_ns).only(self.launch_ns.argsort(kind="stable"))
-        syncs, self._blocked = _host_waits(window, launched)
         main = _busiest_stream(window, where(is_work))
         self._main = events.only(main)
+        main_launched = _Spans(np.maximum.accumulate(self.launch_ns[main]), self._main.end_ns)
+        syncs, self._blocked = _host_waits(window, launched, main_launched)
         # Without the host's calls, correlation ids still give the order of the launches.
         self._turn = self.launch_ns if linked.any() else gpu.correlation
         self._main_turn = np.maximum.accumulate(self._turn[main])
@@ -205,8 +206,10 @@ def _busiest_stream(window: Window, rows: Array) -> Array:
     return rows[streams.order[streams.starts[busiest] :][: streams.counts[busiest]]]
 
 
-def _host_waits(window: Window, launched: _Spans) -> tuple[_Spans, _Spans]:
-    """Return the host's waits for all that it had launched, and its other blocked calls.
+def _host_waits(window: Window, launched: _Spans, main: _Spans) -> tuple[_Spans, _Spans]:
+    """Return the host's waits for the busiest stream to empty, and its other blocked calls.
+
+    The spans run from launch to end: of all GPU events, and of those on that stream.
 
     A host that polls, or spins on memory, is silent from before a collective ends until the GPU
     is done, and then goes on.
@@ -222,6 +225,6 @@ def _host_waits(window: Window, launched: _Spans) -> tuple[_Spans, _Spans]:
     # A launch takes long when the queue is full.
     rows = where((host.role != int(Role.OTHER)) & (host.dur_ns > _PROMPT_NS))
     calls = _Spans(host.start_ns[rows], host.start_ns[rows] + host.dur_ns[rows])
-    is_done = launched.reach_ns(calls.end_ns) < calls.end_ns + _PROMPT_NS
+    is_done = main.reach_ns(calls.end_ns) < calls.end_ns + _PROMPT_NS
     is_sync = np.isin(host.role[rows], _SYNCS) & is_done
     return calls.only(is_sync).plus(silences), calls.only(~is_sync)
