@@ -8,10 +8,9 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
-from kerneltide.analysis.pipeline import analyze_sources
 from playwright.sync_api import expect
 
-from kerneltide.analysis.pipeline import analyze_captures
+from kerneltide.analysis.pipeline import analyze_captures, analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.reports.page import standalone

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kerneltide.analysis.pipeline import analyze_sources
 
+from kerneltide.analysis.pipeline import analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.demo.faults import SlowGpu, Straggler
 from kerneltide.demo.job import DemoJob

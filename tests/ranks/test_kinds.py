@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from kerneltide.analysis.pipeline import analyze_sources
 
+from kerneltide.analysis.pipeline import analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.events.capture import CaptureInfo, Source
 from kerneltide.events.summary import Collectives

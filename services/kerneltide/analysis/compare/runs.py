@@ -14,7 +14,10 @@ from kerneltide.analysis.compare.model import TYPES, Key, Moment, Piece, Run, Sa
 from kerneltide.base.errors import InputError
 from kerneltide.base.wording import missing_ranges
 from kerneltide.columns.table import Array
+from kerneltide.events.summary import Collectives
 from kerneltide.measure.scope import Scope
+from kerneltide.measure.timeline import WORTH_SAYING
+from kerneltide.ranks.skew import skew_alone
 
 STEP_TIME = "Step time is the longer of a step's span on the host and its span on the GPU."
 ZEROS_IN_GEOMETRIC_MEAN = (
@@ -30,7 +33,7 @@ def merge(configuration: Configuration) -> Run:
     if any(piece.times for piece in pieces):
         notes += [f"{p.path} has no GPU events and is left out." for p in pieces if _on_host(p)]
         pieces = [piece for piece in pieces if not _on_host(piece)]
-    pieces = _ranked(pieces, notes)
+    pieces = [_without_start_skew(piece, notes) for piece in _ranked(pieces, notes)]
     timed: dict[int, list[Times]] = defaultdict(list)
     for piece in pieces:
         if piece.times:
@@ -127,6 +130,19 @@ def _ranked(pieces: list[Piece], notes: list[str]) -> list[Piece]:
     if numbers and len(numbers) + len(taken - {-1}) > 1:
         notes.append(f"GPUs without a recorded rank ({len(numbers)}) are numbered in order.")
     return [replace(p, rank=numbers.get(p.gpu, -1)) if p.rank < 0 else p for p in pieces]
+
+
+def _without_start_skew(piece: Piece, notes: list[str]) -> Piece:
+    """Leave out a first step that waited for another rank's profiler to start."""
+    steps = piece.samples.get(Unit.STEP)
+    if not (piece.capture and steps and len(steps) > 1):
+        return piece
+    table = Collectives.concat([summary.collectives for summary in piece.capture.summaries])
+    is_skewed = skew_alone(table).exposed_ns / 1e6 > WORTH_SAYING * steps.length_ms[0]
+    if not is_skewed or table.step[0] != steps.moments[0].number:
+        return piece
+    notes.append("A first step is left out where it waited for other ranks' profilers to start.")
+    return replace(piece, samples={**piece.samples, Unit.STEP: steps.take(range(1, len(steps)))})
 
 
 def _averaged(pieces: Sequence[Piece], unit: Unit) -> Samples:

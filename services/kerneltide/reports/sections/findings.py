@@ -1,6 +1,6 @@
 """What matters most in a result, in plain words."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,6 +24,8 @@ from kerneltide.measure.savings import (
 from kerneltide.measure.scope import Scope
 from kerneltide.measure.simulation import IDLE, NAME_WIDTH, Idle, replay_of
 from kerneltide.measure.timeline import TIMELINE, WORTH_SAYING
+from kerneltide.reports.sections.late_ranks import straggler_texts
+from kerneltide.reports.sections.start_skew import WithoutSkew, skew_text, start_skews
 
 #: What makes a cause, as a table words it, follow "mostly".
 _CAUSE_LEAD_INS = {
@@ -36,17 +38,25 @@ _CAUSE_LEAD_INS = {
 
 
 class Finding(NamedTuple):
-    #: "what_if", "idle", "overhead", "straggler", "comm", "saving", "busy", "host" or "replay".
+    #: "what_if", "idle", "overhead", "straggler", "comm", "saving", "busy", "host", "skew" or
+    #: "replay".
     kind: str
     text: str
 
 
 def findings(result: Result, scope: Scope) -> list[Finding]:
+    if not (skews := start_skews(result)):
+        return _findings(result, scope)
+    return [*_findings(result, WithoutSkew(scope, skews)), Finding("skew", skew_text(skews))]
+
+
+def _findings(result: Result, scope: Scope) -> list[Finding]:
+    stragglers = [Finding("straggler", text) for text in straggler_texts(result.rounds)]
     if not scope[TIMELINE].total_ns:
-        return [*_stragglers(result), *_without_timeline(scope)]
+        return [*stragglers, *_without_timeline(scope)]
     return [
         *_what_if(result, scope),
-        *_stragglers(result),
+        *stragglers,
         _idle(scope),
         *_overhead(scope),
         *_comm(scope),
@@ -64,30 +74,6 @@ def _what_if(result: Result, scope: Scope) -> list[Finding]:
     text = f"Simulated with {rules}: {whole.text}{mean}."
     text += f" A step's GPU span of {step.text}." if step else ""
     return [Finding("what_if", text)]
-
-
-def _stragglers(result: Result) -> list[Finding]:
-    named = [(r, culprit) for r in result.rounds if (culprit := r.culprit)]
-    times = Counter((r.workload, culprit.rank) for r, culprit in named)
-    found = []
-    for (workload, rank), count in times.most_common():
-        own = [(r, c) for r, c in named if (r.workload, c.rank) == (workload, rank)]
-        host = f" on {shortened(own[0][1].host, NAME_WIDTH)}" if own[0][1].host else ""
-        delay_ns, elapsed_ns = sum(c.delay_ns for _, c in own), sum(r.elapsed_ns for r, _ in own)
-        # Some rank is a little late in any one round, so a small delay has to recur.
-        recurs = count > 1 and 2 * count > len(result.rounds)
-        if delay_ns < WORTH_SAYING * elapsed_ns and not recurs:
-            continue
-        delay_ns += sum(c.first_delay_ns for _, c in own)
-        rounds = f" in {count} of {len(result.rounds)} rounds" if len(result.rounds) > 1 else ""
-        text = (
-            f"Rank {rank}{host} keeps the others waiting{rounds}: it is last to"
-            f" {sum(c.collectives_last for _, c in own)} of {sum(c.collectives for _, c in own)}"
-            f" collectives. Each other rank loses {format_duration(delay_ns)} to it in all,"
-            f" {delay_ns / max(elapsed_ns, 1):.0%} of the time."
-        )
-        found.append(Finding("straggler", text))
-    return found
 
 
 def _idle(scope: Scope) -> Finding:
