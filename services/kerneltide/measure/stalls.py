@@ -176,8 +176,8 @@ class _OwnClock:
 
     def next_sync_ns(self, at_ns: Array) -> Array:
         """The own time at which the host's next wait for the GPU ends."""
-        own_ns = np.append(self._sync_ns - self._sync_gain_ns, -NEVER)
-        return own_ns[self._sync_ns.searchsorted(at_ns)]
+        own_ns: Array = np.append(self._sync_ns - self._sync_gain_ns, -NEVER)
+        return own_ns.take(self._sync_ns.searchsorted(at_ns))
 
     def input_ns(self, rows: Array, start_ns: Array) -> Array:
         """When the work ended that was launched before a collective, and done when that began."""
