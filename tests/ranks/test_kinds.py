@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
-from kerneltide.analysis.pipeline import analyze_sources
+from kerneltide.analysis.pipeline import analyze_captures, analyze_sources
 from kerneltide.analysis.result import Options
 from kerneltide.events.capture import CaptureInfo, Source
 from kerneltide.events.summary import Collectives
 from kerneltide.ranks.skew import Skew, skew_alone
 from kerneltide.ranks.stragglers import compare_ranks
+from tests.support.machine import World
+from tests.support.programs import steps
 from tests.support.random_captures import table
 
 US = 1_000
@@ -79,7 +81,13 @@ def test_the_early_root_is_not_blamed_for_a_missing_rank(clocks_apart):
 
 @pytest.mark.parametrize(
     ("path", "rank"),
-    [("conclusions/rooted-collective-a.job", 1), ("conclusions/start-skew-a.job", None)],
+    [
+        ("conclusions/rooted-collective-a.job", 1),
+        ("conclusions/start-skew-a.job", None),
+        ("conclusions/expert-parallel-kernels-a.job", 2),
+        ("conclusions/merged-ranks-a.json", 1),
+        ("more-traces/merged-4-ranks.json.gz", 3),
+    ],
 )
 def test_known_answers(shared, path, rank):
     (found,) = analyze_sources([shared / path], Options()).rounds
@@ -93,3 +101,54 @@ def test_skew_is_the_same_with_and_without_the_other_ranks(shared):
     alone = [skew_alone(c.summaries[0].collectives) for c in result.captures]
     assert np.array(together) == pytest.approx(np.array(expected), rel=1e-4)
     assert alone == together
+
+
+@pytest.mark.parametrize(
+    "kernels",
+    [
+        (
+            "void deep_ep::intranode::dispatch<8, 768>(int4*)",
+            "void deep_ep::intranode::combine<8>()",
+        ),
+        (
+            "dpsk::ep::internode_ll::dispatch<true>(void*)",
+            "dpsk::ep::internode_ll::combine<7168>()",
+        ),
+        (
+            "void mori::moe::EpDispatchAsyncRecv<bf16>()",
+            "void mori::moe::EpCombineAsyncSend<bf16>()",
+        ),
+    ],
+)
+def test_exchanges_among_experts_name_the_rank_with_the_most_tokens(kernels):
+    def run(extra_us):
+        def program(t):
+            def step():
+                for _ in range(3):
+                    # Ranks with attention to do have an all-reduce on the same stream.
+                    if t.rank < 2:
+                        yield from t.all_reduce(20, 7, among=(0, 1))
+                    yield from t.all_reduce(100, 7)
+                    yield from t.op("aten::mm", "experts", 500 + extra_us * (t.rank == 2))
+                    yield from t.all_reduce(100, 7)
+                yield from t.sync_stream()
+
+            yield from steps(t, step)
+
+        return World(jitter=0.03).run(program, 4)
+
+    usual, world = run(0), run(400)
+    for host in world.hosts:
+        exchanges = [row for row in host.gpu if '"0"' in row.get("collective", "")]
+        for index, row in enumerate(exchanges):
+            row["name"] = kernels[index % 2]
+        for row in host.gpu:
+            row.update(collective="", sequence=-1)
+    (found,) = analyze_captures([host.capture() for host in world.hosts], Options()).rounds
+    assert {t.name: t.count for t in found.transfers} == {
+        "dispatch": 12,
+        "combine": 12,
+        "allreduce": 12,
+    }
+    truth = 1 - usual.hosts[0].span_ns() / world.hosts[0].span_ns()
+    assert (named(found), found.culprit.cost.share) == (2, pytest.approx(truth, rel=0.1))

@@ -13,15 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerneltide.columns.groups import Groups, lookup
-from kerneltide.columns.scans import NEVER, running_max, shifted, where
+from kerneltide.columns.groups import Groups, distinct, lookup
+from kerneltide.columns.scans import NEVER, expand_ranges, running_max, shifted, where
 from kerneltide.columns.table import Array
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.summary import Collectives
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import Window
 from kerneltide.events.words import marked
-from kerneltide.measure.timeline import newly_covered_ns
 
 # These three are judgements. Larger values take more coincidences for waits; smaller ones miss
 # waits on a slow host.
@@ -32,6 +31,7 @@ _SILENCE_NS = 200_000
 #: It was waiting if it goes on within this share of the pause after the GPU is done.
 _WAKING_SHARE = 0.1
 _SYNCS = [Role.STREAM_SYNC, Role.DEVICE_SYNC, Role.EVENT_SYNC, Role.BLOCKING_COPY]
+_IS_SYNC = np.isin(np.arange(256), _SYNCS)
 
 
 class _Spans(NamedTuple):
@@ -44,20 +44,49 @@ class _Spans(NamedTuple):
         return _Spans(self.start_ns[chosen], self.end_ns[chosen])
 
     def plus(self, other: "_Spans") -> "_Spans":
+        if not len(other.start_ns):
+            return self
         both = _Spans(*map(np.concatenate, zip(self, other, strict=True)))
         return both.only(both.start_ns.argsort(kind="stable"))
 
+
+class _Union:
+    """The time that some spans cover, prepared for many questions."""
+
+    def __init__(self, spans: _Spans) -> None:
+        # Each array has one more entry in front, for the time before the first span.
+        self._start_ns = spans.start_ns
+        self._reach_ns = np.maximum.accumulate(np.concatenate(([NEVER], spans.end_ns)))
+        new_ns = self._reach_ns[1:] - np.maximum(spans.start_ns, self._reach_ns[:-1])
+        self._total_ns = np.concatenate(([0], new_ns.cumsum()))
+
     def reach_ns(self, at_ns: Array) -> Array:
-        """The latest end of those that had started by each of these times."""
-        reach_ns = np.append(NEVER, np.maximum.accumulate(self.end_ns))
-        return reach_ns[self.start_ns.searchsorted(at_ns, "right")]
+        """The latest end of the spans that had started by each of these times."""
+        return self._reach_ns.take(self._start_ns.searchsorted(at_ns, "right"))
 
     def covered_ns(self, until_ns: Array) -> Array:
-        """The length of their union up to each of these times."""
-        total_ns = np.append(0, newly_covered_ns(*self).cumsum())
-        beyond_ns = np.maximum(self.reach_ns(until_ns) - until_ns, 0)
-        covered_ns: Array = total_ns[self.start_ns.searchsorted(until_ns, "right")] - beyond_ns
-        return covered_ns
+        """Its length up to each of these times."""
+        if not len(self._start_ns):
+            return np.zeros(len(until_ns), np.int64)
+        count = self._start_ns.searchsorted(until_ns, "right")
+        covered: Array = self._total_ns[count] - np.maximum(self._reach_ns[count] - until_ns, 0)
+        return covered
+
+
+def _pauses(work: _Spans) -> _Spans:
+    """The time before, between and after some spans. Pauses that are none have no length."""
+    since_ns = np.maximum.accumulate(np.concatenate(([NEVER // 2], work.end_ns)))
+    return _Spans(since_ns, np.maximum(np.concatenate((work.start_ns, [-NEVER // 2])), since_ns))
+
+
+def _exposed(comm: _Spans, pauses: _Spans) -> _Union:
+    """The time that lies in both."""
+    busy = _pauses(_pauses(comm))
+    busy = busy.only(where(busy.end_ns > busy.start_ns))
+    firsts = pauses.end_ns.searchsorted(busy.start_ns)
+    pause, own = expand_ranges(firsts, pauses.start_ns.searchsorted(busy.end_ns))
+    start_ns = np.maximum(pauses.start_ns[pause], busy.start_ns[own])
+    return _Union(_Spans(start_ns, np.minimum(pauses.end_ns[pause], busy.end_ns[own])))
 
 
 def with_gpu_stalls(window: Window, table: Collectives) -> Collectives:
@@ -90,20 +119,13 @@ def with_host_stalls(window: Window, table: Collectives) -> Collectives:
     is_op = host.kind == int(CpuKind.OP)
     work = ops.only(is_op & marked(host.strings, lambda name: name.startswith("aten::"))[host.name])
     work = work.plus(_Spans(window.gpu.start_ns, window.gpu.end_ns))
-    pauses = _Spans(np.append(NEVER, np.maximum.accumulate(work.end_ns)), work.start_ns)
-    pauses = _Spans(pauses.start_ns[:-1], pauses.end_ns)
-    work = work.plus(pauses.only(pauses.end_ns - pauses.start_ns < _SILENCE_NS))
-    comm = _Spans(table.start_ns, table.start_ns + table.dur_ns)
-    busy = work.plus(comm)
-
-    def own_ns(at_ns: Array) -> Array:
-        own: Array = at_ns - busy.covered_ns(at_ns) + work.covered_ns(at_ns)
-        return own
-
+    pauses, comm = _pauses(work), _Spans(table.start_ns, table.start_ns + table.dur_ns)
+    exposed = _exposed(comm, pauses.only(pauses.end_ns - pauses.start_ns > _SILENCE_NS))
     # The backend's threads may begin a collective long after the call that asked for it.
     calls = is_op & marked(host.strings, lambda name: name.startswith("c10d::"))[host.name]
     asked_ns = host.start_ns[calls] if calls.sum() == len(table) else comm.start_ns
-    return _filled(table, own_ns(np.minimum(asked_ns, comm.start_ns)), own_ns(comm.end_ns))
+    asked_ns = np.minimum(asked_ns, comm.start_ns)
+    return _filled(table, *(ns - exposed.covered_ns(ns) for ns in (asked_ns, comm.end_ns)))
 
 
 def _filled(table: Collectives, ready_ns: Array, needed_ns: Array) -> Collectives:
@@ -123,18 +145,22 @@ class _OwnClock:
         gpu, running = window.gpu, window.running
         events = _Spans(gpu.start_ns, gpu.end_ns)
         earlier = _Spans(np.maximum(running.start_ns, window.t0_ns), running.end_ns)
-        is_work = gpu.work != int(Work.COMM)
-        self._busy = earlier.plus(events)
-        self._work = earlier.only(running.work != int(Work.COMM)).plus(events.only(is_work))
-        # What runs after the window's end is the next window's to count.
-        self._until_ns = -NEVER if window.last else window.t1_ns
+        is_comm, was_comm = (table.work == int(Work.COMM) for table in (gpu, running))
+        comm = events.only(where(is_comm)).plus(earlier.only(was_comm))
+        if not window.last:
+            # What runs after the window's end is the next window's to count.
+            comm = comm._replace(end_ns=np.minimum(comm.end_ns, window.t1_ns))
+        work = where(~is_comm)
+        self._exposed = _exposed(comm, _pauses(events.only(work).plus(earlier.only(~was_comm))))
+        self._first_ns = events.start_ns[0]
         linked = gpu.launch >= 0
         self.launch_ns = np.where(linked, lookup(window.host.start_ns, gpu.launch, 0), gpu.start_ns)
-        launched = _Spans(self.launch_ns, events.end_ns).only(self.launch_ns.argsort(kind="stable"))
-        main = _busiest_stream(window, where(is_work))
+        main = _busiest_stream(window, work)
         self._main = events.only(main)
-        main_launched = _Spans(np.maximum.accumulate(self.launch_ns[main]), self._main.end_ns)
-        syncs, self._blocked = _host_waits(window, launched, main_launched)
+        main_launch_ns = np.maximum.accumulate(self.launch_ns[main])
+        syncs, blocked = _long_calls(window, _Spans(main_launch_ns, self._main.end_ns))
+        syncs = syncs.plus(_silent_waits(window, _Spans(self.launch_ns, events.end_ns), comm))
+        self._blocked = _Union(blocked)
         # Without the host's calls, correlation ids still give the order of the launches.
         self._turn = self.launch_ns if linked.any() else gpu.correlation
         self._main_turn = np.maximum.accumulate(self._turn[main])
@@ -147,7 +173,7 @@ class _OwnClock:
         at_ns, call_ns, is_sync = at_ns[order], call_ns[order], order <= len(syncs.end_ns)
         self._at_ns, self._sync_ns = at_ns, at_ns[is_sync]
         run = shifted(is_sync.cumsum() - 1, 0)
-        self._mark_exposed_ns = self._exposed_ns(at_ns)
+        self._mark_exposed_ns = self._exposed.covered_ns(at_ns)
         exposed_ns = self._mark_exposed_ns - self._mark_exposed_ns[is_sync][run]
         room_ns = np.maximum(at_ns - call_ns, 0) + self._blocked_since(run, call_ns)
         firsts = np.append(0, where(is_sync[:-1])[1:] + 1)
@@ -160,11 +186,13 @@ class _OwnClock:
         gaps = _Spans(np.maximum.accumulate(own_ns + dur_ns)[1:-1], own_ns[2:])
         is_prompt = (room_ns - in_run_ns < _PROMPT_NS)[2:]
         #: In own time: where the GPU waits for the host.
-        self.idle = gaps.only(is_prompt & (gaps.end_ns > gaps.start_ns))
+        self.idle = _Union(gaps.only(where(is_prompt & (gaps.end_ns > gaps.start_ns))))
 
     def on_gpu(self, at_ns: Array) -> Array:
         before = self._at_ns.searchsorted(at_ns, "right") - 1
-        gain_ns = self._gain_ns[before] + self._exposed_ns(at_ns) - self._mark_exposed_ns[before]
+        gain_ns = (
+            self._gain_ns[before] + self._exposed.covered_ns(at_ns) - self._mark_exposed_ns[before]
+        )
         next_gain_ns = np.append(self._gain_ns, -NEVER)[self._at_ns.searchsorted(at_ns)]
         own_ns: Array = at_ns - np.minimum(gain_ns, next_gain_ns)
         return own_ns
@@ -185,13 +213,8 @@ class _OwnClock:
             self._main_turn.searchsorted(self._turn[rows], "right"),
             self._main.start_ns.searchsorted(start_ns),
         )
-        end_ns = np.append(self._busy.start_ns[0], self._main.end_ns)[count]
+        end_ns = np.append(self._first_ns, self._main.end_ns)[count]
         return self.on_gpu(np.minimum(end_ns, start_ns))
-
-    def _exposed_ns(self, until_ns: Array) -> Array:
-        until_ns = np.minimum(until_ns, self._until_ns)
-        exposed_ns: Array = self._busy.covered_ns(until_ns) - self._work.covered_ns(until_ns)
-        return exposed_ns
 
     def _blocked_since(self, run: Array, until_ns: Array) -> Array:
         since_ns = self._blocked.covered_ns(self._sync_ns)[run]
@@ -199,32 +222,39 @@ class _OwnClock:
 
 
 def _busiest_stream(window: Window, rows: Array) -> Array:
-    if not len(rows):
+    device, stream = window.gpu.device[rows], window.gpu.stream[rows]
+    if len(distinct(device)) < 2 and len(distinct(stream)) < 2:
         return rows
-    streams = Groups(window.gpu.device[rows], window.gpu.stream[rows])
+    streams = Groups(device, stream)
     busiest = int(streams.sum(window.gpu.dur_ns[rows]).argmax())
     return rows[streams.order[streams.starts[busiest] :][: streams.counts[busiest]]]
 
 
-def _host_waits(window: Window, launched: _Spans, main: _Spans) -> tuple[_Spans, _Spans]:
-    """Return the host's waits for the busiest stream to empty, and its other blocked calls.
+def _long_calls(window: Window, main: _Spans) -> tuple[_Spans, _Spans]:
+    """Return the calls that wait for the busiest stream to empty, and the other blocked ones.
 
-    The spans run from launch to end: of all GPU events, and of those on that stream.
+    `main` runs from launch to end of that stream's events. A launch blocks when the queue is full.
+    """
+    host = window.host
+    rows = where((host.dur_ns > _PROMPT_NS) & (host.role != int(Role.OTHER)))
+    calls = _Spans(host.start_ns[rows], host.start_ns[rows] + host.dur_ns[rows])
+    is_done = _Union(main).reach_ns(calls.end_ns) < calls.end_ns + _PROMPT_NS
+    is_sync = _IS_SYNC[host.role[rows]] & is_done
+    return calls.only(is_sync), calls.only(~is_sync)
 
-    A host that polls, or spins on memory, is silent from before a collective ends until the GPU
-    is done, and then goes on.
+
+def _silent_waits(window: Window, launched: _Spans, comm: _Spans) -> _Spans:
+    """Find where the host polls, or spins on memory: it begins nothing from before a collective
+    ends until the GPU is done, and then goes on. `launched` runs from launch to end of each event.
     """
     host = window.host
     begun_ns = host.start_ns[host.role != int(Role.EVENT_QUERY)]
-    silences = _Spans(begun_ns[:-1], begun_ns[1:]).only(where(np.diff(begun_ns) > _SILENCE_NS))
-    after_ns = silences.end_ns - launched.reach_ns(silences.start_ns)
+    silences = _Spans(begun_ns[:-1], begun_ns[1:])
+    silences = silences.only(where(silences.end_ns - silences.start_ns > _SILENCE_NS))
+    ends_ns = np.sort(comm.end_ns)
+    before, by_end = (ends_ns.searchsorted(at_ns + _PROMPT_NS) for at_ns in silences)
+    silences = silences.only(by_end > before)
+    pending = _Union(launched.only(launched.start_ns.argsort(kind="stable")))
+    after_ns = silences.end_ns - pending.reach_ns(silences.start_ns)
     is_prompt = np.abs(after_ns) < _WAKING_SHARE * (silences.end_ns - silences.start_ns)
-    comm_ends_ns = np.sort(window.gpu.end_ns[window.gpu.work == int(Work.COMM)])
-    before, by_end = (comm_ends_ns.searchsorted(at_ns + _PROMPT_NS) for at_ns in silences)
-    silences = silences.only(is_prompt & (after_ns > -_PROMPT_NS) & (by_end > before))
-    # A launch takes long when the queue is full.
-    rows = where((host.role != int(Role.OTHER)) & (host.dur_ns > _PROMPT_NS))
-    calls = _Spans(host.start_ns[rows], host.start_ns[rows] + host.dur_ns[rows])
-    is_done = main.reach_ns(calls.end_ns) < calls.end_ns + _PROMPT_NS
-    is_sync = np.isin(host.role[rows], _SYNCS) & is_done
-    return calls.only(is_sync).plus(silences), calls.only(~is_sync)
+    return silences.only(is_prompt & (after_ns > -_PROMPT_NS))

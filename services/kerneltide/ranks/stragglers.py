@@ -160,6 +160,8 @@ def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
 def _suspects(found: list[Straggler], elapsed_ns: int) -> list[int]:
     """The ranks whose cost is worth simulating. A rank hardly costs more than the wait for it."""
     worst = sorted(range(len(found)), key=lambda index: -found[index].delay_ns)[:_SUSPECTS]
+    if found[worst[0]].delay_ns < STRAGGLER_SHARE / 2 * elapsed_ns:
+        return []
     return [i for i in worst if found[i].delay_ns > _FELT_SHARE * elapsed_ns]
 
 
