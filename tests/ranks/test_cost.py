@@ -96,7 +96,7 @@ def test_a_wait_that_computation_hides_costs_nothing(think):
     found = found_in(run(step)[0])
     worst = found.stragglers[0]
     assert (worst.rank, worst.collectives_last, found.culprit) == (1, 5, None)
-    assert worst.delay_ns > 8 * 10**6 and worst.cost.share < 0.01
+    assert worst.delay_ns > 8 * 10**6 and worst.cost.share < 0.002
 
 
 @pytest.mark.parametrize(

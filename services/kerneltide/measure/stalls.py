@@ -22,10 +22,12 @@ from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import Window
 from kerneltide.events.words import marked
 
-# These three are judgements. Larger values take more coincidences for waits; smaller ones miss
+# These are judgements. Larger values take more coincidences for waits; smaller ones miss
 # waits on a slow host.
 #: An event follows from another if it comes this soon after it, or this long before by the clocks.
 _PROMPT_NS = 50_000
+#: A stream can take this long between two queued kernels, with or without a collective.
+_STREAM_GAP_NS = 10_000
 #: A host that begins nothing for this long may be waiting. Shorter pauses are Python's own.
 _SILENCE_NS = 200_000
 #: It was waiting if it goes on within this share of the pause after the GPU is done.
@@ -73,16 +75,16 @@ class _Union:
         return covered
 
 
-def _pauses(work: _Spans) -> _Spans:
-    """The time before, between and after some spans. Pauses that are none have no length."""
+def _pauses(work: _Spans, over_ns: int = 0) -> _Spans:
+    """The stretches before, between and after some spans that are longer than `over_ns`."""
     since_ns = np.maximum.accumulate(np.concatenate(([NEVER // 2], work.end_ns)))
-    return _Spans(since_ns, np.maximum(np.concatenate((work.start_ns, [-NEVER // 2])), since_ns))
+    until_ns = np.concatenate((work.start_ns, [-NEVER // 2]))
+    return _Spans(since_ns, until_ns).only(where(until_ns - since_ns > over_ns))
 
 
 def _exposed(comm: _Spans, pauses: _Spans) -> _Union:
     """The time that lies in both."""
     busy = _pauses(_pauses(comm))
-    busy = busy.only(where(busy.end_ns > busy.start_ns))
     firsts = pauses.end_ns.searchsorted(busy.start_ns)
     pause, own = expand_ranges(firsts, pauses.start_ns.searchsorted(busy.end_ns))
     start_ns = np.maximum(pauses.start_ns[pause], busy.start_ns[own])
@@ -119,8 +121,8 @@ def with_host_stalls(window: Window, table: Collectives) -> Collectives:
     is_op = host.kind == int(CpuKind.OP)
     work = ops.only(is_op & marked(host.strings, lambda name: name.startswith("aten::"))[host.name])
     work = work.plus(_Spans(window.gpu.start_ns, window.gpu.end_ns))
-    pauses, comm = _pauses(work), _Spans(table.start_ns, table.start_ns + table.dur_ns)
-    exposed = _exposed(comm, pauses.only(pauses.end_ns - pauses.start_ns > _SILENCE_NS))
+    comm = _Spans(table.start_ns, table.start_ns + table.dur_ns)
+    exposed = _exposed(comm, _pauses(work, _SILENCE_NS))
     # The backend's threads may begin a collective long after the call that asked for it.
     calls = is_op & marked(host.strings, lambda name: name.startswith("c10d::"))[host.name]
     asked_ns = host.start_ns[calls] if calls.sum() == len(table) else comm.start_ns
@@ -151,7 +153,8 @@ class _OwnClock:
             # What runs after the window's end is the next window's to count.
             comm = comm._replace(end_ns=np.minimum(comm.end_ns, window.t1_ns))
         work = where(~is_comm)
-        self._exposed = _exposed(comm, _pauses(events.only(work).plus(earlier.only(~was_comm))))
+        pauses = _pauses(events.only(work).plus(earlier.only(~was_comm)), _STREAM_GAP_NS)
+        self._exposed = _exposed(comm, pauses)
         self._first_ns = events.start_ns[0]
         linked = gpu.launch >= 0
         self.launch_ns = np.where(linked, lookup(window.host.start_ns, gpu.launch, 0), gpu.start_ns)
