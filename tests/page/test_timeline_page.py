@@ -124,6 +124,13 @@ def test_the_strip_tells_unexplained_time_from_the_hosts(offline):
         expect(page.locator(".legend", has_text="Path is unexplained")).to_be_visible()
 
 
+def test_a_trace_without_a_host_has_none_on_its_strip_however_many_its_streams(offline, shared):
+    result = analyze_sources([shared / "traces/rocprof/908-results.json.gz"], WITH_GRAPHS)
+    with offline(result) as page:
+        shares = strip_shares(page)
+        assert shares["host"] < 0.01 and shares["launch"] < 0.03 and shares["unexplained"] > 0.5
+
+
 def calls_of(capture, name):
     return capture.cpu.text(capture.cpu.name).count(name)
 

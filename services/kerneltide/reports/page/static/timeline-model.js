@@ -30,7 +30,8 @@ function timelineModel(data) {
   });
   return {
     data, events, blocks, edges, lanes, height, critical, incoming, outgoing,
-    criticalOnGpu: critical.filter((i) => lanes[events.lane[i]].gpu),
+    // By kind, since the lane that gathers those past the limit can hold both.
+    criticalOnGpu: critical.filter((i) => GPU_KINDS.includes(data.kinds[events.kind[i]])),
     rows: rowsOf(events, lanes, top),
     blockRows: rowsOf(blocks, lanes, top),
     top: (i) => top(events, i),

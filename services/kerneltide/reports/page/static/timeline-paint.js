@@ -163,7 +163,7 @@ function paintCriticalStrip(context, model, view, x) {
   const { blocks, events } = model;
   for (let i = 0; i < blocks.lane.length; i++) {
     const endNs = blocks.start_ns[i] + blocks.dur_ns[i];
-    if (!blocks.critical_ns[i] || !model.lanes[blocks.lane[i]].gpu || endNs < view.from) continue;
+    if (!blocks.critical_ns[i] || !GPU_KINDS.includes(model.data.kinds[blocks.kind[i]]) || endNs < view.from) continue;
     context.globalAlpha = Math.min(blocks.critical_ns[i] / blocks.dur_ns[i], 1);
     fill(view.palette.fills[blocks.kind[i]], blocks.start_ns[i], endNs);
   }
