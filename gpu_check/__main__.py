@@ -19,7 +19,7 @@ from kerneltide.agent.doctor.checks import Check, check_job
 
 #: Seconds from the start by which each part gives up, so that the whole ends inside 8 minutes.
 #: Time that one part does not need is left to the next.
-_DOCTOR_S, _HARMLESS_S, _SLOWDOWN_S, _OVERHEAD_S = 90, 240, 345, 435
+_DOCTOR_S, _HARMLESS_S, _SLOWDOWN_S, _OVERHEAD_S = 90, 235, 335, 420
 _TRACES = (f"{name}.json.gz" for name in ("eager", "compiled", "server", "own-profiler"))
 _RESULTS = ("report.md", "logs.txt", "slow-kernel.avro", *_TRACES)
 _NO_GPU = "**This ran on a CPU. It shows that the check works, and says nothing about a GPU.**"
@@ -57,7 +57,12 @@ def run_scenarios(site: Site, began_s: float) -> list[Outcome]:
         # Those that measure time have the machine to themselves, except in the short form.
         if site.quick:
             together, measuring = together | measuring, {}
-        outcomes = list(pool.map(attempt, together, together.values()))
+        try:
+            outcomes = list(pool.map(attempt, together, together.values()))
+        finally:
+            # After Ctrl-C, this ends the jobs that the pool would otherwise wait for.
+            for running in site.scratch.glob("*/running"):
+                running.unlink(missing_ok=True)
     return outcomes + list(map(attempt, measuring, measuring.values()))
 
 

@@ -151,6 +151,14 @@ class Server:
         self.model, self.inputs = model_and_inputs()
         self.input = self.inputs[0].clone()
         self.results = set()
+        if ON_GPU:
+            # cuBLAS must have run on a stream before a graph is captured there.
+            self.side = torch.cuda.Stream()
+            self.side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.side):
+                for _ in range(3):
+                    self.model(self.input)
+            torch.cuda.current_stream().wait_stream(self.side)
 
     def capture_graph(self, hold_s):
         """Calls modules all through the capture, which stays open for `hold_s`."""
@@ -165,14 +173,8 @@ class Server:
         if not ON_GPU:
             self.output, self.replay = slowly(), self._without_modules
             return
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(3):
-                self.model(self.input)
-        torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
+        with torch.cuda.graph(graph, stream=self.side):
             self.output = slowly()
         self.replay = graph.replay
 

@@ -22,6 +22,8 @@ from kerneltide.agent.job.settings import Settings
 #: Short enough for a change in the machine's speed to fall on both jobs.
 _TURN_STEPS = 10
 _MEASURE_S = 60
+#: The steps between captures are cut into this many stretches, whose spread gives the error.
+_STRETCHES = 5
 
 
 class Step(NamedTuple):
@@ -87,20 +89,23 @@ def judge_overhead(
     captures = _captures(watched)
     between = [n for n in range(captures[0][0], len(watched)) if not watched[n].profiled]
 
-    def slowdown(field: str) -> float:
+    def slowdown(field: str, numbers: Sequence[int] = between) -> float:
         # Sums, since a median would hide a stall that comes now and then.
-        ours, usual = (sum(getattr(run[n], field) for n in between) for run in (watched, plain))
+        ours, usual = (sum(getattr(run[n], field) for n in numbers) for run in (watched, plain))
         return ours / usual - 1
 
     step_ns = statistics.median(step.wall_ns for step in plain)
     costs_s = [sum(watched[n].wall_ns - step_ns for n in own) / 1e9 for own in captures]
     cost_s, residual = statistics.mean(costs_s[1:]), slowdown("wall_ns")
+    size = len(between) // _STRETCHES
+    stretches = [slowdown("wall_ns", between[n * size : (n + 1) * size]) for n in range(_STRETCHES)]
+    error = statistics.stdev(stretches) / _STRETCHES**0.5
     total = min(cost_s / Settings.min_interval_s, Settings.budget * HEADROOM) + residual
     out.figures += [
         f"A step takes {step_ns / 1e6:.1f} ms. The first capture cost {costs_s[0]:.2f} s, and the "
         f"next {len(costs_s) - 1} cost {cost_s:.2f} s each.",
-        f"The {len(between):,} steps between captures took {residual:+.2%}, and the host's time to "
-        f"launch them {slowdown('launch_ns'):+.1%}.",
+        f"The {len(between):,} steps between captures took {residual:+.2%} (standard error "
+        f"{error:.2%}), and the host's time to launch them {slowdown('launch_ns'):+.1%}.",
         f"By arithmetic that is {total:+.2%} at the default settings.",
     ]
     if on_gpu:

@@ -58,6 +58,12 @@ def test_a_python_that_shuts_the_agent_out_is_told_why(torch_python):
     assert check.status == "failed" and "PYTHONPATH" in check.text
 
 
+def test_the_agents_own_reason_for_taking_no_capture_is_passed_on(torch_python, monkeypatch):
+    monkeypatch.setenv("NSYS_PROFILING_SESSION_ID", "1")
+    *_, check = check_job([str(torch_python)], "", 120)
+    assert check.status == "failed" and "Another profiler is running" in check.text
+
+
 @pytest.mark.parametrize("trace", ["h100-bert", "mi300-qwen"])
 def test_a_capture_on_a_gpu_needs_kernels_and_their_launches(shared, trace):
     (whole,) = read_file(shared / f"traces/kineto/{trace}.json.gz").captures

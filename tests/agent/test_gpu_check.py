@@ -14,6 +14,17 @@ from tests.support.processes import checkout_env, run
 from tests.support.tools import ROOT
 
 
+@pytest.mark.timeout(500)
+def test_every_scenario_passes_on_the_cpu_and_says_so(torch_python, tmp_path):
+    options = ["--python", torch_python, "--quick", "--device", "cpu", "--output", tmp_path]
+    done = run([sys.executable, "-m", "gpu_check", *options], env=checkout_env(), timeout=480)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "6 of 6 scenarios passed on a CPU, not a GPU" in (tmp_path / "report.md").read_text()
+    traces = list(tmp_path.glob("*.json.gz"))
+    assert len(traces) == 4 and all(read_file(path).captures[0].info.events for path in traces)
+    assert 0 < (tmp_path / "slow-kernel.avro").stat().st_size < 1 << 20
+
+
 def test_a_python_without_pytorch_fails_the_check(tmp_path):
     command = [sys.executable, "-m", "gpu_check", "--output", tmp_path]
     assert run(command, env=checkout_env()).returncode == 1
