@@ -49,6 +49,7 @@ class Trial:
         (folder / "running").touch()
         own = ["--workload", "trial", "--data", self.location.data, "--spool", str(folder)]
         agent = [sys.executable, "-P", "-m", "kerneltide", "agent", *own, *options]
+        agent += ["--log-format", "text"]
         with (folder / "output").open("wb") as output:
             self._job = subprocess.Popen(
                 [*agent, "--", *command, str(folder)],
