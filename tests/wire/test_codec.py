@@ -2,7 +2,6 @@ import io
 import json
 import random
 import secrets
-from dataclasses import dataclass
 
 import fastavro
 import numpy as np
@@ -21,13 +20,11 @@ from kerneltide.wire.parts import MAX_MESSAGE_BYTES, Assembler, split
 from tests.support.random_captures import capture_of, random_capture
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Few(Table):
     plain: Int
     word: Text
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Every(Few):
     rising: Rising
     id: Id

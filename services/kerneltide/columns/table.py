@@ -1,10 +1,19 @@
 """Frozen tables of NumPy columns that share one dictionary of strings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from itertools import compress
-from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeVar, cast, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeVar,
+    cast,
+    dataclass_transform,
+    get_type_hints,
+)
 
 import msgspec
 import numpy as np
@@ -94,17 +103,32 @@ class AnyTable(Protocol):
     def nbytes(self) -> int: ...
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Table:
+@dataclass_transform(eq_default=False, kw_only_default=True, frozen_default=True)
+class _Declared:
+    """Type checkers take a subclass for a dataclass. Real ones are slow to define and to make."""
+
+
+class Table(_Declared):
     """Columns of equal length, never written to once the table exists.
 
     `strings` is sorted and starts with "", so equal text has an equal index, and indices
-    compare as their text does. A subclass is a dataclass whose fields use the aliases above.
+    compare as their text does. A subclass declares its columns with the aliases above.
     """
 
     strings: tuple[str, ...] = ("",)
     #: Spares the wire packing again what is sent on as the very object that it unpacked.
-    received: Mapping[str, Packed] | None = field(default=None, init=False, repr=False)
+    received: Mapping[str, Packed] | None = None
+
+    def __init__(self, *, strings: tuple[str, ...] = ("",), **columns: Array) -> None:
+        if wrong := columns.keys() ^ self.columns().keys():
+            raise TypeError(f"{type(self).__name__}: column {min(wrong)!r} is missing or unknown")
+        self.__dict__.update(columns, strings=strings)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a table is frozen; use `replace` to change {name!r}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.strings}, {self.arrays()})"
 
     @classmethod
     def columns(cls) -> Mapping[str, Column]:
@@ -160,7 +184,7 @@ class Table:
         columns: Mapping[str, Array],
         received: Mapping[str, Packed] | None = None,
     ) -> Self:
-        """Skip the frozen dataclass's constructor, which costs as much as a small table's work."""
+        """Skip the constructor's check, which adds up over thousands of small tables."""
         table = object.__new__(cls)
         table.__dict__.update(columns, strings=strings, received=received)
         return table

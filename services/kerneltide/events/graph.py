@@ -1,6 +1,5 @@
 """A window's execution graph, with each node's measured and simulated times."""
 
-from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 
 import msgspec
@@ -55,7 +54,6 @@ class Flag(IntFlag):
     INFERRED = 4
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Nodes(Spans):
     """The window's own host events in time order, then its GPU events in time order.
 
@@ -94,7 +92,6 @@ class Nodes(Spans):
         return self.dur_ns + self.stretch_ns
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Edges(Table):
     """Dependencies between rows of `Nodes`.
 

@@ -1,6 +1,5 @@
 """Events as a profiler recorded them: one table for the host and one for the GPUs."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 
 import msgspec
@@ -46,7 +45,6 @@ class Collective(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.json.decode(text or "{}", type=cls)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Spans(Table):
     """Stretches of time, in nanoseconds since 1970 where the trace gives a base time."""
 
@@ -58,7 +56,6 @@ class Spans(Table):
         return self.start_ns + self.dur_ns
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class CpuEvents(Spans):
     """Operators, user annotations, and runtime or driver API calls."""
 
@@ -84,7 +81,6 @@ class CpuEvents(Spans):
     wait_correlation: Id
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class GpuEvents(Spans):
     """Kernels, copies and memsets."""
 

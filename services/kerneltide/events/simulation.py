@@ -3,8 +3,6 @@
 Windows add up: in each table, group by the columns before the first count or time, and sum.
 """
 
-from dataclasses import dataclass
-
 import msgspec
 
 from kerneltide.columns.table import Id, Int, Rising, Table, Text
@@ -42,7 +40,6 @@ class Replay(msgspec.Struct, frozen=True, kw_only=True):
     critical_path_ns: dict[str, int]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class PathOperators(Table):
     """The critical path by operator, longest first. A GPU's rows sum to its `simulated_ns`."""
 
@@ -55,7 +52,6 @@ class PathOperators(Table):
     total_ns: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class IdleCauses(Table):
     """Measured idle time by cause, longest first. A GPU's rows sum to its timeline's idle."""
 
@@ -71,7 +67,6 @@ class IdleCauses(Table):
     total_ns: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class StepReplays(Table):
     """First start to last end of the GPU events that a step launched, within one window."""
 
@@ -83,7 +78,6 @@ class StepReplays(Table):
     simulated_ns: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Savings(Table):
     """What halving each of the window's top kernels takes off `simulated_ns`, largest first."""
 
@@ -93,7 +87,6 @@ class Savings(Table):
     saved_ns: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class OperatorEdges(Table):
     """The execution graph folded by operator: `target` followed `source`, `count` times."""
 

@@ -1,7 +1,5 @@
 """What the simulator says about one window: small, additive, and enough for every report."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 from kerneltide.columns.table import AnyTable, Code, Id, Int, Rising, Table, Text
@@ -29,7 +27,6 @@ class GpuSummary(msgspec.Struct, frozen=True, kw_only=True):
     timeline: Timeline
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class KernelTotals(Table):
     """GPU events grouped by signature: all the columns before `count`."""
 
@@ -53,7 +50,6 @@ class KernelTotals(Table):
     op_calls: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class HostOps(Table):
     """Exclusive host time by operator and shapes. Only captures without GPU events have any."""
 
@@ -64,7 +60,6 @@ class HostOps(Table):
     median_ns: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class HostTotals(Table):
     """Host time by operator or annotation, and the GPU time launched from within it.
 
@@ -82,7 +77,6 @@ class HostTotals(Table):
     gpu_exclusive_ns: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class StepTotals(Table):
     """One row per step and GPU; `device` is -1 for a step that launched nothing here.
 
@@ -104,7 +98,6 @@ class StepTotals(Table):
     exposed_memcpy_ns: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class StepKernels(Table):
     """GPU time by step, kernel and operator: the samples from which noise is estimated."""
 
@@ -118,7 +111,6 @@ class StepKernels(Table):
     total_ns: Int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Collectives(Table):
     """One row per collective, in time order; `device` is -1 where it ran on the host."""
 

@@ -1,7 +1,5 @@
 """What the linker makes: the joined events of one stretch of a capture."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 from kerneltide.columns.table import Code, Id, Int, Row, Text
@@ -9,7 +7,6 @@ from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.raw import CpuEvents, GpuEvents, Spans
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class HostEvents(CpuEvents):
     """Host events in time order, with their nesting.
 
@@ -31,7 +28,6 @@ class HostEvents(CpuEvents):
     bucket: Text
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class LinkedEvents(GpuEvents):
     """GPU events in time order, each with its launch or the reason why it has none."""
 
@@ -47,7 +43,6 @@ class LinkedEvents(GpuEvents):
     graph_position: Id
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class RunningEvents(Spans):
     """GPU events of earlier windows that reach into this one."""
 
