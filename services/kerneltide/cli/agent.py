@@ -15,14 +15,11 @@ from kerneltide.cli.connection import parse_size_bytes, with_connection
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
 
-app = typer.Typer()
-
 
 def _option(name: str, metavar: str | None, text: str, **more: Any) -> Any:
     return typer.Option(name, metavar=metavar, help=text, **more)
 
 
-@app.command()
 @with_connection
 def agent(
     words: Annotated[

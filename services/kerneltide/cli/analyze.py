@@ -1,16 +1,11 @@
 """`kerneltide analyze`."""
 
-import typer
-
 from kerneltide.cli.analysis_options import Request, with_analysis
 from kerneltide.cli.connection import refuse_log_as_output
 from kerneltide.cli.options import ProcessesOption
 from kerneltide.cli.source_options import Sources, SourcesArgument, with_sources
 
-app = typer.Typer()
 
-
-@app.command()
 @with_sources
 @with_analysis
 def analyze(

@@ -14,10 +14,7 @@ from kerneltide.cli.messages import say
 from kerneltide.events.control import MAX_STEPS, MAX_TTL_MS, CaptureRequest, Pause
 from kerneltide.log.location import LogLocation
 
-app = typer.Typer()
 
-
-@app.command()
 @with_connection
 @with_analysis
 def capture(

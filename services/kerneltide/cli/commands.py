@@ -1,7 +1,9 @@
-"""The commands. Each is the module of its name in this package."""
+"""The commands. Each is the function of its name, in the module of its name."""
 
 from importlib import import_module
 from typing import Any
+
+import typer.main
 
 COMMANDS = {
     "analyze": "Analyse traces now, and print what the GPUs did and why they were idle.",
@@ -24,9 +26,11 @@ COMMANDS = {
 
 
 def load_command(name: str) -> Any:
-    import typer.main
-
-    app = import_module(f"kerneltide.cli.{name}").app
+    """A command that has commands of its own is its module's `app` instead."""
+    module = import_module(f"kerneltide.cli.{name}")
+    if not (app := getattr(module, "app", None)):
+        app = typer.Typer()
+        app.command()(getattr(module, name))
     app._add_completion = False
     app.rich_markup_mode = None
     return typer.main.get_command(app)

@@ -10,8 +10,6 @@ from kerneltide.base.errors import InputError
 from kerneltide.cli.source_options import KINDS, Sources, with_sources
 from kerneltide.cli.table_options import TableRequest, with_tables
 
-app = typer.Typer()
-
 #: The exit status when --fail-above fails.
 REGRESSION = 3
 
@@ -26,7 +24,6 @@ _Steps = Annotated[
 ]
 
 
-@app.command()
 @with_sources
 @with_tables
 def compare(

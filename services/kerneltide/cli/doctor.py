@@ -11,10 +11,7 @@ from kerneltide.cli.connection import parse_size_bytes, with_connection
 from kerneltide.cli.options import Format, FormatOption
 from kerneltide.log.location import LogLocation
 
-app = typer.Typer()
 
-
-@app.command()
 @with_connection
 def doctor(
     python: Annotated[

@@ -15,14 +15,11 @@ from kerneltide.cli.options import (
 )
 from kerneltide.cli.source_options import Sources, SourcesArgument, with_sources
 
-app = typer.Typer()
-
 
 def _threshold(metavar: str, text: str, default: str) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=default)
 
 
-@app.command()
 @with_sources
 def drift(
     texts: SourcesArgument = None,

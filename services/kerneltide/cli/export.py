@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from kerneltide.analysis.result import CaptureResult, Options
     from kerneltide.simulator.what_if import WhatIf
 
-app = typer.Typer()
-
 
 class Target(StrEnum):
     CHAKRA = "chakra"
@@ -28,7 +26,6 @@ class Target(StrEnum):
 _TARGETS = {".et": Target.CHAKRA, ".json": Target.PERFETTO}
 
 
-@app.command()
 @with_sources
 @with_what_if
 def export(

@@ -10,8 +10,6 @@ import typer
 from kerneltide.cli.messages import say
 from kerneltide.cli.options import linker_config
 
-app = typer.Typer()
-
 
 class LogLevel(StrEnum):
     DEBUG = "debug"
@@ -22,7 +20,6 @@ class LogLevel(StrEnum):
     CRITICAL = "critical"
 
 
-@app.command()
 def link(
     *,
     chakra_host_trace: Annotated[Path, typer.Option(help="The PyTorch execution trace.")],

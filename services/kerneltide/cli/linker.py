@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import typer
-
 from kerneltide.cli import serving
 from kerneltide.cli.connection import with_connection
 from kerneltide.log.location import LogLocation
@@ -11,10 +9,7 @@ from kerneltide.log.location import LogLocation
 if TYPE_CHECKING:
     from kerneltide.log.consume.loop import LoopConfig
 
-app = typer.Typer()
 
-
-@app.command()
 @with_connection
 @serving.with_loop
 @serving.with_linking

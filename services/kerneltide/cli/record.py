@@ -11,10 +11,7 @@ from kerneltide.cli.progress import progress_bar
 from kerneltide.cli.source_options import Sources, with_sources
 from kerneltide.events.losses import Notice
 
-app = typer.Typer()
 
-
-@app.command()
 @with_sources
 def record(
     text: Annotated[

@@ -24,10 +24,7 @@ if TYPE_CHECKING:
     from kerneltide.analysis.result import Result
     from kerneltide.analysis.sources import Input
 
-app = typer.Typer()
 
-
-@app.command()
 @with_sources
 @with_analysis
 def replay(

@@ -8,10 +8,7 @@ import typer
 from kerneltide.cli.source_options import Sources, SourcesArgument, with_sources
 from kerneltide.cli.table_options import TableRequest, with_tables
 
-app = typer.Typer()
 
-
-@app.command()
 @with_sources
 @with_tables
 def report(

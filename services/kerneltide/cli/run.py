@@ -19,10 +19,7 @@ from kerneltide.log.recording.sniff import is_recording
 if TYPE_CHECKING:
     from kerneltide.log.consume.loop import LoopConfig
 
-app = typer.Typer()
 
-
-@app.command()
 @with_connection
 @serving.with_loop
 @serving.with_linking
