@@ -72,28 +72,6 @@ def is_constant(column: Array) -> bool:
     return column.strides == (0,) and len(column) > 0
 
 
-@cache
-def _columns_of(table: type) -> Mapping[str, Column]:
-    hints = get_type_hints(table, include_extras=True)
-    del hints["strings"], hints["received"]
-    return {name: hint.__metadata__[0] for name, hint in hints.items()}
-
-
-@cache
-def _text_columns_of(table: type) -> tuple[str, ...]:
-    return tuple(name for name, spec in _columns_of(table).items() if spec.text)
-
-
-@cache
-def _first_column(table: type) -> str:
-    return next(iter(_columns_of(table)))
-
-
-@cache
-def _empty(table: Any) -> Any:
-    return table(**{name: constant(0, 0, spec.dtype) for name, spec in table.columns().items()})
-
-
 class AnyTable(Protocol):
     """A table in a message whose type does not say which kind. Its reader has to know."""
 
@@ -107,6 +85,9 @@ class AnyTable(Protocol):
 class _Declared:
     """Type checkers take a subclass for a dataclass. Real ones are slow to define and to make."""
 
+    #: Spares the wire packing again what is sent on as the very object that it unpacked.
+    received: Mapping[str, Packed] | None = None
+
 
 class Table(_Declared):
     """Columns of equal length, never written to once the table exists.
@@ -116,8 +97,6 @@ class Table(_Declared):
     """
 
     strings: tuple[str, ...] = ("",)
-    #: Spares the wire packing again what is sent on as the very object that it unpacked.
-    received: Mapping[str, Packed] | None = None
 
     def __init__(self, *, strings: tuple[str, ...] = ("",), **columns: Array) -> None:
         if wrong := columns.keys() ^ self.columns().keys():
@@ -131,12 +110,21 @@ class Table(_Declared):
         return f"{type(self).__name__}({self.strings}, {self.arrays()})"
 
     @classmethod
+    @cache
     def columns(cls) -> Mapping[str, Column]:
-        return _columns_of(cls)  # type: ignore[arg-type]
+        hints = get_type_hints(cls, include_extras=True)
+        del hints["strings"], hints["received"]
+        return {name: hint.__metadata__[0] for name, hint in hints.items()}
 
     @classmethod
+    @cache
     def text_columns(cls) -> tuple[str, ...]:
-        return _text_columns_of(cls)  # type: ignore[arg-type]
+        return tuple(name for name, spec in cls.columns().items() if spec.text)
+
+    @classmethod
+    @cache
+    def _empty(cls) -> Any:
+        return cls.made(("",), {name: constant(0, 0, c.dtype) for name, c in cls.columns().items()})
 
     @classmethod
     def of(cls, strings: Sequence[str] = ("",), **given: Any) -> Self:
@@ -146,7 +134,7 @@ class Table(_Declared):
         may be in any order. A scalar stands for a whole column.
         """
         if not given:
-            return _empty(cls)  # type: ignore[arg-type,no-any-return]
+            return cls._empty()  # type: ignore[no-any-return]
         specs = cls.columns()
         if unknown := given.keys() - specs.keys():
             raise ValueError(f"{cls.__name__} has no column {min(unknown)!r}")
@@ -204,7 +192,7 @@ class Table(_Declared):
         return cls.made(strings, joined)
 
     def __len__(self) -> int:
-        return len(self.__dict__[_first_column(type(self))])  # type: ignore[arg-type]
+        return len(self.__dict__[next(iter(self.columns()))])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Table) or type(other) is not type(self):
