@@ -62,7 +62,8 @@ def _scale(flag: str, metavar: str, text: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"What if {text}. Repeatable.")
 
 
-def _what_if(
+@option_group("what_if")
+def with_what_if(
     scale: Annotated[
         list[str] | None,
         _scale("--scale", "REGEX=FACTOR", "the GPU events that REGEX finds took FACTOR as long"),
@@ -84,12 +85,9 @@ def _what_if(
     return WhatIf.parse(scale or (), scale_op or (), scale_host or (), scale_comm or ())
 
 
-#: Gives a command these options; it receives them as its keyword parameter `what_if`.
-with_what_if = option_group("what_if", _what_if)
-
-
+@option_group("request")
 @with_what_if
-def _request(
+def with_analysis(
     format: FormatOption = Format.TEXT,
     window: WindowOption = "60s",
     graph_capture: GraphCaptureOption = None,
@@ -113,7 +111,3 @@ def _request(
         keep_graphs=html is not None,
     )
     return Request(options, format, top, html)
-
-
-#: Gives a command these options; it receives them as its keyword parameter `request`.
-with_analysis = option_group("request", _request)

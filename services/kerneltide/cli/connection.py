@@ -47,7 +47,8 @@ _security = functools.partial(_option, "Kafka security")
 _topics = functools.partial(_option, "Topics")
 
 
-def _location(
+@option_group("location")
+def with_connection(
     *,
     kafka: Annotated[
         str | None, _log("--kafka", "Use these Kafka brokers, not the embedded log.", "HOSTS")
@@ -129,10 +130,6 @@ def _location(
             compaction_lag_ms=_duration_ms(compaction_lag, "--compaction-lag"),
         ),
     )
-
-
-#: Gives a command these options; it receives them as its keyword parameter `location`.
-with_connection = option_group("location", _location)
 
 
 def refuse_log_as_output(output: Path, location: LogLocation) -> None:

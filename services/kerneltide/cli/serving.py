@@ -42,30 +42,16 @@ LogFormatOption = Annotated[
     LogFormat, typer.Option(case_sensitive=False, help="auto is text on a terminal, else json.")
 ]
 LogLevelOption = Annotated[LogLevel, typer.Option(case_sensitive=False, help="Least to log.")]
-CheckpointInterval = Annotated[
-    str, typer.Option(metavar="DURATION", help="About how much work a crash repeats.")
-]
-SessionTimeout = Annotated[
-    str, typer.Option(metavar="DURATION", help="Silence after which others take over.")
-]
-Silence = Annotated[
-    str, typer.Option(metavar="DURATION", help="End a capture that stops arriving for this long.")
-]
-StateLimit = Annotated[
-    str, typer.Option(metavar="SIZE", help="Memory for events; past it, captures are read twice.")
-]
-SourceStateLimit = Annotated[str, typer.Option(metavar="SIZE", help="The same, for one source.")]
-SourceCaptures = Annotated[
-    int, typer.Option(metavar="N", min=1, help="Unfinished captures that one source may have.")
-]
-RememberCaptures = Annotated[
-    int, typer.Option(metavar="N", min=1, help="Ids kept in each partition to drop repeats.")
-]
 
 
-def _loop(
-    checkpoint_interval: CheckpointInterval = "5s",
-    session_timeout: SessionTimeout = "10s",
+@option_group("loop")
+def with_loop(
+    checkpoint_interval: Annotated[
+        str, typer.Option(metavar="DURATION", help="About how much work a crash repeats.")
+    ] = "5s",
+    session_timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="Silence after which others take over.")
+    ] = "10s",
     log_format: LogFormatOption = LogFormat.AUTO,
     log_level: LogLevelOption = LogLevel.INFO,
 ) -> "LoopConfig":
@@ -79,13 +65,26 @@ def _loop(
     )
 
 
-def _linking(
+@option_group("linking")
+def with_linking(
     window: WindowOption = "60s",
-    silence: Silence = "10m",
-    state_limit: StateLimit = "1GiB",
-    source_state_limit: SourceStateLimit = "512MiB",
-    source_captures: SourceCaptures = 1000,
-    remember_captures: RememberCaptures = 100_000,
+    silence: Annotated[
+        str,
+        typer.Option(metavar="DURATION", help="End a capture that stops arriving for this long."),
+    ] = "10m",
+    state_limit: Annotated[
+        str,
+        typer.Option(metavar="SIZE", help="Memory for events; past it, captures are read twice."),
+    ] = "1GiB",
+    source_state_limit: Annotated[
+        str, typer.Option(metavar="SIZE", help="The same, for one source.")
+    ] = "512MiB",
+    source_captures: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Unfinished captures that one source may have.")
+    ] = 1000,
+    remember_captures: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Ids kept in each partition to drop repeats.")
+    ] = 100_000,
 ) -> "Linking":
     from kerneltide.linker.service import LinkerLimits
 
@@ -96,11 +95,6 @@ def _linking(
         source_captures=source_captures,
         remember_captures=remember_captures,
     )
-
-
-#: Each gives a command its options, which it receives as the keyword parameter named here.
-with_loop = option_group("loop", _loop)
-with_linking = option_group("linking", _linking)
 
 
 def _seconds(text: str, option: str, least_s: float) -> float:

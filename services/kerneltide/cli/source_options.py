@@ -60,8 +60,9 @@ def _option(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text)
 
 
+@option_group("sources")
 @with_connection
-def _sources(
+def with_sources(
     since: Annotated[
         str | None, _option("--since", "TIME", f"Captures that end at or after this, {_TIME}.")
     ] = None,
@@ -77,7 +78,3 @@ def _sources(
     since_ns = None if since is None else parse_time_ns(since, "--since")
     until_ns = None if until is None else parse_time_ns(until, "--until")
     return Sources(Selection(since_ns, until_ns, workload, host, rank), location)
-
-
-#: Gives a command these options; it receives them as its keyword parameter `sources`.
-with_sources = option_group("sources", _sources)

@@ -64,7 +64,8 @@ class TableRequest:
             say(f"Wrote {output}")
 
 
-def _request(
+@option_group("request")
+def with_tables(
     output: Annotated[
         list[Path] | None,
         typer.Option(
@@ -88,7 +89,3 @@ def _request(
         linker=linker_config(), graph_captures=tuple(graph_capture or ()), processes=processes
     )
     return TableRequest(options, output or (), geo_mean, format, top)
-
-
-#: Gives a command these options; it receives them as its keyword parameter `request`.
-with_tables = option_group("request", _request)
