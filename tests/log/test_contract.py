@@ -22,6 +22,7 @@ from tests.support.logs import (
     GPU0,
     Watcher,
     append,
+    committed,
     latest_values,
     read_partition,
     values_of,
@@ -192,7 +193,7 @@ def test_a_group_shares_partitions_and_hands_over_without_waiting_for_a_timeout(
     append(log, GPU0, b"never sought")
     first = Watcher(keep(log.consumer("g", ["cpu", "gpu"], session_timeout_s=280)))
     first.until(lambda: len(first.records) == 2 and first.cursor.connected)
-    assert first.owned == {0, 1} and first.cursor.committed(CPU0) is None
+    assert first.owned == {0, 1} and committed(log, "g", CPU0) is None
     first.until(lambda: first.cursor.commit({CPU0: 1, CPU1: 1}))
 
     # The first member is busy and does not poll, which must not hold up the second.
@@ -202,7 +203,7 @@ def test_a_group_shares_partitions_and_hands_over_without_waiting_for_a_timeout(
     (moved,) = second.owned
     assert first.revoked == [moved] and first.owned == {1 - moved}
     assert not first.cursor.commit({Partition("cpu", moved): 0})
-    assert second.cursor.committed(Partition("cpu", moved)) == 1
+    assert committed(log, "g", Partition("cpu", moved)) == 1
 
     first.cursor.close()
     second.until(lambda: len(second.records) == 2)

@@ -20,8 +20,10 @@ from tests.support.logs import (
     GPU0,
     Watcher,
     append,
+    committed,
     latest_values,
     read_partition,
+    stored_bytes,
     values_of,
 )
 from tests.support.processes import Process, run
@@ -93,7 +95,7 @@ def test_each_topic_expires_at_its_own_age_and_offsets_go_on(tmp_path):
     log.sweep()
     assert log.beginning_offsets([CPU0]) == log.end_offsets([CPU0]) == {CPU0: 601}
     assert values_of(log, SUMMARIES) == [] and values_of(log, CHECKPOINTS) == [b"old"]
-    assert log.stored_bytes() == len(b"kold")
+    assert stored_bytes(log) == len(b"kold")
 
 
 def test_retention_runs_by_itself_while_a_consumer_idles(tmp_path, monkeypatch, wait_until):
@@ -103,7 +105,7 @@ def test_retention_runs_by_itself_while_a_consumer_idles(tmp_path, monkeypatch, 
     append(log, CPU0, b"old")
     with closing(log.consumer("g", ["cpu"])):
         clock.now_ms += 15 * DAY_MS
-        wait_until(lambda: log.stored_bytes() == 0)
+        wait_until(lambda: stored_bytes(log) == 0)
 
 
 def test_a_chosen_retention_lasts_when_a_process_with_defaults_starts(tmp_path):
@@ -246,5 +248,4 @@ def test_the_frozen_first_format_opens_and_takes_more(tmp_path):
         (2, 1_800_000_000_000, None, b"third"),
     ]
     assert latest_values(log, CHECKPOINTS)[b"state"].value == b"checkpoint"
-    with closing(log.consumer("linker", ["cpu"])) as consumer:
-        assert consumer.committed(CPU1) == 1
+    assert committed(log, "linker", CPU1) == 1

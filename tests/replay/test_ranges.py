@@ -16,7 +16,7 @@ from kerneltide.log.recording.selection import Selection
 from kerneltide.log.topics import TopicsConfig
 from kerneltide.wire.batches import encode_capture
 from kerneltide.wire.codec import decode, encode
-from tests.support.logs import CPU0, append
+from tests.support.logs import CPU0, append, stored_bytes
 from tests.support.recordings import (
     EVERYTHING,
     MINUTE_NS,
@@ -175,7 +175,7 @@ def test_an_expired_range_is_an_error_that_names_a_time_that_works(tmp_path):
 
 def test_a_partition_that_was_trimmed_sooner_than_the_others_gives_a_warning(log, tmp_path):
     publish(log, job().round(0)[1], *(job().round(n)[0] for n in range(20)), rows=10_000)
-    limit = TopicsConfig(retention_bytes={"cpu": log.stored_bytes() // 8})
+    limit = TopicsConfig(retention_bytes={"cpu": stored_bytes(log) // 8})
     EmbeddedLog(tmp_path / "data", topics=limit).ensure_topics()
     notices = []
     assert list(replay_windows(log, Selection(since_ns=START_NS), LinkerConfig(), notices))

@@ -19,7 +19,7 @@ from kerneltide.simulator.service import SimulateStage
 from kerneltide.simulator.summary import simulate
 from kerneltide.wire import parts
 from kerneltide.wire.codec import encode
-from tests.support.logs import append
+from tests.support.logs import append, committed
 from tests.support.pipeline import EAGER, catch_up, drain, stored, stored_values, turn_until
 
 LINKED, SUMMARIES = Partition("linked", 0), Partition("summaries", 0)
@@ -42,8 +42,7 @@ def test_a_restart_between_parts_loses_and_repeats_nothing(log, monkeypatch):
         first, second = parts.split(encode(large)), parts.split(encode(other))
     append(log, LINKED, second[0], first[0], *second[1:], encode(small), b"garbage", first[1])
     drain(log, SimulateStage())
-    with closing(log.consumer("simulate", ["linked"])) as consumer:
-        assert consumer.committed(LINKED) == 1
+    assert committed(log, "simulate", LINKED) == 1
     append(log, LINKED, *first[2:])
     drain(log, SimulateStage())
     assert list(map(encode, stored(log, "summaries", Summary))) == summaries_of(

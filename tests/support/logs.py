@@ -3,6 +3,7 @@
 import time
 
 from kerneltide.analysis.log_messages import records
+from kerneltide.log.embedded import EmbeddedLog, retention
 from kerneltide.log.protocol import Partition
 
 CPU0, CPU1, GPU0 = Partition("cpu", 0), Partition("cpu", 1), Partition("gpu", 0)
@@ -20,6 +21,23 @@ def append(log, partition, *values, key=None):
 
 def values_of(log, partition):
     return [record.value for record in read_partition(log, partition)]
+
+
+def committed(log, group, partition):
+    """The group's offset, as a tool that watches lag finds it. No stage reads it."""
+    group = log._prefix + group
+    if isinstance(log, EmbeddedLog):
+        query = "SELECT pos FROM commits WHERE grp = ? AND topic = ? AND number = ?"
+        with log._lock, log._database.reading() as db:
+            return next((pos for (pos,) in db.execute(query, (group, *partition))), None)
+    offsets = log._ask(lambda admin: admin.list_group_offsets(group))[group]
+    found = offsets.get(log._cluster.theirs(partition))
+    return found and found.offset
+
+
+def stored_bytes(embedded_log):
+    with embedded_log._lock, embedded_log._database.reading() as db:
+        return retention.stored_bytes(db)
 
 
 class Watcher:

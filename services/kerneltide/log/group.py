@@ -64,8 +64,6 @@ class Membership(Protocol):
 
     def commit(self, offsets: dict[Partition, int]) -> bool: ...
 
-    def committed(self, partition: Partition) -> int | None: ...
-
     def close(self) -> None: ...
 
 
@@ -74,6 +72,9 @@ class GroupConsumer:
         self._reader = reader
         self._membership = membership
         self._topics = tuple(topics)
+        # Positions are the reader's business alone.
+        self.seek, self.position, self.lag = reader.seek, reader.position, reader.lag
+        self.pause, self.resume = reader.pause, reader.resume
 
     def poll(self, timeout_s: float) -> Polled:
         deadline = time.monotonic() + timeout_s
@@ -89,21 +90,6 @@ class GroupConsumer:
             if polled.records or polled.expired or time.monotonic() >= deadline:
                 return polled
 
-    def seek(self, partition: Partition, offset: int) -> None:
-        self._reader.seek(partition, offset)
-
-    def position(self, partition: Partition) -> int:
-        return self._reader.position(partition)
-
-    def pause(self, partition: Partition) -> None:
-        self._reader.pause(partition)
-
-    def resume(self, partition: Partition) -> None:
-        self._reader.resume(partition)
-
-    def lag(self, partition: Partition) -> int | None:
-        return self._reader.lag(partition)
-
     @property
     def connected(self) -> bool:
         return self._reader.connected and self._membership.joined
@@ -111,9 +97,6 @@ class GroupConsumer:
     def commit(self, offsets: dict[Partition, int]) -> bool:
         owned = self._membership.share.holds(partition.number for partition in offsets)
         return owned and self._membership.commit(offsets)
-
-    def committed(self, partition: Partition) -> int | None:
-        return self._membership.committed(partition)
 
     def close(self) -> None:
         self._membership.close()

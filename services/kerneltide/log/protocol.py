@@ -133,8 +133,6 @@ class Consumer(Cursor, Protocol):
     def commit(self, offsets: dict[Partition, int]) -> bool:
         """Store the group's offsets. False if refused (a rebalance, an outage); never raises."""
 
-    def committed(self, partition: Partition) -> int | None: ...
-
 
 class Log(Protocol):
     """Topics under one prefix. Calls raise `LogUnavailable` after about ten seconds' silence."""

@@ -133,11 +133,6 @@ class EmbeddedLog:
             lag_ms = self._config.compaction_lag_ms
             retention.sweep(database, self._clock_ms(), lag_ms, self._max_bytes)
 
-    def stored_bytes(self) -> int:
-        """The size of all keys and values, which `max_bytes` limits."""
-        with self._lock, self._database.reading() as db:
-            return retention.stored_bytes(db)
-
     def close(self) -> None:
         with self._lock:
             self._database.close()

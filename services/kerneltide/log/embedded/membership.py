@@ -59,12 +59,6 @@ class EmbeddedMembership:
             return False
         return True
 
-    def committed(self, partition: Partition) -> int | None:
-        query = "SELECT pos FROM commits WHERE grp = ? AND topic = ? AND number = ?"
-        with self._database.reading() as db:
-            row = db.execute(query, (self._group, *partition)).fetchone()
-        return int(row[0]) if row else None
-
     def close(self) -> None:
         self._closing.set()
         self._thread.join()

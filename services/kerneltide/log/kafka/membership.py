@@ -75,14 +75,6 @@ class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
             return False
         return True
 
-    def committed(self, partition: Partition) -> int | None:
-        timeout_ms = self._cluster.config.timeout_s * 1000
-        try:
-            offset = self._client.committed(self._cluster.theirs(partition), timeout_ms=timeout_ms)
-        except errors.KafkaError as error:
-            raise self._cluster.explain(error) from error
-        return None if offset is None else int(offset)
-
     def close(self) -> None:
         self._closing.set()
         self.joined = False
