@@ -1,10 +1,11 @@
 """The options and the output that `analyze`, `replay` and `capture --wait` have in common."""
 
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from kerneltide.cli.messages import warn
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
     from kerneltide.simulator.what_if import WhatIf
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     options: "Options"
     format: Format = Format.TEXT
     top: int = 8

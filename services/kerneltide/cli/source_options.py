@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -27,8 +26,7 @@ _RANGE = re.compile(r"(?:(?P<path>.+)@)?(?P<since>[^/@]*?)\.\.(?P<until>[^/@]*)"
 _TIME = "such as 2h (ago), 14:30 or 2026-03-01T14:30Z; local unless it has a zone"
 
 
-@dataclass(frozen=True)
-class Sources:
+class Sources(msgspec.Struct, frozen=True):
     selection: Selection
     location: LogLocation
 

@@ -3,10 +3,10 @@
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from kerneltide.cli.messages import say, warn
@@ -28,8 +28,7 @@ if TYPE_CHECKING:
     from kerneltide.reports.document import Document
 
 
-@dataclass(frozen=True)
-class TableRequest:
+class TableRequest(msgspec.Struct, frozen=True):
     options: "Options"
     outputs: Sequence[Path]
     geometric: bool

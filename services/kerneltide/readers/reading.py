@@ -1,9 +1,10 @@
 """What a reader is given and returns, and the tally of what it had to mend or leave out."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from kerneltide.base.errors import InputError
 from kerneltide.columns.table import Array
@@ -49,10 +50,9 @@ class Tally:
         return [notice(path, code, self.counts[code], text) for code, text in self._details.items()]
 
 
-@dataclass(frozen=True)
-class TraceFile:
+class TraceFile(msgspec.Struct, frozen=True):
     path: Path
     vendors: VendorTable
-    tally: Tally = field(default_factory=Tally)
+    tally: Tally = msgspec.field(default_factory=Tally)
     #: Where this is a list, a reader that knows the ids adds those of each capture to it.
     record_ids: list[RecordIds] | None = None

@@ -1,7 +1,6 @@
 """The first step of a model: a window's points, and the edges that the rules find between them."""
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 
 from kerneltide.columns.scans import where
@@ -21,8 +20,7 @@ from kerneltide.simulator.lanes.streams import Streams
 from kerneltide.simulator.lanes.threads import Threads
 
 
-@dataclass(frozen=True)
-class Built:
+class Built(msgspec.Struct, frozen=True):
     """Host points come first, then GPU points. Times count from the window's t0."""
 
     window: Window

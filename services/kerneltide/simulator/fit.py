@@ -4,9 +4,8 @@ Each kind of edge gets one latency. A call that was waiting keeps only what such
 it has nothing to wait for, so its edge alone decides how long it waits in a simulation.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec.structs import asdict
 
 from kerneltide.columns.scans import NEVER, covered_rows, where
 from kerneltide.columns.table import Array
@@ -28,8 +27,7 @@ from kerneltide.simulator.network import Timing
 _IDLE_SYNC_NS = 4 * NOTICEABLE_NS
 
 
-@dataclass(frozen=True)
-class Fitted(Built):
+class Fitted(Built, frozen=True):
     #: By `Latency`.
     latency_ns: Array
     #: By point: the edge that let it go in the recording, or -1.
@@ -65,7 +63,7 @@ def fit(built: Built) -> Fitted:
     blocked = threads.row_of(np.concatenate([ends, unexplained[unexplained < threads.points]]))
     timing, past_ns = _timing(built, latency_ns, waits, blocked, sync_ns)
     return Fitted(
-        **vars(built),
+        **asdict(built),
         latency_ns=latency_ns,
         binding=binding,
         excess_ns=late_ns,

@@ -4,10 +4,10 @@ Measured times decide which edges exist and what each kind's latency is. A simul
 only `timing`, and the recorded times of the points in `network.shape.held`.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import asdict
 
 from kerneltide.columns.scans import NO_ROWS
 from kerneltide.columns.table import Array
@@ -22,8 +22,7 @@ from kerneltide.simulator.network import Network, Shape, Solution
 _CONTENTION_ERROR = 0.02
 
 
-@dataclass(frozen=True)
-class Model(Fitted):
+class Model(Fitted, frozen=True, dict=True):
     network: Network
     #: The simulation with no change.
     baseline: Solution
@@ -84,4 +83,4 @@ def _anchored(fitted: Fitted, anchors: Array, order: Array) -> Model:
     source, target = fitted.links.source[fitted.crossing], fitted.links.target[fitted.crossing]
     shape = Shape(len(time_ns), firsts, source, target, held, time_ns[held], target)
     network = Network(shape, order)
-    return Model(**vars(fitted), network=network, baseline=network.solve(fitted.timing))
+    return Model(**asdict(fitted), network=network, baseline=network.solve(fitted.timing))

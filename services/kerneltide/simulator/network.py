@@ -10,9 +10,9 @@ nothing reads it until all its edges are in. Only the vertices, a few for each w
 one at a time; every launch and kernel between two waits is covered by array operations.
 """
 
-from dataclasses import dataclass
 from heapq import heappop, heappush
 
+import msgspec
 import numpy as np
 
 from kerneltide.columns.scans import (
@@ -30,8 +30,7 @@ from kerneltide.columns.table import Array
 _BATCH_CELLS = 1 << 18
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(msgspec.Struct, frozen=True):
     """What no what-if changes. The first point of each lane must be held or a target."""
 
     points: int
@@ -44,16 +43,14 @@ class Shape:
     bounded: Array
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(msgspec.Struct, frozen=True):
     #: Before each point.
     step_ns: Array
     #: Along each edge.
     delay_ns: Array
 
 
-@dataclass(frozen=True)
-class Solution:
+class Solution(msgspec.Struct, frozen=True):
     timing: Timing
     time_ns: Array
     #: The edges that decided their target's time, or would have but for its being held.

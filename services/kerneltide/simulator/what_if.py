@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal, Self
+
+import msgspec
 
 from kerneltide.base.errors import InputError
 
@@ -26,8 +27,7 @@ _NOTHING_FOUND: dict[Target, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(msgspec.Struct, frozen=True):
     """Multiplies durations by `factor`. Where several rules find an event, all apply.
 
     kernel: GPU events whose name the pattern finds.
@@ -60,8 +60,7 @@ class Rule:
             raise InputError(f"{label}: bad regular expression: {error}") from None
 
 
-@dataclass(frozen=True)
-class WhatIf:
+class WhatIf(msgspec.Struct, frozen=True):
     rules: tuple[Rule, ...] = ()
 
     @classmethod
