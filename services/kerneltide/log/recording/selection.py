@@ -1,10 +1,14 @@
 """Which captures to record or replay."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 
 from kerneltide.base.errors import InputError
 from kerneltide.base.wording import utc_text
-from kerneltide.events.capture import CaptureInfo
+
+if TYPE_CHECKING:  # It imports NumPy, which the help of a command does without.
+    from kerneltide.events.capture import CaptureInfo
 
 
 class Selection(msgspec.Struct, frozen=True):
@@ -23,7 +27,7 @@ class Selection(msgspec.Struct, frozen=True):
                 f"--since ({utc_text(since_ns)}) is not before --until ({utc_text(until_ns)})"
             )
 
-    def admits(self, capture: CaptureInfo) -> bool:
+    def admits(self, capture: "CaptureInfo") -> bool:
         source = capture.source
         return (
             self.workload in (None, source.workload)
