@@ -52,6 +52,12 @@ def _in_url(name: str) -> str:
     return f'{{{{ .Labels.{name} | urlquery | reReplaceAll "[+]" "%20" }}}}'
 
 
+def _if_named(pattern: str, text: str, otherwise: str) -> str:
+    return (
+        f'{{{{ if match "{pattern}" .Labels.name }}}}{text}{{{{ else }}}}{otherwise}{{{{ end }}}}'
+    )
+
+
 def _by_kind(kernel: str, gpu: str, straggler: str) -> str:
     return (
         f'{{{{ if eq .Labels.kind "gpu" }}}}{gpu}'
@@ -69,14 +75,31 @@ _ON_HOST = _if_set("host", " on {}")
 _RANK = _if_set("ranks", " (rank {})")
 
 _KERNEL = (
-    '{{ if eq .Labels.kind "op" }}operator{{ else }}kernel{{ end }} '
+    '{{ if eq .Labels.name "every operator" }}{{ else if eq .Labels.kind "op" }}operator '
+    "{{ else }}kernel {{ end }}"
     f"{_label('name')} takes {_TIMES} its baseline time{_ON_HOST}{_RANK}"
 )
-_GPU = f"{_if_set('uuid', '{}')}{{{{ if not .Labels.uuid }}}}a GPU{{{{ end }}}}"
-_GPU += f"{_ON_HOST}{_RANK} takes {_TIMES} the expected time for its kernels"
-_STRAGGLER = f"rank {_label('ranks')}{_ON_HOST} keeps the others waiting for {LOST} of a step"
-_KERNEL_VIEW = f"?kernel={_in_url('name')}"
-_RANK_VIEW = f"{{{{ if .Labels.ranks }}}}?rank={_in_url('ranks')}{{{{ end }}}}"
+_GPU = _if_named(
+    "^every kernel",
+    f"all kernels take {_TIMES} their expected time on several GPUs{_ON_HOST}{_RANK}",
+    f"{_if_set('uuid', '{}')}{{{{ if not .Labels.uuid }}}}a GPU{{{{ end }}}}"
+    f"{_ON_HOST}{_RANK} takes {_TIMES} the expected time for its kernels",
+)
+_STRAGGLER = (
+    _if_named(
+        "^ranks ",
+        f"ranks {_label('ranks')}{_ON_HOST} keep",
+        f"rank {_label('ranks')}{_ON_HOST} keeps",
+    )
+    + f" the others waiting for {LOST} of a step"
+)
+# The id opens the alert; the kernel or the ranks are marked in the tables. A simulator of the first
+# release exports no id, and the page then goes by those alone.
+_KERNEL_VIEW = f"?{_if_set('id', 'alert={}&')}kernel={_in_url('name')}"
+_RANK_VIEW = (
+    f"{{{{ if .Labels.ranks }}}}?{_if_set('id', 'alert={}&')}rank={_in_url('ranks')}"
+    f"{{{{ else }}}}{_if_set('id', '?alert={}')}{{{{ end }}}}"
+)
 
 # The service builds the command, so that it is quoted for a shell by a library.
 _FINDING_DETAILS = (

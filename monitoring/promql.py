@@ -3,7 +3,7 @@
 #: Kept by every alert, for routing. The labels of a pod are not, so a failover pages nobody.
 SCOPE = "cluster, namespace"
 WORKLOAD = f"{SCOPE}, workload"
-FINDING = f"{WORKLOAD}, kind, name, op, host, uuid, ranks, since, changed, replay"
+FINDING = f"{WORKLOAD}, kind, name, op, host, uuid, ranks, since, changed, replay, id"
 
 #: How long an alert outlives the simulator that exported it, while another takes over.
 HANDOVER = "5m"

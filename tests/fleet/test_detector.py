@@ -99,6 +99,7 @@ def test_everything_slowing_together_is_one_alert(series, ranks):
     factors = uneven[demo_base().kernels.name]
     (found,) = alerts(rounds(series, range(30), ranks, lambda i, _: factors if i >= 20 else 1))
     assert (found.kind, found.ranks, found.first_window) == ("gpu", tuple(range(ranks)), 22)
+    assert found.headline(0).endswith("on 8 of 8 GPUs") == (ranks == 8)
 
 
 @pytest.mark.parametrize("from_round", [0, 21])
@@ -320,3 +321,17 @@ def test_a_job_that_ends_cleanly_resolves_its_alerts_at_once(series):
     assert firing(fleet)
     info = replace(series.capture(24).capture, ongoing=False)
     assert not firing(feed(fleet, [summary_of(seal(info, CpuEvents.of(), GpuEvents.of()))]))
+
+
+@pytest.mark.parametrize("host", ["", "elsewhere"])
+@pytest.mark.parametrize("healthy", [0, 2, 20])
+def test_a_restart_keeps_the_onset_of_a_slowdown_only_if_it_did_not_fix_it(series, host, healthy):
+    slow = slower("flash_bwd", 1.25)
+    first = list(series.captures(range(20, 34), factors=slow, ongoing=True))
+    info = replace(series.capture(34).capture, ongoing=False)
+    end = summary_of(seal(info, CpuEvents.of(), GpuEvents.of()))
+    fleet = feed(Fleet(), [*series.captures(range(20), ongoing=True), *first, end])
+    assert not firing(feed(fleet, series.captures(range(60 - healthy, 60), host=host)))
+    again = list(series.captures(range(60, 63), factors=slow, host=host))
+    (found,) = firing(feed(fleet, again))
+    assert found.onset_ns == (again if healthy else first)[0].capture.start_ns

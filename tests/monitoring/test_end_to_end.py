@@ -9,7 +9,7 @@ import pytest
 
 from kerneltide.demo.faults import KernelDrift, Straggler
 from tests.monitoring.stack import job
-from tests.support.processes import KERNELTIDE, run
+from tests.support.processes import KERNELTIDE, checkout_env, run
 
 CLEAN, SLOW, RECOVERED = range(12), range(12, 17), range(17, 27)
 DURING = {"from_round": SLOW.start, "until_round": SLOW.stop}
@@ -55,9 +55,9 @@ def replayed(stack, alert):
 
 
 def link(alert):
-    url = alert["annotations"]["page_url"]
-    parts = re.fullmatch(r"http://localhost:9464/#/workload/([\w%.~-]+)\?(\w+)=([\w%.~-]+)", url)
-    return tuple(map(unquote, parts.groups()))
+    url, own = alert["annotations"]["page_url"], alert["labels"]["id"]
+    pattern = rf"http://localhost:9464/#/workload/([\w%.~-]+)\?alert={own}&(\w+)=([\w%.~-]+)"
+    return tuple(map(unquote, re.fullmatch(pattern, url).groups()))
 
 
 def test_the_drift_alert_says_what_slowed_where_and_by_how_much(fired):
@@ -72,12 +72,19 @@ def test_the_drift_alert_says_what_slowed_where_and_by_how_much(fired):
     assert link(alert) == (AWKWARD, "kernel", labels["name"])
 
 
-def test_its_link_opens_the_finding(stack, fired, browser):
-    address = f"127.0.0.1:{stack.ports['simulator']}"
+@pytest.mark.parametrize(("workload", "words"), [(AWKWARD, "flash_bwd"), ("straggling", "Rank 2")])
+def test_its_link_opens_the_finding_whose_command_needs_no_settings(
+    stack, fired, browser, workload, words
+):
+    alert, address = fired[workload], f"127.0.0.1:{stack.ports['simulator']}"
     with browser.new_page() as page:
-        page.goto(fired[AWKWARD]["annotations"]["page_url"].replace("localhost:9464", address))
-        assert "flash_bwd" in page.locator("section.alert h2").inner_text(timeout=60_000)
-        assert page.title().startswith(AWKWARD)
+        page.goto(alert["annotations"]["page_url"].replace("localhost:9464", address))
+        assert words in page.locator("section.alert h2").inner_text(timeout=60_000)
+        assert page.title().startswith(workload)
+        command = shlex.split(page.locator("section.alert code.command").inner_text())
+    assert shlex.join(command).startswith(alert["labels"]["replay"])
+    done = run([*KERNELTIDE, *command[1:], "--format=json"], env=checkout_env(), check=True)
+    assert json.loads(done.stdout)["gpus"]
 
 
 def test_its_command_replays_slow_captures_only(stack, fired):

@@ -40,6 +40,7 @@ def test_any_simulator_shows_any_workload(kafka, prefix, service, free_port, wai
     for port in ports:
         alerts = get(port, "fleet")[1]["alerts"]
         assert sorted(alert["workload"] for alert in alerts) == [job.workload for job in jobs]
+    assert get(ports[0], "fleet") == get(ports[1], "fleet")
     for job in jobs:
         latest = job.round(ROUNDS - 1)[1].info.id
         for view, parameters in {

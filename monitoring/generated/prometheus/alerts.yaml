@@ -5,9 +5,9 @@ groups:
   - alert: KerneltideKernelDrift
     expr: |-
       (
-      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (kerneltide_finding_ratio)
-      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (last_over_time(kerneltide_finding_ratio[5m])))
-      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (
+      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
+      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
+      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
         kerneltide_finding_page{kind=~"kernel|op"} == 1
         or (
           last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
@@ -23,18 +23,18 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.kind "op" }}operator{{ else }}kernel{{ end }} {{ .Labels.name }} takes {{ .Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.name "every operator" }}{{ else if eq .Labels.kind "op" }}operator {{ else }}kernel {{ end }}{{ .Labels.name }} takes {{ .Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}'
       description: |-
         It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidekerneldrift
-      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}?kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}
   - alert: KerneltideSlowGpu
     expr: |-
       (
-      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (kerneltide_finding_ratio)
-      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (last_over_time(kerneltide_finding_ratio[5m])))
-      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (
+      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
+      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
+      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
         kerneltide_finding_page{kind=~"gpu"} == 1
         or (
           last_over_time(kerneltide_finding_page{kind=~"gpu"}[5m]) == 1
@@ -50,18 +50,18 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Value | printf "%.2f" }}x the expected time for its kernels'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if match "^every kernel" .Labels.name }}all kernels take {{ .Value | printf "%.2f" }}x their expected time on several GPUs{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ else }}{{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Value | printf "%.2f" }}x the expected time for its kernels{{ end }}'
       description: |-
         It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltideslowgpu
-      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}
   - alert: KerneltideStraggler
     expr: |-
       (
-      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (kerneltide_finding_ratio)
-      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (last_over_time(kerneltide_finding_ratio[5m])))
-      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (
+      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
+      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
+      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
         kerneltide_finding_page{kind=~"straggler"} == 1
         or (
           last_over_time(kerneltide_finding_page{kind=~"straggler"}[5m]) == 1
@@ -77,18 +77,18 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps the others waiting for {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of a step'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if match "^ranks " .Labels.name }}ranks {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keep{{ else }}rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps{{ end }} the others waiting for {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of a step'
       description: |-
         It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidestraggler
-      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}
   - alert: KerneltideSmallSlowdown
     expr: |-
       (
-      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (kerneltide_finding_ratio)
-      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (last_over_time(kerneltide_finding_ratio[5m])))
-      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay) (
+      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
+      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
+      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
         kerneltide_finding_page{kind=~".+"} == 0
         or (
           last_over_time(kerneltide_finding_page{kind=~".+"}[5m]) == 0
@@ -104,12 +104,12 @@ groups:
     labels:
       severity: info
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.kind "gpu" }}{{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Value | printf "%.2f" }}x the expected time for its kernels{{ else if eq .Labels.kind "straggler" }}rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps the others waiting for {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of a step{{ else }}{{ if eq .Labels.kind "op" }}operator{{ else }}kernel{{ end }} {{ .Labels.name }} takes {{ .Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ end }}'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.kind "gpu" }}{{ if match "^every kernel" .Labels.name }}all kernels take {{ .Value | printf "%.2f" }}x their expected time on several GPUs{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ else }}{{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Value | printf "%.2f" }}x the expected time for its kernels{{ end }}{{ else if eq .Labels.kind "straggler" }}{{ if match "^ranks " .Labels.name }}ranks {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keep{{ else }}rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps{{ end }} the others waiting for {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of a step{{ else }}{{ if eq .Labels.name "every operator" }}{{ else if eq .Labels.kind "op" }}operator {{ else }}kernel {{ end }}{{ .Labels.name }} takes {{ .Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ end }}'
       description: |-
         It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidesmallslowdown
-      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if eq .Labels.kind "gpu" }}{{ if .Labels.ranks }}?rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}{{ else if eq .Labels.kind "straggler" }}{{ if .Labels.ranks }}?rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}{{ else }}?kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if eq .Labels.kind "gpu" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}{{ else if eq .Labels.kind "straggler" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}{{ else }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
   - alert: KerneltideWorkloadSilent
     expr: |-
       (

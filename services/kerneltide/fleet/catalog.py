@@ -13,7 +13,7 @@ class Metric(NamedTuple):
 _WORKLOAD = "workload"
 _SOURCE = "workload host rank"
 _GPU = "workload host rank gpu"
-_FINDING = "workload kind name op host uuid ranks since changed replay"
+_FINDING = "workload kind name op host uuid ranks since changed replay id"
 
 # Names lack the prefix. A name that ends in _total is a counter.
 _ROWS = (

@@ -12,6 +12,8 @@ from kerneltide.fleet.counters import WorkloadCounters
 from kerneltide.fleet.monitor import Monitor
 from kerneltide.fleet.presence import Presence
 from kerneltide.fleet.state import Detection, FleetState, WorkloadState, decode_state, encode_state
+from kerneltide.measure.timeline import split_ns
+from kerneltide.measure.totals import added
 
 OUTCOMES = ("counted", "old", "repeat", "over_limit")
 #: How often, in log time, all sources are checked for expiry. A quarter of the default grace.
@@ -133,6 +135,9 @@ class Fleet:
         return workload.sources[key]
 
     def _note(self, workload: WorkloadState, presence: Presence, summary: Summary) -> None:
+        if summary.gpus:
+            before = workload.time_ns if self.state.now_ms <= workload.until_ms else {}
+            workload.time_ns = added(before, *(split_ns(gpu.timeline) for gpu in summary.gpus))
         was_ongoing = presence.ongoing
         presence.note(summary, self.state.now_ms)
         # A file published beside a running job says nothing of whether the job has ended.

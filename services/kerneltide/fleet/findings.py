@@ -1,17 +1,21 @@
 """What the detectors report."""
 
+import hashlib
 import shlex
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
-from kerneltide.base.wording import utc_text
+from kerneltide.base.wording import counted, utc_text
 from kerneltide.fleet.names import label, rank_ranges, short_name, short_operator
 
 Severity = Literal["page", "notice"]
 
 #: The name of a finding about the whole of a process that has no GPU.
 EVERY_OPERATOR = "every operator"
+#: The name of the finding that many slow GPUs share.
+EVERY_KERNEL = "every kernel on many GPUs"
 
 
 class Place(msgspec.Struct, frozen=True, order=True):
@@ -52,7 +56,7 @@ class Finding(msgspec.Struct, kw_only=True):
     changed: str = ""
     #: Where it showed when it fired. Like all the fields above, this never changes.
     first_places: tuple[Place, ...]
-    #: Where it shows now, or last did; and everywhere that it has.
+    #: Where it shows now, or once it has ended everywhere that it did; and every rank that has.
     places: tuple[Place, ...] = ()
     ranks: tuple[int, ...] = ()
     ratio: float = 1.0
@@ -66,12 +70,41 @@ class Finding(msgspec.Struct, kw_only=True):
     history: list[tuple[int, float]] = []
     #: Log time; 0 while it fires.
     resolved_ms: int = 0
+    #: It ended because nothing more was heard of it, and may not have recovered.
+    silent: bool = False
+    #: How many GPUs it could show on: the workload's live ones of that model. 0 if unknown.
+    peer_count: int = 0
+
+    @property
+    def id(self) -> str:
+        """The same in every process and backtest, since it is made of fields that never change."""
+        fixed = (self.workload, self.kind, self.name, self.onset_ns, self.fired_ns)
+        text = "\0".join(map(str, (*fixed, self.first_places[0].title)))
+        return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
     @property
     def short_name(self) -> str:
         return short_name(self.kind, self.name)
 
-    def replay_command(self) -> str:
+    def headline(self, digits: int) -> str:
+        """Say what is wrong, with so many decimals in the slowdown."""
+        name, slower = self.short_name, f"{self.ratio - 1:.{digits}%} slower"
+        if self.kind == "straggler":
+            verb = "keep" if len(self.ranks) > 1 else "keeps"
+            return f"{name} {verb} the others waiting for {self.lost_share:.1%} of the time"
+        if self.name == EVERY_KERNEL:
+            count = len(self.places)
+            among = f"{count:,} of " * (self.peer_count >= count)
+            gpus = counted(max(count, self.peer_count), "GPU")
+            return f"all kernels are {slower} on {among}{gpus}"
+        if self.kind == "gpu":
+            return f"all kernels are {slower} on {name}"
+        if self.name == EVERY_OPERATOR:
+            return f"all operators are {slower}"
+        noun = {"kernel": "kernel ", "op": "operator "}.get(self.kind, "")
+        return f"{noun}{name} is {slower}"
+
+    def replay_command(self, connection: Sequence[str] = ()) -> str:
         """The command that analyses the slow stretch, on one of the sources that showed it."""
         place = self.first_places[0]
         words = ["kerneltide", "replay", f"--workload={self.workload}"]
@@ -81,7 +114,7 @@ class Finding(msgspec.Struct, kw_only=True):
         if self.kind != "straggler":
             words += [f"--host={place.host}"] if place.host else []
             words += [f"--rank={place.rank}"] if place.rank >= 0 else []
-        return shlex.join(words)
+        return shlex.join([*words, *connection])
 
     def labels(self) -> dict[str, str]:
         """What an alert says, in values that stay the same for as long as it fires."""
@@ -98,4 +131,5 @@ class Finding(msgspec.Struct, kw_only=True):
             "since": utc_text(self.onset_ns),
             "changed": label(self.changed),
             "replay": command if len(command) <= 1_024 and command.isprintable() else "",
+            "id": self.id,
         }

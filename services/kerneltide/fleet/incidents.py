@@ -25,6 +25,8 @@ MANY_GPUS: Key = ("gpu", "")
 MAX_SINGLE_GPUS = 8
 #: Limits on a workload's state: open and resolved incidents, and points in a finding's chart.
 MAX_OPEN, MAX_RESOLVED, MAX_POINTS = 200, 50, 200
+#: Places that an incident remembers after they have recovered. Its ranks are always complete.
+MAX_RECOVERED = 4_096
 
 
 class Incident(msgspec.Struct):
@@ -32,20 +34,37 @@ class Incident(msgspec.Struct):
     members: dict[Member, Impact] = {}
     #: Every rank that has shown it, as an ordered set.
     ranks: dict[int, bool] = {}
+    #: Places that showed it and no longer do, as an ordered set.
+    recovered: dict[Place, bool] = {}
+
+    @property
+    def until_ms(self) -> int:
+        """When it counts as silent, if nothing more is reported."""
+        return max(impact.until_ms for impact in self.members.values())
 
     def current(self) -> Finding:
         """Return a copy of the finding, with the figures of its median place."""
+        places = {place for place, _ in self.members}
+        if self.finding.kind == "straggler":
+            # Of ranks that are late together, only the first reports.
+            places.update(self.finding.first_places)
         impacts = self.members.values()
         lost_share = median(impact.lost_share for impact in impacts)
         return msgspec.structs.replace(
             self.finding,
-            places=tuple(sorted({place for place, _ in self.members})),
+            places=tuple(sorted(places)),
             ranks=tuple(sorted(rank for rank in self.ranks if rank >= 0)),
             ratio=median(impact.ratio for impact in impacts),
             lost_share=lost_share,
             lost_per_step_ns=round(lost_share * median(impact.step_ns for impact in impacts)),
             history=list(self.finding.history),
         )
+
+    def ended(self, now_ms: int) -> Finding:
+        finding = self.current()
+        finding.places = tuple(sorted({*finding.places, *self.recovered}))
+        finding.resolved_ms, finding.silent = now_ms, self.until_ms < now_ms
+        return finding
 
 
 class Incidents(msgspec.Struct):
@@ -86,22 +105,29 @@ class Incidents(msgspec.Struct):
 
     def withdraw(self, key: Key, member: Member, now_ms: int) -> None:
         """Note that a place has recovered or gone, if it showed the incident."""
-        members = self.open[key].members if key in self.open else {}
-        if len(members) > 1:
-            members.pop(member, None)
-        elif member in members:
-            finding = self.open.pop(key).current()
-            finding.resolved_ms = now_ms
-            self.resolved = [*self.resolved[1 - MAX_RESOLVED :], finding]
+        incident = self.open.get(key)
+        if incident is None or member not in incident.members:
+            return
+        if len(incident.members) == 1:
+            self.resolved = [*self.resolved[1 - MAX_RESOLVED :], self.open.pop(key).ended(now_ms)]
+            return
+        del incident.members[member]
+        if len(incident.recovered) < MAX_RECOVERED:
+            incident.recovered[member[0]] = True
 
     def firing(self, now_ms: int) -> list[Finding]:
-        """The costliest first. A finding whose sources have all gone quiet is left out."""
-        findings = [
-            incident.current()
-            for incident in self.open.values()
-            if any(impact.until_ms >= now_ms for impact in incident.members.values())
-        ]
+        """The costliest first. A finding whose sources have all gone silent is left out."""
+        findings = [each.current() for each in self.open.values() if each.until_ms >= now_ms]
         return sorted(findings, key=lambda finding: (-finding.lost_share, finding.name))
+
+    def earlier(self, now_ms: int) -> list[Finding]:
+        """All that are not firing, the latest first.
+
+        Silent ones resolve only when a message moves log time on, which may be never.
+        """
+        overdue = (incident for incident in self.open.values() if incident.until_ms < now_ms)
+        silent = [incident.ended(incident.until_ms + 1) for incident in overdue]
+        return sorted([*silent, *self.resolved[::-1]], key=lambda finding: -finding.resolved_ms)
 
     def gpu_key(self, place: Place) -> Key:
         """A slow GPU has an incident of its own, unless too many have one already."""

@@ -86,6 +86,7 @@ class Monitor:
             detector.on_source_end(host, rank)
 
     def _retire(self, group: PeerGroup, gpu: Gpu) -> None:
+        gpu.last_run_alarms |= gpu.alarms
         Alarms(self.context, group, gpu).clear(*gpu.alarms)
         group.live -= gpu.live
         group.unscored.pop(gpu.place, None)

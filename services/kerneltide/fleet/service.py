@@ -1,6 +1,6 @@
 """The fleet stage: summaries in, and the state behind /metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kerneltide.events.delivery import Loss
@@ -56,10 +56,12 @@ class StoredFleet(NamedTuple):
 
 def latest_fleet_state(log: Log, workload: str | None = None) -> Iterator[StoredFleet]:
     """The newest snapshot of each partition, or of the one that holds `workload`."""
-    count = log.partitions("summaries")
-    if not count:
-        return
-    numbers = range(count) if workload is None else [partition_for(workload.encode(), count)]
+    if count := log.partitions("summaries"):
+        numbers = range(count) if workload is None else [partition_for(workload.encode(), count)]
+        yield from stored_fleets(log, numbers)
+
+
+def stored_fleets(log: Log, numbers: Sequence[int]) -> Iterator[StoredFleet]:
     loaded = loop_checkpoint.load(log, FleetStage.checkpoint_topic, FleetStage.name, numbers)
     oldest = log.beginning_offsets([Partition("summaries", number) for number in numbers])
     for partition, offset in oldest.items():

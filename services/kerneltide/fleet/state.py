@@ -57,6 +57,8 @@ class WorkloadState(msgspec.Struct):
     simulated: bool = False
     #: By host and rank.
     sources: dict[tuple[str, int], Presence] = {}
+    #: Captured GPU time by kind, since the workload last began to report.
+    time_ns: dict[str, int] = {}
 
 
 class FleetState(msgspec.Struct):

@@ -94,12 +94,15 @@ class Finding(Struct):
     paged_share: float = 0.0
     history: list[tuple[int, float]] = []
     resolved_ms: int = 0
+    silent: bool = False
+    peer_count: int = 0
 
 
 class Incident(Struct):
     finding: Finding
     members: dict[tuple[Place, Key], Impact]
     ranks: dict[int, bool]
+    recovered: dict[Place, bool] = {}
 
 
 class Incidents(Struct):
@@ -160,6 +163,7 @@ class Gpu(Struct):
     latest: np.ndarray
     peer_scores: list[float]
     peer_offset: float
+    last_run_alarms: dict[Key, Alarm] = {}
 
 
 class PeerGroup(Struct):
@@ -239,6 +243,7 @@ class WorkloadState(Struct):
     ongoing: bool
     simulated: bool
     sources: dict[tuple[str, int], Presence]
+    time_ns: dict[str, int] = {}
 
 
 class Repeats(Struct):

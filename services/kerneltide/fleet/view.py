@@ -18,12 +18,14 @@ class WorkloadView(NamedTuple):
     live: bool
     last_ms: int
     source_count: int
-    #: GPU time by kind, since the partition was assigned.
+    #: GPU time by kind, since it last began to report.
     time_ns: dict[str, int]
     #: The costliest first.
     firing: list[Finding]
+    #: Resolved or gone silent, the latest first.
+    earlier: list[Finding]
     not_captured: list[NotCaptured]
-    #: Captures by the reason why they ended early, since the partition was assigned.
+    #: Captures by the reason why they ended early, since it last began to report.
     cut_short: list[tuple[str, int]]
 
 
@@ -31,8 +33,6 @@ class WorkloadDetail(NamedTuple):
     overview: WorkloadView
     gpu_ratios: gauges.GpuRatios
     drift: gauges.Drift
-    #: The latest first.
-    resolved: list[Finding]
 
 
 def workloads(fleets: Iterable[Fleet], now_ms: int) -> list[WorkloadView]:
@@ -51,15 +51,12 @@ def workload(fleets: Iterable[Fleet], name: str, now_ms: int) -> WorkloadDetail 
                     _overview(fleet, name, now_ms),
                     gauges.gpu_ratios(state.detection),
                     gauges.drift(state.detection, now_ms, fleet.config.metrics.top_kernels, 0),
-                    state.detection.incidents.resolved[::-1],
                 )
     return None
 
 
 def _overview(fleet: Fleet, name: str, now_ms: int) -> WorkloadView:
     state = fleet.state.workloads[name]
-    sources = fleet.counters[name].sources.values() if name in fleet.counters else ()
-    gpus = [gpu for source in sources for gpu in source.gpus.values()]
     return WorkloadView(
         name=name,
         simulated=state.simulated,
@@ -67,8 +64,9 @@ def _overview(fleet: Fleet, name: str, now_ms: int) -> WorkloadView:
         live=now_ms <= state.until_ms,
         last_ms=state.last_ms,
         source_count=len(state.sources),
-        time_ns={kind: sum(gpu.time_ns[kind] for gpu in gpus) for kind in TIME_KINDS},
+        time_ns={kind: state.time_ns.get(kind, 0) for kind in TIME_KINDS},
         firing=state.detection.incidents.firing(now_ms),
+        earlier=state.detection.incidents.earlier(now_ms),
         not_captured=not_captured(state, now_ms, fleet.linger_ms),
         cut_short=fleet.counters[name].cut_short.most_common() if name in fleet.counters else [],
     )

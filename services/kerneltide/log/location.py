@@ -32,6 +32,15 @@ class LogLocation(msgspec.Struct, frozen=True, kw_only=True):
     def directory(self) -> Path:
         return Path(self.data).expanduser() if self.data else default_data_directory()
 
+    def options(self) -> list[str]:
+        """The options with which a command finds this log. Credentials and files are left out."""
+        if self.kafka:
+            words = [f"--kafka={self.kafka.bootstrap}"]
+            words += ["--tls"] if self.kafka.security_protocol.endswith("SSL") else []
+        else:
+            words = [f"--data={self.directory.absolute()}"]
+        return words + [f"--prefix={self.prefix}"] * (self.prefix != DEFAULT_PREFIX)
+
     def open(self) -> "Log":
         """Connects and writes nothing yet."""
         if self.kafka:

@@ -10,14 +10,13 @@ from kerneltide.base.plain import printable
 from kerneltide.base.wording import counted, utc_text
 from kerneltide.fleet.baselines import WorkloadBaseline
 from kerneltide.fleet.drift.history import MIN_BASELINE
-from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
+from kerneltide.fleet.findings import Finding
 from kerneltide.fleet.names import rank_ranges
-
-_SUBJECTS = {"kernel": "kernel ", "op": "operator "}
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
     return {
+        "id": finding.id,
         "kind": finding.kind,
         "name": finding.name,
         "ranks": list(finding.ranks),
@@ -50,12 +49,9 @@ def backtest_json(result: Backtest) -> dict[str, Any]:
 
 
 def finding_lines(finding: Finding) -> list[str]:
-    what = _SUBJECTS.get(finding.kind, "") * (finding.name != EVERY_OPERATOR) + finding.short_name
-    if finding.kind == "straggler":
-        verb = "keep" if len(finding.ranks) > 1 else "keeps"
-        headline = f"{what} {verb} the others waiting for {finding.lost_share:.1%} of the time"
-    else:
-        headline = f"{what} is {finding.ratio - 1:.1%} slower: {finding.lost_share:.2%} of a step"
+    headline = finding.headline(digits=1)
+    if finding.kind != "straggler":
+        headline += f": {finding.lost_share:.2%} of a step"
         headline += f" ({finding.lost_per_step_ns / 1e6:.3f} ms)" * bool(finding.lost_per_step_ns)
     hosts = sorted({place.host for place in finding.places if place.host})
     facts = {

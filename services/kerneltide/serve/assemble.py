@@ -26,6 +26,7 @@ def open_service(
     keep_freed_memory()
     with closing(location.open()) as log:
         service = Service(log, host, port, config)
+        service.connection = location.options()
         with closing(service.server):
             log.ensure_topics()
             stop_on_signals(service.stop)

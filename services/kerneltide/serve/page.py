@@ -30,10 +30,10 @@ _SCRIPT = "text/javascript; charset=utf-8"
 
 
 def add_page(service: "Service", stage: FleetStage, config: FleetConfig) -> None:
-    api = Api(service.log, Fleets(service.log, stage, config))
+    api = Api(service.log, Fleets(service.log, stage, config), service.connection)
     views: dict[str, Callable[[Query], object]] = {
-        "fleet": api.fleet,
-        "workload": api.workload,
+        "fleet": lambda query: api.fleet(query) | {"delays": service.delays()},
+        "workload": lambda query: api.workload(query) | {"delays": service.delays()},
         "rank": api.rank,
         "report": api.report,
         "timeline": api.timeline,

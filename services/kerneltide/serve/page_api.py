@@ -41,7 +41,8 @@ _INDEXED_WORKLOADS = 16
 
 
 class Api:
-    def __init__(self, log: Log, fleets: Fleets) -> None:
+    def __init__(self, log: Log, fleets: Fleets, connection: Sequence[str]) -> None:
+        self._connection = connection
         self._log = log
         self._fleets = fleets
         self._indexes = Cache[CaptureIndex](_INDEXED_WORKLOADS, lambda _: 1, 5 * IDLE_S)
@@ -53,11 +54,13 @@ class Api:
             holder.drop_idle()
 
     def fleet(self, query: Query) -> fleet_views.View:
-        return fleet_views.fleet_view(self._fleets.all(), _now_ms())
+        return fleet_views.fleet_view(self._fleets.all(), _now_ms(), self._connection)
 
     def workload(self, query: Query) -> fleet_views.View:
         name, detail, captures = self._recent(query)
-        return fleet_views.workload_view(name, detail, captures, latest_only=True)
+        return fleet_views.workload_view(
+            name, detail, captures, latest_only=True, connection=self._connection
+        )
 
     def rank(self, query: Query) -> fleet_views.View:
         name, _, captures = self._recent(query)

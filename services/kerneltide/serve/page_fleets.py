@@ -5,20 +5,15 @@ import time
 from collections.abc import Iterable
 
 from kerneltide.analysis.log_messages import messages
-from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.counters import WorkloadCounters
-from kerneltide.fleet.service import FleetStage
-from kerneltide.log.consume import checkpoint as loop_checkpoint
+from kerneltide.fleet.service import FleetStage, stored_fleets
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.log.scan import scan
 from kerneltide.serve.page_log import new_assembler, partition_of
 
 #: A copy that nobody has looked at for this long is dropped, and made anew from a snapshot.
 IDLE_S = 120.0
-#: Snapshots hold no counters, so these many earlier summaries stand in for them.
-_WARM_UP_MESSAGES = 64
 #: Past this, a request is answered from a copy that is still behind.
 _CATCH_UP_S = 5.0
 
@@ -26,31 +21,17 @@ _CATCH_UP_S = 5.0
 class _Copy:
     """The fleet stage is a function of its messages, so a copy agrees with the owner."""
 
-    def __init__(self, fleet: Fleet, resume: int, oldest: int) -> None:
+    def __init__(self, fleet: Fleet, offset: int) -> None:
         self.fleet = fleet
-        self.offset = max(resume - _WARM_UP_MESSAGES, oldest)
+        self.offset = offset
         self.used_s = time.monotonic()
         self.behind = False
-        self._resume = resume
         self._assembler = new_assembler()
 
     def add(self, record: Record) -> None:
         self.offset = record.offset + 1
         for message, _ in messages([record], self._assembler):
-            if record.offset < self._resume:
-                self._count(message)
-            else:
-                self.fleet.handle(message, record.time_ms)
-
-    def _count(self, message: object) -> None:
-        if isinstance(message, Summary):
-            fleet, name = self.fleet, message.capture.source.workload
-            if name in fleet.state.workloads:
-                with fleet.lock:
-                    counters = fleet.counters.setdefault(
-                        name, WorkloadCounters(fleet.config.metrics)
-                    )
-                    counters.add(message)
+            self.fleet.handle(message, record.time_ms)
 
 
 class Fleets:
@@ -84,20 +65,9 @@ class Fleets:
         return fleets
 
     def _restore(self, numbers: list[int]) -> None:
-        if not numbers:
-            return
-        log, config = self._log, self._config
-        loaded = loop_checkpoint.load(log, FleetStage.checkpoint_topic, FleetStage.name, numbers)
-        partitions = [Partition("summaries", number) for number in numbers]
-        for (_, number), oldest in log.beginning_offsets(partitions).items():
-            checkpoint, held = loaded[number][1], self._copies.get(number)
-            if held and not (checkpoint and checkpoint.resume["summaries"] > held.offset):
-                continue
-            if checkpoint:
-                fleet = Fleet.restore(config, checkpoint.pieces[0])
-                self._copies[number] = _Copy(fleet, checkpoint.resume["summaries"], oldest)
-            else:
-                self._copies[number] = _Copy(Fleet(config), oldest, oldest)
+        for snapshot, (_, number), offset in stored_fleets(self._log, numbers) if numbers else ():
+            if number not in self._copies or (snapshot and offset > self._copies[number].offset):
+                self._copies[number] = _Copy(Fleet.restore(self._config, snapshot), offset)
 
     def _catch_up(self, numbers: list[int]) -> None:
         now_s, spans = time.monotonic(), {}

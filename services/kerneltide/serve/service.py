@@ -16,6 +16,8 @@ from kerneltide.serve.metrics import LoopCollector
 
 #: A loop that has not come round for this long is stuck, and a restart is the cure.
 STUCK_S = 600.0
+#: A stage that is this late makes the page out of date. A large window can take half as long.
+_LATE_S = 60.0
 #: Within Kubernetes' default grace period. Leaving early loses nothing; it causes repeats.
 _STOP_TIMEOUT_S = 25.0
 
@@ -30,6 +32,8 @@ class Service:
     def __init__(self, log: Log, host: str, port: int, config: LoopConfig) -> None:
         self.log = log
         self.server = Server(host, port)
+        #: The options with which a command finds the same log.
+        self.connection: list[str] = []
         self.registry = CollectorRegistry()
         #: More of /metrics, already in the text format.
         self.expositions: list[Callable[[], bytes]] = []
@@ -74,6 +78,16 @@ class Service:
         if unfinished := [thread.name for thread in self._threads if thread.is_alive()]:
             logger.warning("leaving work unfinished", extra={"tasks": unfinished})
         logger.info("stopped")
+
+    def delays(self) -> list[str]:
+        """Say why what this process shows may be out of date; nothing if all is well."""
+        found = []
+        for status in (loop.status for loop in self.loops):
+            if (stuck_s := time.monotonic() - status.turned_s) > _LATE_S:
+                found.append(f"The {status.stage} stage has been stuck for {stuck_s / 60:.0f} min.")
+            elif status.delay_s > _LATE_S:
+                found.append(f"The {status.stage} stage is {status.delay_s / 60:.0f} min behind.")
+        return found
 
     def _guard(self, task: Task) -> None:
         try:

@@ -185,3 +185,55 @@ tests:
               page_url: http://localhost:9464/#/workload/llm
       - {eval_time: 1m, alertname: KerneltideKernelDrift, exp_alerts: []}
       - {eval_time: 1m, alertname: KerneltideSlowGpu, exp_alerts: []}
+
+  - name: a link has the id, and several GPUs or ranks are spoken of as several
+    interval: 1m
+    input_series:
+      - series: 'kerneltide_workload_info{workload="llm",simulated="false"}'
+        values: 1x2
+      - series: 'kerneltide_finding_ratio{workload="llm",kind="gpu",name="every kernel on many GPUs",ranks="0-7",since="T",id="a1"}'
+        values: 1.3x2
+      - series: 'kerneltide_finding_lost_ratio{workload="llm",kind="gpu",name="every kernel on many GPUs",ranks="0-7",since="T",id="a1"}'
+        values: 0.2x2
+      - series: 'kerneltide_finding_page{workload="llm",kind="gpu",name="every kernel on many GPUs",ranks="0-7",since="T",id="a1"}'
+        values: 1x2
+      - series: 'kerneltide_finding_ratio{workload="llm",kind="straggler",name="ranks 4-7",ranks="4-7",since="T",id="b2"}'
+        values: 1.3x2
+      - series: 'kerneltide_finding_lost_ratio{workload="llm",kind="straggler",name="ranks 4-7",ranks="4-7",since="T",id="b2"}'
+        values: 0.2x2
+      - series: 'kerneltide_finding_page{workload="llm",kind="straggler",name="ranks 4-7",ranks="4-7",since="T",id="b2"}'
+        values: 1x2
+      - series: 'kerneltide_finding_ratio{workload="llm",kind="op",name="every operator",ranks="0",since="T",id="c3"}'
+        values: 1.3x2
+      - series: 'kerneltide_finding_lost_ratio{workload="llm",kind="op",name="every operator",ranks="0",since="T",id="c3"}'
+        values: 0.2x2
+      - series: 'kerneltide_finding_page{workload="llm",kind="op",name="every operator",ranks="0",since="T",id="c3"}'
+        values: 1x2
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: KerneltideSlowGpu
+        exp_alerts:
+          - exp_labels: {severity: critical, workload: llm, simulated: "false", kind: gpu, name: every kernel on many GPUs, ranks: "0-7", since: T, id: a1}
+            exp_annotations:
+              summary: "llm: all kernels take 1.30x their expected time on several GPUs (rank 0-7)"
+              description: "It costs 20% of step time, since T."
+              runbook_url: docs/alerts.md#kerneltideslowgpu
+              page_url: http://localhost:9464/#/workload/llm?alert=a1&rank=0-7
+      - eval_time: 1m
+        alertname: KerneltideStraggler
+        exp_alerts:
+          - exp_labels: {severity: critical, workload: llm, simulated: "false", kind: straggler, name: ranks 4-7, ranks: "4-7", since: T, id: b2}
+            exp_annotations:
+              summary: "llm: ranks 4-7 keep the others waiting for 20% of a step"
+              description: "It costs 20% of step time, since T."
+              runbook_url: docs/alerts.md#kerneltidestraggler
+              page_url: http://localhost:9464/#/workload/llm?alert=b2&rank=4-7
+      - eval_time: 1m
+        alertname: KerneltideKernelDrift
+        exp_alerts:
+          - exp_labels: {severity: critical, workload: llm, simulated: "false", kind: op, name: every operator, ranks: "0", since: T, id: c3}
+            exp_annotations:
+              summary: "llm: every operator takes 1.30x its baseline time (rank 0)"
+              description: "It costs 20% of step time, since T."
+              runbook_url: docs/alerts.md#kerneltidekerneldrift
+              page_url: http://localhost:9464/#/workload/llm?alert=c3&kernel=every%20operator

@@ -3,7 +3,7 @@
 from kerneltide.fleet.detectors.protocol import Detector
 from kerneltide.fleet.drift.alarms import Slowdown
 from kerneltide.fleet.drift.gpus import OWN, PEER
-from kerneltide.fleet.findings import EVERY_OPERATOR
+from kerneltide.fleet.findings import EVERY_KERNEL, EVERY_OPERATOR
 from kerneltide.fleet.incidents import MANY_GPUS
 
 
@@ -25,6 +25,6 @@ class GpuDetector(Detector):
         if group.signatures.on_host:
             slowdown.start(key, "op", EVERY_OPERATOR, places)
         else:
-            name = "every kernel on many GPUs" if key == MANY_GPUS else gpu.place.title
+            name = EVERY_KERNEL if key == MANY_GPUS else gpu.place.title
             slowdown.start(key, self.kind, name, places)
         slowdown.report(key)

@@ -60,6 +60,7 @@ class Alarms:
         impact = Impact(math.exp(alarm.effect), lost_share, gpu.step_ns, gpu.until_ms)
         member, page_share = (gpu.place, test.key), context.config.page_share
         context.incidents.report(alarm.incident, member, impact, page_share, alarm.sure)
+        context.incidents.open[alarm.incident].finding.peer_count = self.group.live
 
 
 @dataclass

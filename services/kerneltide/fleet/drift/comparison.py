@@ -45,6 +45,7 @@ class Comparison:
     def run(self, summary: Summary, start_ns: int, report: Callable[[Slowdown], None]) -> None:
         gpu, group, now = self.gpu, self.alarms.group, self.now
         history, captures = gpu.history, self.config.baseline_captures
+        self._forget_what_a_restart_fixed()
         history.push(now, start_ns, self.signatures.primary, captures, self._alarmed())
         gpu.note_window(summary, now)
         if group.compared < 2 and history.weights[:2, WHOLE].all():
@@ -57,6 +58,14 @@ class Comparison:
                     report(slowdown)
         gpu.baseline.learn(now, self._alarmed(), captures)
 
+    def _forget_what_a_restart_fixed(self) -> None:
+        """Nobody saw such an alarm recover, so its captures would pass for part of the next run."""
+        for key, alarm in self.gpu.last_run_alarms.items():
+            series = self.signatures.series_numbers.get(key)
+            if series is not None and self.now.value[series] < alarm.effect / 2:
+                self.gpu.history.erase(series, slice(alarm.captures))
+        self.gpu.last_run_alarms.clear()
+
     def _alarmed(self) -> list[int]:
         numbers = self.signatures.series_numbers
         return [numbers[key] for key in self.gpu.alarms if key in numbers]
@@ -68,7 +77,7 @@ class Comparison:
             if alarm.absent >= _MAX_ABSENT:
                 self.alarms.clear(key)
         elif not self.alarms.update(self._test(series)):
-            self.gpu.history.erase(series, alarm.captures - 1)
+            self.gpu.history.erase(series, slice(MIN_RUN, MIN_RUN + alarm.captures - 1))
 
     def _suspects(self) -> list[int]:
         now, known = self.now, self.signatures.series

@@ -50,12 +50,15 @@ class Gpu(msgspec.Struct):
     #: Against its peers, the newest first; and the part of that which a user accepted.
     peer_scores: list[float] = []
     peer_offset: float = 0.0
+    #: The alarms with which the job last stopped, until its first window after that.
+    last_run_alarms: dict[Key, Alarm] = {}
 
     def successor(self, place: Place) -> "Gpu":
         """Carry the baseline to the GPU on which a restarted job runs the same rank."""
         heir = Gpu(place, self.windows, inherited=True, labels=self.labels)
         heir.changes = list(self.changes)
         heir.baseline, heir.history = copy.deepcopy((self.baseline, self.history))
+        heir.last_run_alarms = copy.deepcopy(self.last_run_alarms | self.alarms)
         if OWN in self.alarms:
             heir.history.weights[:, WHOLE] = 0
         return heir

@@ -54,9 +54,8 @@ class History(msgspec.Struct):
         self.values[:, series] = self.weights[:, series] = 0
         self.noise[:, series] = self.older[:, series] = 0
 
-    def erase(self, series: int, captures: int) -> None:
+    def erase(self, series: int, rows: slice) -> None:
         """Forget a shift that is over, which would else be found again or taken for normal."""
-        rows = slice(MIN_RUN, MIN_RUN + captures)
         self.values[rows, series] = self.weights[rows, series] = 0
 
     def push(

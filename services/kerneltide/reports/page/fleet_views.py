@@ -10,30 +10,36 @@ from kerneltide.events.status import CUT_SHORT
 from kerneltide.fleet import view
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.drift.gauges import GpuRatios
-from kerneltide.fleet.findings import EVERY_OPERATOR, Finding
+from kerneltide.fleet.findings import Finding
 from kerneltide.fleet.names import rank_ranges, short_operator
 from kerneltide.reports.page.listing import ListedCapture, added_gpus
 
 View = dict[str, Any]
 
 MAX_FLEET_ALERTS = 200
+MAX_EARLIER_ALERTS = 50
 #: More lines than this cannot be told apart in a chart.
 _TREND_SOURCES = 8
 _TREND_POINTS = 500
 _ALERT_PLACES = 64
 
 
-def fleet_view(fleets: Sequence[Fleet], now_ms: int) -> View:
+def fleet_view(fleets: Sequence[Fleet], now_ms: int, connection: Sequence[str] = ()) -> View:
+    """`connection` is the options with which a command finds the log."""
     workloads = view.workloads(fleets, now_ms)
-    live = {found.name: found for found in workloads if found.live}
-    firing = [finding for found in live.values() for finding in found.firing]
+    simulated = {found.name: found.simulated for found in workloads}
+    firing = [finding for found in workloads if found.live for finding in found.firing]
     firing.sort(key=lambda finding: (finding.severity != "page", -finding.lost_share))
+    earlier = [finding for found in workloads for finding in found.earlier]
+    earlier.sort(key=lambda finding: -finding.resolved_ms)
+
+    def alerts(findings: list[Finding]) -> list[View]:
+        return [alert_view(each, simulated[each.workload], connection) for each in findings]
+
     return {
         "workloads": [_workload_line(found) for found in workloads],
-        "alerts": [
-            alert_view(finding) | {"simulated": live[finding.workload].simulated}
-            for finding in firing[:MAX_FLEET_ALERTS]
-        ],
+        "alerts": alerts(firing[:MAX_FLEET_ALERTS]),
+        "earlier_alerts": alerts(earlier[:MAX_EARLIER_ALERTS]),
     }
 
 
@@ -61,13 +67,14 @@ def _agent_status(found: view.WorkloadView) -> View:
     return {key: rows for key, rows in status.items() if rows}
 
 
-def alert_view(finding: Finding) -> View:
-    places = finding.places or finding.first_places
+def alert_view(finding: Finding, simulated: bool = False, connection: Sequence[str] = ()) -> View:
+    places, text = finding.places or finding.first_places, finding.headline(digits=0)
     return {
+        "id": finding.id,
         "workload": finding.workload,
         "kind": finding.kind,
         "severity": finding.severity,
-        "text": _in_words(finding),
+        "text": text[:1].upper() + text[1:],
         "name": finding.name,
         "short_name": finding.short_name,
         "op": finding.op,
@@ -87,21 +94,10 @@ def alert_view(finding: Finding) -> View:
         "fired_ms": finding.fired_ns // 10**6,
         "resolved_ms": finding.resolved_ms or None,
         "history": [[time_ns // 10**6, ratio] for time_ns, ratio in finding.history],
-        "replay": finding.replay_command(),
+        "replay": finding.replay_command(connection),
+        "silent": finding.silent,
+        "simulated": simulated,
     }
-
-
-def _in_words(finding: Finding) -> str:
-    name = finding.short_name
-    subject = name[:1].upper() + name[1:]
-    if finding.kind == "straggler":
-        verb = "keep" if len(finding.ranks) > 1 else "keeps"
-        return f"{subject} {verb} the others waiting for {finding.lost_share:.1%} of the time"
-    if finding.kind == "gpu":
-        subject = f"Everything on {name}"
-    elif finding.kind in ("kernel", "op") and finding.name != EVERY_OPERATOR:
-        subject = f"{'Kernel' if finding.kind == 'kernel' else 'Operator'} {name}"
-    return f"{subject} is {finding.ratio - 1:.0%} slower"
 
 
 def workload_view(
@@ -110,10 +106,11 @@ def workload_view(
     captures: Sequence[ListedCapture],
     *,
     latest_only: bool,
+    connection: Sequence[str] = (),
 ) -> View:
     """`captures` are oldest first. A rank's times are those of its latest, or of them all."""
     simulated = any(c.simulated for c in captures) or bool(detail and detail.overview.simulated)
-    findings = [*detail.overview.firing, *detail.resolved] if detail else []
+    findings = [*detail.overview.firing, *detail.overview.earlier] if detail else []
     ratios = detail.gpu_ratios if detail else {}
     sources = by_source(captures)
     suspects = suspected_sources(detail)
@@ -122,7 +119,7 @@ def workload_view(
         "name": name,
         "title": _title(name, captures),
         "simulated": simulated,
-        "alerts": [alert_view(finding) | {"simulated": simulated} for finding in findings],
+        "alerts": [alert_view(finding, simulated, connection) for finding in findings],
         "kernel_ratios": detail.drift.kernels if detail else {},
         "watched_share": detail.drift.watched if detail else None,
         "sources": max(len(sources), detail.overview.source_count if detail else 0),

@@ -2,6 +2,8 @@
 
 const OFFLINE = document.getElementById("blob-index") !== null;
 const REFRESH_MS = 5000;
+/** A healthy service may take 5 s to catch up with the log, and 5 s more to list captures. */
+const UNANSWERED_MS = 12000;
 
 function queryString(parameters) {
   const given = Object.entries(parameters).filter(([, value]) => value !== undefined && value !== null);
@@ -59,30 +61,52 @@ const links = {
 
 /**
  * A part of a view that loads by itself, and shows that it is loading or has failed.
- * With `refresh` it loads again every few seconds, except while someone is using it.
+ * With `refresh` it loads again every few seconds, but holds still while someone is using it.
+ * `outdated(shown, latest)` may then give a text that says what is old.
  */
-function loaded(load, render, { refresh = false, onChange } = {}) {
+function loaded(load, render, { refresh = false, onChange, outdated } = {}) {
   const element = h("div.stack", { "aria-busy": "true" }, h("p.loading", "Loading…"));
-  let shown = null;
+  let [shown, latest, mark] = [null, null, null];
   let used = false;
   const inUse = () => element.matches(":has(:focus-visible, .chart:hover, [data-zoomed])") ||
     (refresh === "until used" && used) || element.contains(getSelection().toString() ? getSelection().anchorNode : null);
 
+  function showLatest() {
+    const lists = () => [...element.querySelectorAll("[data-scroll]")];
+    const scrolled = new Map(lists().map((list) => [list.dataset.scroll, list.scrollTop]));
+    put(element, render(latest.data));
+    for (const list of lists()) list.scrollTop = scrolled.get(list.dataset.scroll) ?? 0;
+    [shown, mark, used] = [latest, null, false];
+    onChange?.(latest.data);
+  }
+
+  function markOutdated() {
+    const text = !mark && outdated?.(shown.data, latest.data);
+    if (!text) return;
+    const onclick = (event) => {
+      event.stopPropagation();
+      showLatest();
+    };
+    element.prepend((mark = caution(text, h("button", { type: "button", onclick }, "Show the latest"))));
+  }
+
   async function update() {
+    const warn = () => element.isConnected && showStatus(`The service is not answering.${shown ? " Showing earlier data." : ""}`);
+    const watchdog = refresh && !OFFLINE && setTimeout(warn, UNANSWERED_MS);
     try {
       const data = await load();
-      const text = refresh ? JSON.stringify(data) : "";
+      latest = { data, text: refresh ? JSON.stringify(data) : "" };
       if (refresh) showStatus("");
-      if (element.isConnected && text !== shown && (shown === null || !inUse())) {
-        put(element, render(data));
-        shown = text;
-        onChange?.(data);
+      if (element.isConnected && latest.text !== shown?.text) {
+        if (shown && inUse()) markOutdated();
+        else showLatest();
       }
     } catch (error) {
       if (shown !== null) showStatus(`${error.message} Showing earlier data.`);
       else put(element, problem(error, error.status === 404 ? null : update));
       if (error instanceof TypeError || error instanceof ReferenceError) console.error(error);
     }
+    clearTimeout(watchdog);
     element.removeAttribute("aria-busy");
     disposeDetached();
   }
@@ -92,7 +116,7 @@ function loaded(load, render, { refresh = false, onChange } = {}) {
     while (refresh && !OFFLINE) {
       await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
       if (!element.isConnected) return;
-      if (!document.hidden && !(shown !== null && inUse())) await update();
+      if (!document.hidden) await update();
     }
   }
 

@@ -3,16 +3,19 @@
 const STATES = { running: ["good", "Running"], recent: ["plain", "Recent"], ended: ["plain", "Ended"] };
 
 function fleetPage() {
-  return loaded(() => api("fleet"), ({ workloads, alerts }) => {
-    if (!workloads.length) return noWorkloads();
+  const steady = steadyOrder();
+  return loaded(() => api("fleet"), ({ workloads, alerts, earlier_alerts: earlier, delays }) => {
+    if (!workloads.length) return [delayCaution(delays), noWorkloads()];
     const running = workloads.filter((workload) => workload.state !== "ended");
     const note = `${counted(workloads.length, "workload")}, ${counted(sum(running.map((w) => w.sources)), "rank")}`;
     return [
       heading("Fleet", null, note),
-      card("Alerts", alerts.length > 1 && "The costliest first", alerts.length
-        ? h("div.alert-lines", alerts.map(alertLine))
-        : h("p.calm", "No kernel, operator, GPU or rank has been found slower than it should be.")),
+      delayCaution(delays),
+      card("Alerts", alerts.length > 0 && alertTotal(workloads, alerts.length), alerts.length
+        ? alertLines("firing", steady(alerts))
+        : h("p.calm", "No alert is firing.")),
       card("Workloads", legend(TIME_KINDS), workloadTable(workloads)),
+      earlier.length > 0 && card("Earlier alerts", `The latest ${whole(earlier.length)}`, alertLines("earlier", earlier)),
     ];
   }, { refresh: true });
 }
@@ -20,6 +23,16 @@ function fleetPage() {
 function notCapturedBadge({ reason, text, sources }, total) {
   const part = sources < total ? `${whole(sources)} of ${whole(total)} not` : "Not";
   return badge("warn", `${part} captured: ${reason.replaceAll("_", " ")}`, text);
+}
+
+function alertTotal(workloads, shown) {
+  const [pages, notices] = ["pages", "notices"].map((key) => sum(workloads.map((workload) => workload[key])));
+  const total = [pages && counted(pages, "alert"), notices && counted(notices, "notice")].filter(Boolean).join(" and ");
+  return shown < pages + notices ? `${total}; the ${whole(shown)} costliest are shown` : total;
+}
+
+function delayCaution(delays) {
+  return delays?.length > 0 && caution(`${delays.join(" ")} What you see may be out of date.`);
 }
 
 function noWorkloads() {
@@ -50,7 +63,7 @@ function workloadTable(workloads) {
       numberColumn("Ranks", (row) => row.sources, (n) => (n ? whole(n) : NOTHING), { minor: true }),
       { title: "GPU time", value: share("computation"), cell: (row) => shareBar(row.time_ns, TIME_KINDS), wide: true, minor: true },
       numberColumn("Idle", share("idle"), percent),
-      numberColumn("Last report", (row) => row.last_ms, OFFLINE ? moment : ago, { minor: true }),
+      numberColumn("Last report", (row) => row.last_ms, OFFLINE ? moment : age, { minor: true }),
     ],
   });
 }

@@ -1,4 +1,4 @@
-// Addresses, the trail and the theme.
+// Addresses, the trail, the theme and ages.
 
 function showTrail(steps) {
   const all = [["Fleet", "#/fleet"], ...steps];
@@ -78,6 +78,14 @@ function setUpTheme() {
   applyStored();
 }
 
+/** A time as its age, which goes on counting while no data changes. */
+function age(ms) {
+  return h("time.age", { datetime: new Date(ms).toISOString() }, ago(ms));
+}
+
+setInterval(() => {
+  for (const time of document.querySelectorAll("time.age")) put(time, ago(Date.parse(time.dateTime)));
+}, 1000);
 setUpTheme();
 addEventListener("hashchange", route);
 route();

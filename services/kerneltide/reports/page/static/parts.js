@@ -19,6 +19,11 @@ function heading(title, badges, note, ...actions) {
     h("div.actions", actions));
 }
 
+/** A line that says why the view may not be what its reader expects. */
+function caution(...children) {
+  return h("p.caution", { role: "note" }, children);
+}
+
 function facts(pairs) {
   return h("dl.facts", pairs.filter((pair) => pair?.[1]).map(([name, value]) =>
     h("div", h("dt", name), h("dd", value))));

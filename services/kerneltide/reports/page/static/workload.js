@@ -9,6 +9,7 @@ function workloadPage(workload, query) {
   const report = sharedForAMoment(() => Promise.all([api("report", { workload }), overview()]));
   const orNothing = (load) => () => load().catch((error) => (error.status === 404 ? null : Promise.reject(error)));
   const ifKnown = (load) => async () => ((await orNothing(overview)()) ? load() : null);
+  const steady = steadyOrder();
 
   function top(data) {
     const size = data.gpus.length > data.sources ? counted(data.gpus.length, "GPU") : counted(data.sources, "rank");
@@ -16,7 +17,8 @@ function workloadPage(workload, query) {
     if (data.watched_share) note.push(`${percent(data.watched_share, 0)} of computation has a baseline`);
     return [
       heading(data.title, simulatedBadge(data.simulated), note.slice(0, 5).join(" · "), data.gpus.length > 0 && perfettoButton(() => ({ workload }))),
-      workloadAlerts(data.alerts, query),
+      delayCaution(data.delays),
+      workloadAlerts(steady(data.alerts), query),
       agentStatus(data),
     ];
   }
@@ -33,7 +35,7 @@ function workloadPage(workload, query) {
     loaded(overview, top, { refresh: true }),
     loaded(ifKnown(report), (data) => data && reportSummary(data[0], reportScope(...data)), { refresh: true }),
     loaded(orNothing(overview), (data) => data && [rankCard(data, query), trendCard(data)], { refresh: true }),
-    loaded(orNothing(report), (data) => data && details(data), { refresh: "until used" }),
+    loaded(orNothing(report), (data) => data && details(data), { refresh: "until used", outdated: oldRound }),
   ];
 }
 
@@ -44,6 +46,12 @@ function agentStatus({ not_captured = [], cut_short = [] }) {
     not_captured.length > 0 && card("Not being captured", null, h("ul.findings", not_captured.map((row) => line(who(row), row.text)))),
     cut_short.length > 0 && card("Captures cut short", "Since the simulator started", h("ul.findings", cut_short.map((row) => line(counted(row.count, "capture"), row.text)))),
   ];
+}
+
+/** Says so if the tables that someone is using are no longer those of the latest round. */
+function oldRound(shown, latest) {
+  const ids = (data) => data?.[0].captures.map(({ id }) => id).join();
+  return shown && ids(shown) !== ids(latest) && `These tables are from an earlier round, at ${moment(shown[0].captures[0].start_ms)}.`;
 }
 
 /** Parts of a page that need the same view get it from one request. */
