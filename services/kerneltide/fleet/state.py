@@ -1,7 +1,7 @@
 """All that the fleet stage keeps across a restart, and its way into and out of a snapshot."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import msgspec
@@ -91,7 +91,13 @@ def decode_state(data: bytes) -> FleetState:
 def _pack_array(array: Any) -> Any:
     if isinstance(array, np.generic):
         return array.item()
-    return array.dtype.str, array.shape, array.tobytes()
+    return _type_code(array.dtype), array.shape, array.tobytes()
+
+
+@cache
+def _type_code(dtype: np.dtype[Any]) -> str:
+    """NumPy formats this anew each time, which is a quarter of the time spent encoding."""
+    return dtype.str
 
 
 def _unpack_array(_: type, packed: Any) -> Any:
