@@ -16,8 +16,10 @@ from kerneltide.agent.job.harmless import harmless
 
 class BackwardPasses:
     def __init__(self) -> None:
-        #: Passes inside another, as activation checkpointing makes, are left out.
         self.count = 0
+        #: Set once an optimizer has stepped inside a pass. Passes inside another, as activation
+        #: checkpointing makes, are then left out. Asking costs microseconds, so others are spared.
+        self.outermost_only = False
         #: Each is called once, before the next pass.
         self.waiting: list[Callable[[], None]] = []
         #: Compiled code leaves its optimizer here, since it cannot call us.
@@ -27,7 +29,9 @@ class BackwardPasses:
         graph_task_id, run_backward = private.graph_task_id, private.run_backward
 
         def before_backward(_engine: object) -> Any:
-            if graph_task_id() == -1:
+            if not (self.outermost_only or self.waiting or self.compiled_update is not None):
+                self.count += 1
+            elif graph_task_id() == -1:
                 if self.waiting or self.compiled_update is not None:
                     private.untraced(self._serve)
                 self.count += 1

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from kerneltide.agent.job import backward, torch_private
+from kerneltide.agent.job import backward, safe_point, torch_private
 from kerneltide.agent.job.harmless import harmless
 from kerneltide.agent.job.stamps import Stamps
 
@@ -126,6 +126,7 @@ class Iterations:
         if not (after_pass or gradient_free or leader is None or leader is optimizer):
             return
         with harmless("count a step"):
+            self._passes.outermost_only |= safe_point.in_backward()
             if leader is None or (after_pass and self._first_at_pass is None):
                 self._leader, leader = weakref.ref(optimizer), optimizer
             if leader is not optimizer:

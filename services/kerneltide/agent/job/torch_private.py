@@ -46,9 +46,10 @@ COLLECTIVE_MODULES = (
 
 
 def missing() -> list[str]:
-    """Return the names that captures need and this PyTorch lacks."""
-    wanted = _wanted().values()
-    return [f"torch.{paths[0]}" for paths in wanted if _find(*paths) is None]
+    """Return what captures need and this PyTorch lacks."""
+    names = [f"torch.{paths[0]}" for paths in _wanted().values() if _find(*paths) is None]
+    has_kineto = _find("autograd.kineto_available")
+    return names if has_kineto and has_kineto() else [*names, "Kineto"]
 
 
 def version() -> tuple[int, ...]:
