@@ -82,22 +82,17 @@ print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$
   printf '%s\n' "$requirements" >"$dir/requirements.txt"
 }
 
-# A layer over a Python that has PyTorch, which stays as it is.
-add_layer() { # NAME PYTHON REQUIREMENT...
-  local dir=$cache/envs/$1 python=$2 recipe
-  shift 2
-  recipe="$* on $("$python" -c 'import torch; print(torch.__version__, torch.__file__)')"
-  is_current "$dir" "$recipe" && [[ -x $dir/bin/python ]] && return
-  say "Installing $* in $dir"
-  "$python" -m venv --clear --system-site-packages "$dir"
-  DS_ACCELERATOR=cpu pip_install "$dir/bin/python" --no-compile "$@"
-  stamp "$dir" "$recipe"
-}
-
+# A layer over the tests' PyTorch, which stays as it is.
 install_frameworks() {
+  local dir=$cache/envs/frameworks python=${KT_TEST_TORCH_PYTHON:-$cache/envs/torch/bin/python}
+  local packages=(transformers accelerate lightning deepspeed) recipe
   (install_one torch)
-  add_layer frameworks "${KT_TEST_TORCH_PYTHON:-$cache/envs/torch/bin/python}" \
-    transformers accelerate lightning deepspeed
+  recipe="${packages[*]} on $("$python" -c 'import torch; print(torch.__version__, torch.__file__)')"
+  is_current "$dir" "$recipe" && [[ -x $dir/bin/python ]] && return
+  say "Installing ${packages[*]} in $dir"
+  "$python" -m venv --clear --system-site-packages "$dir"
+  DS_ACCELERATOR=cpu pip_install "$dir/bin/python" --no-compile "${packages[@]}"
+  stamp "$dir" "$recipe"
 }
 
 # The oldest Python that a job may have.
@@ -105,20 +100,21 @@ install_python39() {
   from_conda python39 python=3.9 || die "Install micromamba."
 }
 
-# That Python, and the first PyTorch with torch.compile.
-install_frameworks_oldest() {
-  from_conda torch_oldest "python=3.9 pytorch-cpu=2.0.0 numpy<2 setuptools<70 pip" ||
-    die "Install micromamba."
-  add_layer frameworks_oldest "$cache/envs/torch_oldest/bin/python" \
-    transformers==4.40.2 accelerate==0.30.1 {,pytorch-}lightning==2.2.5 deepspeed==0.14.5 \
-    'torch<2.1' 'numpy<2'
+# PyPI's PyTorch brings gigabytes of CUDA libraries. But conda-forge has new releases later, and
+# built the old ones without Kineto.
+frameworks_from_pypi() { # NAME PYTHON_VERSION REQUIREMENT...
+  from_conda "$1" "python=$2 pip" || die "Install micromamba."
+  DS_ACCELERATOR=cpu pip_install "$cache/envs/$1/bin/python" --no-compile --upgrade "${@:3}"
 }
 
-# PyPI has new releases before conda-forge does, but with gigabytes of CUDA libraries.
+# 2.0 is the first with torch.compile.
+install_frameworks_oldest() {
+  frameworks_from_pypi frameworks_oldest 3.9 torch==2.0.0 'numpy<2' 'setuptools<70' \
+    transformers==4.40.2 accelerate==0.30.1 {,pytorch-}lightning==2.2.5 deepspeed==0.14.5
+}
+
 install_frameworks_newest() {
-  from_conda frameworks_newest "python=3.13 pip" || die "Install micromamba."
-  DS_ACCELERATOR=cpu pip_install "$cache/envs/frameworks_newest/bin/python" --no-compile --upgrade \
-    torch transformers accelerate lightning deepspeed
+  frameworks_from_pypi frameworks_newest 3.13 torch transformers accelerate lightning deepspeed
 }
 
 # The tests use its protobuf reader alone; its other dependencies include JupyterLab.

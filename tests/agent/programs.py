@@ -39,6 +39,8 @@ ENV = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "DS_ACCELERATOR": "cpu",
     "OMP_NUM_THREADS": "1",
+    # The frameworks are installed without bytecode, and compiling it takes longer than a test.
+    "PYTHONDONTWRITEBYTECODE": "",
     # Inductor calls a C++ compiler, which takes half a minute for each program.
     "JOB_COMPILER": "inductor" if FULL else "aot_eager",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",

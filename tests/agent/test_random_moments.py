@@ -3,6 +3,7 @@
 import random
 import time
 from bisect import bisect
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
@@ -11,8 +12,9 @@ import pytest
 
 from kerneltide.agent.remote import ask
 from kerneltide.events.control import CaptureRequest
+from kerneltide.log.scan import all_partitions
+from kerneltide.wire.codec import decode
 from tests.agent import programs
-from tests.agent.helpers import published
 from tests.agent.programs import FULL, NOT_IN_OLDEST, STEPPED, TIMED
 
 SHORT = ("optimizer_in_backward", "checkpointing", "serve_compiled_in_place")
@@ -28,14 +30,25 @@ MAX_OPEN = 5
 TTL_S = 30
 
 
-def answered(ran):
-    """The ids of the requests that every rank has answered."""
-    ranks, world_size = {}, 1
-    for info in published(ran.location):
-        if info.cpu_events:
-            ranks.setdefault(info.round_id.partition("-")[0], set()).add(info.source.rank)
-            world_size = max(world_size, info.world_size)
-    return {token for token, own in ranks.items() if len(own) == world_size}
+class Answers:
+    """Follows the captures that reach the log."""
+
+    def __init__(self, log):
+        self._reader, self._ranks, self._world_size = log.reader(), defaultdict(set), 1
+        for partition in all_partitions(log, "cpu"):
+            self._reader.seek(partition, 0)
+
+    def from_every_rank(self):
+        """The tokens of their rounds. That of a request is its id."""
+        for record in self._reader.poll(0).records:
+            info = decode(record.value).capture
+            if info.cpu_events:
+                self._ranks[info.round_id.partition("-")[0]].add(info.source.rank)
+                self._world_size = max(self._world_size, info.world_size)
+        return {token for token, own in self._ranks.items() if len(own) == self._world_size}
+
+    def close(self):
+        self._reader.close()
 
 
 def ask_at_random(name, count, ran):
@@ -44,18 +57,18 @@ def ask_at_random(name, count, ran):
 
     def open_requests():
         waiting = {token for token, at_s in asked_s.items() if time.monotonic() < at_s + TTL_S}
-        return len(waiting - answered(ran))
+        return len(waiting - answers.from_every_rank())
 
-    ran.job.wait_until(lambda: answered(ran), 600, "the first capture")
-    with closing(ran.location.open()) as log:
+    with closing(ran.location.open()) as log, closing(Answers(log)) as answers:
+        ran.job.wait_until(answers.from_every_rank, 600, "the schedule's first capture")
         for _ in range(count):
             ran.job.wait_until(lambda: open_requests() < MAX_OPEN)
-            time.sleep(rng.uniform(0, 1.2))
+            time.sleep(rng.uniform(0, 1))
             token = rng.randbytes(8).hex()
             ask(log, CaptureRequest(id=token, workload=name, steps=STEPS, ttl_ms=1000 * TTL_S))
             asked_s[token] = time.monotonic()
-    ran.job.wait_until(lambda: not open_requests())
-    return len(answered(ran) & set(asked_s))
+        ran.job.wait_until(lambda: not open_requests())
+        return len(answers.from_every_rank() & set(asked_s))
 
 
 def lives(name, result):
@@ -74,10 +87,10 @@ def try_out(name, count, folder):
     timed = ["--duration", f"{DURATION_S}s"] if name in TIMED else []
     with programs.watched(name, folder, *timed) as ran:
         delivered = ask_at_random(name, count, ran)
-    programs.check_published(name, ran)
-    programs.check_unharmed(name, ran)
     longest = max(share for result in programs.results(folder) for share in lives(name, result))
     print(f"{name}: {delivered} of {count} delivered; the longest took {longest:.0%} of its limit")
+    programs.check_published(name, ran)
+    programs.check_unharmed(name, ran)
     assert longest <= 1, name
     return delivered
 
@@ -87,6 +100,9 @@ def test_no_moment_is_a_bad_one(tmp_path_factory):
     counts = [len(range(number, MOMENTS, len(NAMES))) for number in range(len(NAMES))]
     folders = [tmp_path_factory.mktemp(name) for name in NAMES]
     # The programs mostly sleep.
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(4) as pool:
         runs = [pool.submit(try_out, *given) for given in zip(NAMES, counts, folders, strict=True)]
+    assert not {
+        name: run.exception() for name, run in zip(NAMES, runs, strict=True) if run.exception()
+    }
     assert sum(run.result() for run in runs) >= 0.9 * MOMENTS

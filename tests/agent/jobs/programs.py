@@ -233,6 +233,9 @@ def deepspeed():
         config = {"train_micro_batch_size_per_gpu": 8, "gradient_accumulation_steps": 2}
         config["zero_optimization"] = {"stage": 2, "reduce_bucket_size": 10_000}
         engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+        if torch.__version__ < "2.1":
+            # Its gloo lacks this collective, which DeepSpeed can do without.
+            deepspeed.comm.comm.cdb.all_gather_function = None
         for _ in steps():
             for _ in range(2):
                 engine.backward(engine(batch()).square().mean())
