@@ -158,7 +158,10 @@ class Recorder:
             return 0
         if self._timed:
             return 0 if self._schedule.is_due() else _MAX_STAMPS
-        return int(min(_MAX_STAMPS, self._schedule.next_event() - self._step - 1))
+        steps = self._schedule.next_event() - self._step - 1
+        # What is due may be waiting to hear of pauses. The courier's tick interrupts us then.
+        waiting = steps < 0 and self._courier.pause == "unknown"
+        return _MAX_STAMPS if waiting else int(min(_MAX_STAMPS, steps))
 
     # Timed captures
 
