@@ -44,6 +44,8 @@ class KernelTotals(Table):
     graph_position: Id
     count: Int
     total_ns: Int
+    #: The part of `total_ns` that is not own time, and the median own time; see measure/own_time.
+    waited_ns: Int
     median_ns: Int
     #: Calls of `op`, with these shapes and this bucket, that launched anything on the device.
     #: A graph launch outside every operator counts as a call.
@@ -93,6 +95,8 @@ class StepTotals(Table):
     gpu_events: Int
     gpu_start_ns: Rising
     gpu_end_ns: Rising
+    #: How long its first kernel waited for the step before, which is no part of step time.
+    early_ns: Int
     computation_ns: Int
     exposed_comm_ns: Int
     exposed_memcpy_ns: Int
@@ -109,6 +113,8 @@ class StepKernels(Table):
     shapes: Text
     count: Int
     total_ns: Int
+    #: As in `KernelTotals`.
+    waited_ns: Int
 
 
 class Collectives(Table):

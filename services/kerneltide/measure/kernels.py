@@ -11,6 +11,7 @@ from kerneltide.columns.groups import Groups, lookup
 from kerneltide.columns.table import Array
 from kerneltide.events.summary import KernelTotals
 from kerneltide.events.window import Window
+from kerneltide.measure.own_time import own_ns
 from kerneltide.measure.scope import Released, Scope
 from kerneltide.measure.section import Count, Duration, Name, Section, Share, share
 from kerneltide.measure.totals import totals
@@ -60,12 +61,14 @@ def compute(window: Window) -> KernelTotals:
             if spec.text:
                 codes = of_host if name in ("bucket", "graph_launch") else of_gpu
                 columns[name] = codes.take(columns[name])
+    total_ns, own = signatures.sum(gpu.dur_ns), own_ns(window)
     return KernelTotals(
         strings=strings,
         **columns,
         count=signatures.counts,
-        total_ns=signatures.sum(gpu.dur_ns),
-        median_ns=signatures.median(gpu.dur_ns),
+        total_ns=total_ns,
+        waited_ns=total_ns - (total_ns if own is gpu.dur_ns else signatures.sum(own)),
+        median_ns=signatures.median(own),
         op_calls=operator_calls(window, signatures, bucket),
     ).compact()
 

@@ -20,6 +20,7 @@ from kerneltide.columns.table import Array
 from kerneltide.events.summary import StepKernels, StepTotals, Summary
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import LinkedEvents, Window
+from kerneltide.measure.own_time import own_ns
 from kerneltide.measure.scope import MeasuredCapture, Released, Scope
 from kerneltide.measure.section import Cell, Column, Duration, Name, Section, Share, known, share
 from kerneltide.measure.timeline import TIME_SHARES, newly_covered_ns, split_ns
@@ -73,7 +74,7 @@ def gpu_span_ns(steps: StepTotals) -> Array:
 
 
 def step_time_ns(steps: StepTotals) -> Array:
-    longer_ns: Array = np.maximum(steps.host_dur_ns, gpu_span_ns(steps))
+    longer_ns: Array = np.maximum(steps.host_dur_ns, gpu_span_ns(steps) - steps.early_ns)
     return longer_ns
 
 
@@ -100,9 +101,10 @@ def compute(window: Window) -> tuple[StepTotals, StepKernels]:
     step_rows = where(host.step == np.arange(len(host), dtype=np.int32))
     if not len(step_rows):
         return StepTotals.of(), StepKernels.of()
-    gpu, step = window.gpu, lookup(host.step, window.gpu.launch, -1)
+    gpu, own = window.gpu, own_ns(window)
+    step = lookup(host.step, gpu.launch, -1)
     if len(in_step := where(step >= 0)) < len(step):
-        gpu, step = gpu.take(in_step), step[in_step]
+        gpu, step, own = gpu.take(in_step), step[in_step], own[in_step]
     groups = Groups(step, gpu.device)
     start_ns = host.start_ns[step_rows]
     is_idle = (start_ns >= window.t0_ns) & (start_ns < window.t1_ns)
@@ -127,11 +129,12 @@ def compute(window: Window) -> tuple[StepTotals, StepKernels]:
         gpu_events=per_step(groups.counts),
         gpu_start_ns=per_step(groups.min(gpu.start_ns)),
         gpu_end_ns=per_step(groups.max(gpu.end_ns)),
+        early_ns=per_step(groups.min(gpu.end_ns - own) - groups.min(gpu.start_ns)),
         computation_ns=per_step(computation_ns),
         exposed_comm_ns=per_step(with_comm_ns - computation_ns),
         exposed_memcpy_ns=per_step(busy_ns - with_comm_ns),
     )
-    return steps.compact(), _step_kernels(gpu, np.argsort(order)[groups.of_row()])
+    return steps.compact(), _step_kernels(gpu, own, np.argsort(order)[groups.of_row()])
 
 
 def _unions_ns(gpu: LinkedEvents, groups: Groups) -> list[Array]:
@@ -175,7 +178,7 @@ def _partial(window: Window, step_rows: Array) -> Array:
     return partial
 
 
-def _step_kernels(gpu: LinkedEvents, step: Array) -> StepKernels:
+def _step_kernels(gpu: LinkedEvents, own: Array, step: Array) -> StepKernels:
     groups = Groups(step, gpu.name, gpu.work, gpu.op_name, gpu.op_shapes)
     return StepKernels(
         strings=gpu.strings,
@@ -186,6 +189,7 @@ def _step_kernels(gpu: LinkedEvents, step: Array) -> StepKernels:
         shapes=gpu.op_shapes[groups.first],
         count=groups.counts,
         total_ns=groups.sum(gpu.dur_ns),
+        waited_ns=groups.sum(gpu.dur_ns - own),
     ).compact()
 
 

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from kerneltide.analysis.compare.iterations import length_ratio
 from kerneltide.analysis.compare.model import (
     Key,
     Run,
@@ -48,6 +49,9 @@ class Comparison:
     test: Run
     unit: Unit
     pairing: Pairing
+    #: The test's iterations over the baseline's, by which its whole captures were divided. It is
+    #: 1 for steps, and None if the captures differ in length by no one factor.
+    length_ratio: float | None
     #: These two have one-sided noise, as the gate asks only whether the test is slower.
     length: Change
     computation: Change
@@ -67,6 +71,8 @@ def compare(baseline: Run, test: Run) -> Comparison:
     for run in (baseline, test):
         if not run.ranks and (baseline.ranks or test.ranks or not run.samples[Unit.STEP]):
             raise InputError(f"{run.name}: has no GPU events, and no like steps to compare")
+    ratio = length_ratio(before, after) if unit == Unit.CAPTURE else 1.0
+    after = after.scaled(1 / ratio) if ratio else after
     pairing = Pairing.of(before, after)
     kernels = _differences(before, after, pairing, by_kernel)
     alike = not kernels or _shared_share(kernels) >= _ALIKE_SHARE
@@ -78,6 +84,7 @@ def compare(baseline: Run, test: Run) -> Comparison:
         test=test,
         unit=unit,
         pairing=pairing,
+        length_ratio=ratio,
         length=pairing.change(before.length_ms, after.length_ms, ONE_SIDED),
         computation=pairing.change(before.computation_ms, after.computation_ms, ONE_SIDED),
         typical_kernel=_typical_kernel(before, after, pairing),

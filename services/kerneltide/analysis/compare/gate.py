@@ -10,7 +10,11 @@ from kerneltide.analysis.compare.noise import Change
 from kerneltide.base.errors import InputError
 
 _UNPROVEN = "over the limit, but noise could explain that; profile more steps"
+_TOO_NOISY = "noise this large could hide a slowdown; profile more steps"
 _LONE_CAUTION = 3
+#: How far over the limit noise may reach in a pass. Halves of one real run reach 3% in computation
+#: and 30% in step time; these leave room for that, and no more.
+_COMPUTATION_DOUBT, _LENGTH_DOUBT = 0.1, 1 / 3
 
 
 class Outcome(StrEnum):
@@ -40,6 +44,11 @@ def why_inconclusive(comparison: Comparison) -> str:
         return f"{damaged[0]} has missing or wrong GPU records; profile again"
     if not comparison.pairing.same_load:
         return "no step of one side has the load (batch size, context) of a step of the other"
+    if comparison.length_ratio is None:
+        return (
+            "no step is marked, and the captures launch their kernels a different number of times;"
+            " mark the steps, or capture as many iterations on each side"
+        )
     if not comparison.pairing.degrees:
         return f"a single {comparison.unit} per side gives no estimate of noise"
     return ""
@@ -54,8 +63,15 @@ def judge(comparison: Comparison, limit: float) -> Verdict:
     computing, lasting = _said("computation", computation), _said(_name(comparison), length)
     if _is_over(computation, limit):
         return Verdict(Outcome.INCONCLUSIVE, limit, f"{computing}: {_UNPROVEN}")
-    if _is_over(length, max(limit, _noise(length))):
+    # Noise excuses step time only where the kernels vouch for the run.
+    if _is_over(length, max(limit, _noise(length)) if computation.baseline_ms else limit):
         return Verdict(Outcome.INCONCLUSIVE, limit, f"{lasting}: {_UNPROVEN}")
+    for said, change, doubt in (
+        (computing, computation, _COMPUTATION_DOUBT),
+        (lasting, length, _LENGTH_DOUBT),
+    ):
+        if _is_over(change, limit + doubt - _noise(change)):
+            return Verdict(Outcome.INCONCLUSIVE, limit, f"{said}: {_TOO_NOISY}")
     lasting += ", within noise" if _is_over(length, limit) else ""
     reason = f"{computing}; {lasting}" if computation.baseline_ms else lasting
     return Verdict(Outcome.PASS, limit, reason)
@@ -73,6 +89,9 @@ def _regression(comparison: Comparison, limit: float) -> str:
     may_be_over = _is_over(computation, limit - noise * (_LONE_CAUTION if lone else 2))
     if typical and may_be_over and _is_over(typical, max(limit, _noise(typical))):
         return _said("the typical kernel", typical)
+    if comparison.length_ratio != 1:
+        # A capture lacks the pause after its last iteration, so its length is not in proportion.
+        return ""
     # A step's length wanders with the host and other ranks, in stretches that look like a change.
     if _is_over(length, limit + _noise(length) * (_LONE_CAUTION if lone else 1)):
         return _said(_name(comparison), length)

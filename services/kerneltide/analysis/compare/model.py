@@ -79,6 +79,15 @@ class Samples:
             time_ms=self.time_ms[at],
         )
 
+    def scaled(self, factor: float) -> "Samples":
+        return replace(
+            self,
+            length_ms=self.length_ms * factor,
+            computation_ms=self.computation_ms * factor,
+            time_ms=self.time_ms * factor,
+            events=self.events * factor,
+        )
+
     def by(self, coarser: Callable[[Key], Key]) -> "Samples":
         """Add up the keys that `coarser` makes equal, and drop those that it makes empty."""
         places = {Key(): 0}

@@ -35,6 +35,7 @@ class _Shaped(msgspec.Struct):
     op: str
     shapes: str
     total_ns: int
+    waited_ns: int
     count: int
 
 
@@ -63,7 +64,7 @@ def _on_gpu(common: Piece, capture: CaptureResult, device: int) -> Piece:
     for row in totals(gpu.parts(KERNELS.part), _Shaped, by=["name", "op", "shapes"]):
         key = kernel_key(row.name, row.op, row.shapes)
         time_ms, events = work.get(key, (0, 0))
-        work[key] = time_ms + row.total_ns / _NS_PER_MS, events + row.count
+        work[key] = time_ms + (row.total_ns - row.waited_ns) / _NS_PER_MS, events + row.count
     model = storable(capture.info.device(device).model)
     return replace(
         common,
@@ -82,7 +83,7 @@ def _steps(capture: CaptureResult, device: int) -> Samples:
         return Samples()
     loads = zip(steps.number.tolist(), steps.text(steps.bucket), strict=True)
     keys, column = _keys(kernels)
-    spent_ms = kernels.total_ns / _NS_PER_MS
+    spent_ms = (kernels.total_ns - kernels.waited_ns) / _NS_PER_MS
     time_ms = np.zeros((len(steps), len(keys)))
     np.add.at(time_ms, (kernels.step, column), spent_ms)
     computing_ms = spent_ms * (kernels.work == Work.COMPUTATION)

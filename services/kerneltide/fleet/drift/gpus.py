@@ -81,7 +81,7 @@ class Gpu(msgspec.Struct):
 
     def note_window(self, summary: Summary, now: Deviations) -> None:
         seen, layout, baseline = now.seen, now.seen.layout, self.baseline
-        total_ns = seen.table.total_ns
+        total_ns = seen.table.total_ns - seen.table.waited_ns
         self._note_steps(summary, int(total_ns[layout.computing].sum()))
         if self.watched < 1 or not now.samples[layout.series].all() or baseline.samples.size:
             known = (baseline.count[layout.signatures] >= MIN_BASELINE) & (layout.op_row < 0)

@@ -51,6 +51,7 @@ def comparison_document(
             "unit": comparison.unit.value,
             "simulated": simulated,
             "different_gpus": _gpus_differ(comparison),
+            "length_ratio": comparison.length_ratio,
             "inconclusive": bool(why_inconclusive(comparison)),
             "gate": verdict,
         },
@@ -106,6 +107,11 @@ def _warnings(comparison: Comparison) -> list[str]:
         said.append(
             "Most kernels have other names, as between vendors: "
             "the sides line up by operator and shape."
+        )
+    if comparison.length_ratio not in (None, 1):
+        said.append(
+            f"{runs[1].name} launches every kernel {comparison.length_ratio:.3g} times as often,"
+            " as with another number of iterations. Its times are divided by that."
         )
     said += run_warnings(runs, unit)
     if runs[0].world_size != runs[1].world_size:
