@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from kerneltide.agent.graph_operators import GraphOperators
 from kerneltide.agent.job.folder import ENTRY, TRACE
 from kerneltide.agent.publish import without_events
 from kerneltide.agent.spool import Spool, pack
@@ -32,11 +33,11 @@ class Entry(msgspec.Struct, frozen=True):
     trace: bool
 
 
-def empty_inbox(spool: Spool, vendors: VendorTable) -> None:
+def empty_inbox(spool: Spool, vendors: VendorTable, graphs: GraphOperators | None = None) -> None:
     paths = sorted(spool.folder.inbox.glob("*"))
     for path in paths:
         if path.name.endswith(ENTRY):
-            _take(path, spool, vendors)
+            _take(path, spool, vendors, graphs or GraphOperators())
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _ORPHAN_AGE_S:
@@ -52,7 +53,7 @@ def read_entry(path: Path) -> Entry:
         raise InputError(f"{path}: not an inbox entry of version 1: {error}") from None
 
 
-def _take(path: Path, spool: Spool, vendors: VendorTable) -> None:
+def _take(path: Path, spool: Spool, vendors: VendorTable, graphs: GraphOperators) -> None:
     name = path.name.removesuffix(ENTRY)
     trace, tries = path.with_name(name + TRACE), path.with_name(name + ".tries")
     workload = Source().workload
@@ -61,7 +62,8 @@ def _take(path: Path, spool: Spool, vendors: VendorTable) -> None:
         info, workload = entry.info, entry.info.source.workload
         if entry.trace:
             _count_try(tries)
-            captures = [_as_told(c, info) for c in read_file(trace, vendors=vendors).captures]
+            read = read_file(trace, vendors=vendors).captures
+            captures = [graphs.named(_as_told(c, info), trace)[0] for c in read]
         else:
             captures = [without_events(msgspec.structs.replace(info, dropped_captures={}))]
         packed = [pack(capture) for capture in captures]

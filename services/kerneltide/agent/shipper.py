@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from kerneltide.agent.graph_operators import GraphOperators
 from kerneltide.agent.inbox import empty_inbox
 from kerneltide.agent.job.folder import ENTRY, QUEUED, Folder, spool_root
 from kerneltide.agent.launch import destination_of
@@ -26,6 +27,7 @@ def ship(
     folder: Folder,
     limit_bytes: int,
     vendors: VendorTable,
+    graphs: GraphOperators,
     stop: threading.Event,
 ) -> None:
     """Run until the jobs have ended and all is delivered. The inbox has half of the limit."""
@@ -42,7 +44,7 @@ def ship(
         while not stop.is_set() and _still_ours(folder, lock.st_ino):
             # Asked first: an agent writes its last entry before it lets go.
             has_agents = folder.has_agents()
-            empty_inbox(spool, vendors)
+            empty_inbox(spool, vendors, graphs)
             more = sender.send()
             if has_agents:
                 needed_s = time.monotonic()
@@ -55,7 +57,9 @@ def ship(
                 stop.wait(_TICK_S)
 
 
-def drain(location: LogLocation, root: str, limit_bytes: int, vendors: VendorTable) -> int:
+def drain(
+    location: LogLocation, root: str, limit_bytes: int, vendors: VendorTable, graphs: GraphOperators
+) -> int:
     """Deliver what ended jobs left for this log, and return how many captures that was."""
     sent = 0
     with closing(location.open()) as log, closing(log.producer()) as producer:
@@ -66,7 +70,7 @@ def drain(location: LogLocation, root: str, limit_bytes: int, vendors: VendorTab
                 while spool.pending or any(folder.inbox.glob("*" + ENTRY)):
                     while spool.pending:
                         spool.send_some(producer)
-                    empty_inbox(spool, vendors)
+                    empty_inbox(spool, vendors, graphs)
                 folder.trouble.unlink(missing_ok=True)
                 sent += spool.sent
     return sent

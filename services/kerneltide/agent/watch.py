@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerneltide.agent.files import read_named
+from kerneltide.agent.graph_operators import GraphOperators
 from kerneltide.agent.job.folder import Folder, short_hash
 from kerneltide.agent.job.pauses import DISABLE_VARIABLE, disabled, is_paused
 from kerneltide.agent.job.settings import DEFAULT_SPOOL_BYTES
@@ -31,6 +32,7 @@ from kerneltide.agent.watched_files import (
 )
 from kerneltide.base.errors import InputError, KerneltideError
 from kerneltide.events.vendors import VendorTable
+from kerneltide.linker.graphs.templates import records_graph_capture
 from kerneltide.log.protocol import Log
 from kerneltide.readers.bystanders import is_bystander
 
@@ -61,6 +63,7 @@ class WatchConfig:
     settle_s: float = 2.0
     #: Delete a file once all of it is in the spool.
     delete: bool = False
+    graphs: GraphOperators | None = None
 
 
 def state_folder(config: WatchConfig, log: Log) -> Folder:
@@ -84,6 +87,7 @@ class Watcher:
         if not config.folder.is_dir():
             raise InputError(f"{config.folder}: --watch needs a folder that exists")
         self._config = config
+        self._graphs = config.graphs or GraphOperators()
         self.spool = Spool(state_folder(config, log), config.spool_bytes)
         self.sender = Sender(log, self.spool)
         self._control = RequestRelay(log, self.spool.folder)
@@ -188,7 +192,8 @@ class Watcher:
             reading = read_named(path, config.identity, config.template, config.vendors)
             if patient and any(notice.code == "truncated" for notice in reading.notices):
                 raise InputError("it may still be growing")
-            packed = [pack(with_watched_round(path_of(name), c)) for c in reading.captures]
+            named = [self._graphs.named(c, path, self._files) for c in reading.captures]
+            packed = [pack(with_watched_round(path_of(name), c)) for c, _ in named]
         except Exception as failure:
             # Whatever one file does to a reader, a restart would only meet it again.
             unknown = InputError(f"{path}: could not be read: {failure!r}")
@@ -208,11 +213,19 @@ class Watcher:
             return False
         for notice in reading.notices:
             _logger.warning("%s: %s (%d)", path, notice.message, notice.count)
+        for notice in (notice for _, own in named for notice in own):
+            _logger.info("%s: %s (%d)", path, notice.message, notice.count)
         _logger.info("shipping %s", path)
-        # A damaged file is kept, as the only copy of what could not be read.
-        if config.delete and not reading.notices and modified_ns(path) == stamp.modified_ns:
+        # A damaged file is kept, as the only copy of what could not be read. So is a trace of
+        # graph capture, from which a restarted watcher learns the graphs again.
+        needed = reading.notices or any(map(records_graph_capture, reading.captures))
+        if config.delete and not needed and modified_ns(path) == stamp.modified_ns:
             _delete(path)
         return self._done(name, stamp, "shipped")
+
+    def _files(self) -> list[Path]:
+        found = list_files(self._config.folder, skip=self.spool.folder.path)
+        return [self._config.folder / path_of(name) for name, _ in found]
 
     def _twin(self, path: Path) -> Path | None:
         """rocprofv3 can write one run as both CSV and JSON, and one after the other."""

@@ -29,6 +29,7 @@ class Backtest:
 
 
 def backtest_sources(loader: Loader, config: FleetConfig) -> Backtest:
+    loader.tell_jobs_apart(as_history=True)
     summaries = [s for capture in loader.captures(measuring) for s in capture.summaries]
     if not summaries:
         raise loader.nothing_found()

@@ -64,6 +64,7 @@ def analyze_sources(
 ) -> Result:
     """Raise `InputError` if nothing at all can be read; else see `Result.failures`."""
     loader = Loader(sources, options, progress)
+    loader.tell_jobs_apart()
     return finish(loader.captures(Simulating(options)), loader.notices, options)
 
 
@@ -72,9 +73,10 @@ def analyze_captures(captures: Iterable[Capture], options: Options, path: str = 
     distinct = {capture.info.id: capture for capture in captures}.values()
     windows: Iterable[Window] = (w for capture in distinct for w in link(capture, options.linker))
     if options.graph_captures:
-        from kerneltide.analysis.graph_operators import read_templates, with_operators
+        from kerneltide.linker.graphs.operators import read_templates, with_operators
 
-        windows = with_operators(windows, read_templates(options), path, notices)
+        templates = read_templates(options.graph_captures, options.linker)
+        windows = with_operators(windows, templates, path, notices)
     return finish(by_capture(windows, path, Simulating(options)), notices, options)
 
 

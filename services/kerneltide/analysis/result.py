@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.graph import Graph
@@ -74,3 +74,14 @@ class Result:
     def failures(self) -> list[Notice]:
         """The files that could not be read."""
         return [notice for notice in self.notices if notice.code == "bad_file"]
+
+    def by_workload(self) -> dict[str, "Result"]:
+        """Figures of different workloads are never added up."""
+        return {
+            name: replace(
+                self,
+                captures=[c for c in self.captures if c.info.source.workload == name],
+                rounds=[one for one in self.rounds if one.workload == name],
+            )
+            for name in sorted({capture.info.source.workload for capture in self.captures})
+        }

@@ -11,23 +11,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from kerneltide.analysis.result import CaptureResult, Options, by_capture
 from kerneltide.base.errors import InputError
-from kerneltide.events.capture import Capture
+from kerneltide.events.capture import Source
 from kerneltide.events.losses import Notice, notice
 from kerneltide.events.vendors import VendorTable
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
+from kerneltide.linker.graphs.templates import Template, records_graph_capture, templates_of
 from kerneltide.log.location import LogLocation
 from kerneltide.log.recording.selection import Selection
 from kerneltide.log.recording.sniff import is_recording
 from kerneltide.readers.bystanders import is_bystander
 from kerneltide.readers.files import discover, read_file
-
-if TYPE_CHECKING:
-    from kerneltide.linker.graphs.templates import Template
 
 _Answer = TypeVar("_Answer")
 
@@ -58,7 +56,9 @@ class _Reading:
     name: str
     notices: list[Notice] = field(default_factory=list)
     launches_graphs: bool = False
-    templates: "list[Template]" = field(default_factory=list)
+    #: Whether in some window none of those launches has an operator.
+    lacks_operators: bool = False
+    templates: list[Template] = field(default_factory=list)
 
 
 class Loader:
@@ -73,11 +73,12 @@ class Loader:
         #: With each folder replaced by its files.
         self.inputs = _expanded(self._given)
         self.notices: list[Notice] = []
+        self._jobs: dict[Path, str] = {}
         self._templates: list[Template] = []
         if options.graph_captures:
-            from kerneltide.analysis.graph_operators import read_templates
+            from kerneltide.linker.graphs.operators import read_templates
 
-            self._templates = read_templates(options)
+            self._templates = read_templates(options.graph_captures, options.linker)
 
     @property
     def files(self) -> list[Path]:
@@ -110,7 +111,7 @@ class Loader:
         done = self._each(work, inputs)
         if found := [template for reading, _ in done for template in reading.templates]:
             # Only now is it known what the graphs hold. A pipe cannot be read a second time.
-            self._templates = found
+            self._templates = list(dict.fromkeys(found))
             launching = (at for at, (reading, _) in enumerate(done) if reading.launches_graphs)
             again = {at: inputs[at] for at in launching if not _is_pipe(inputs[at].where)}
             for at, redone in zip(again, self._each(work, list(again.values())), strict=True):
@@ -118,6 +119,19 @@ class Loader:
         for reading, answer in done:
             self.notices += reading.notices
             yield answer
+        lacking = [reading.name for reading, _ in done if reading.lacks_operators]
+        if lacking and not self._templates:
+            self.notices.append(notice(lacking[0], "graph_without_operators"))
+
+    def tell_jobs_apart(self, *, as_history: bool = False) -> None:
+        """Name each job after its folder. `as_history` joins folders that hold the same work."""
+        unnamed = (each.where for each in self.inputs if not each.trace_workload)
+        files = [where for where in unnamed if isinstance(where, Path)]
+        if len({file.parent for file in files}) > 1:
+            from kerneltide.agent.job_names import job_names
+
+            self._jobs, notices = job_names(files, self._vendors, () if as_history else self.paths)
+            self.notices += notices
 
     def unread(self, name: str, error: InputError) -> Notice:
         file = Path(name)
@@ -170,12 +184,14 @@ class Loader:
         else:
             windows = self._replayed(source, reading, tell)
         if self._templates:
-            from kerneltide.analysis.graph_operators import with_operators
+            from kerneltide.linker.graphs.operators import with_operators
 
             windows = with_operators(windows, self._templates, reading.name, reading.notices)
         try:
             for window in windows:
-                reading.launches_graphs |= bool((window.gpu.graph_position >= 0).any())
+                if (in_graph := window.gpu.graph_position >= 0).any():
+                    reading.launches_graphs = True
+                    reading.lacks_operators |= not window.gpu.op_name[in_graph].any()
                 yield window
         except InputError as error:
             reading.notices.append(self.unread(reading.name, error))
@@ -192,18 +208,14 @@ class Loader:
         captures, notices = read_file(file, vendors=self._vendors, progress=advance)
         reading.notices += notices
         for capture in captures:
-            if len(self.inputs) > 1 and not self._templates:
-                reading.templates += self._templates_in(capture)
-            workload = source.trace_workload or capture.info.source.workload
-            named = capture.with_source(workload=workload)
+            if not self._templates and records_graph_capture(capture):
+                reading.templates += templates_of(link(capture, self._options.linker))
+            workload = capture.info.source.workload
+            if workload == Source().workload:
+                workload = self._jobs.get(file, workload)
+            named = capture.with_source(workload=source.trace_workload or workload)
             if source.selection.admits(named.info):
                 yield from link(named, self._options.linker)
-
-    def _templates_in(self, capture: Capture) -> "list[Template]":
-        from kerneltide.linker.graphs.templates import records_graph_capture, templates_of
-
-        recorded = records_graph_capture(capture)
-        return templates_of(link(capture, self._options.linker)) if recorded else []
 
     def _replayed(self, source: Input, reading: _Reading, tell: Progress) -> Iterator[Window]:
         from kerneltide.analysis.replay import opened, replay_windows

@@ -35,6 +35,7 @@ def agent(
     path_template: Annotated[
         str, _option("--path-template", "TEXT", "Such as '{workload}/rank{rank}.*'.")
     ] = "",
+    graph_capture: options.GraphCaptureOption = None,
     watch: Annotated[Path | None, _option("--watch", "DIR", "Ship what appears here.")] = None,
     settle: Annotated[
         str, _option("--settle", "DURATION", "A watched file is whole once unchanged this long.")
@@ -69,7 +70,10 @@ def agent(
     template = PathTemplate(path_template) if path_template else None
     spool = os.path.abspath(os.path.expanduser(spool)) if spool else ""
     spool_bytes = parse_size_bytes(spool_limit, "--spool-limit")
+    graphs = graph_capture or []
     if "--" in sys.argv:
+        if missing := [path for path in graphs if not os.path.exists(path)]:
+            raise InputError(f"{missing[0]}: --graph-capture needs a file or folder that exists")
         _launch(
             words or [],
             identity,
@@ -91,10 +95,10 @@ def agent(
     logs.configure(log_format, log_level)
     vendors = VendorTable(options.vendors())
     if ship:
-        return modes.run_shipper(location, ship, spool_bytes, vendors)
+        return modes.run_shipper(location, ship, spool_bytes, vendors, graphs)
     if drain:
-        modes.run_drain(location, spool, spool_bytes, vendors)
-    all_read = not words or modes.publish(location, words, identity, template, vendors)
+        modes.run_drain(location, spool, spool_bytes, vendors, graphs)
+    all_read = not words or modes.publish(location, words, identity, template, vendors, graphs)
     if watch:
         from kerneltide.agent.launch import destination_of
         from kerneltide.agent.watch import WatchConfig
@@ -109,6 +113,7 @@ def agent(
             destination=destination_of(location),
             settle_s=max(_seconds(settle, "--settle"), 0.05),
             delete=delete,
+            graphs=modes.graph_operators(graphs),
         )
         modes.run_watcher(location, config, listen, port)
     raise typer.Exit(0 if all_read else 2)

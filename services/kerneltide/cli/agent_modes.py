@@ -7,15 +7,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerneltide.agent.naming import Identity, PathTemplate
+from kerneltide.base.errors import InputError
 from kerneltide.base.wording import counted
 from kerneltide.cli.messages import say, warn
+from kerneltide.cli.options import linker_config
 from kerneltide.events.losses import Notice
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
 from kerneltide.serve.signals import stop_on_signals
 
 if TYPE_CHECKING:
+    from kerneltide.agent.graph_operators import GraphOperators
     from kerneltide.agent.watch import WatchConfig
+
+
+def graph_operators(paths: list[str]) -> "GraphOperators":
+    from kerneltide.agent.graph_operators import GraphOperators
+
+    return GraphOperators(linker_config(), paths)
 
 
 def publish(
@@ -24,12 +33,16 @@ def publish(
     identity: Identity,
     template: PathTemplate | None,
     vendors: VendorTable,
+    graph_captures: list[str],
 ) -> bool:
     """Return whether every path could be read."""
     from kerneltide.agent.files import publish_paths
 
+    graphs = graph_operators(graph_captures)
     with closing(location.open()) as log:
-        done = publish_paths(log, paths, identity, template=template, vendors=vendors)
+        done = publish_paths(
+            log, paths, identity, template=template, vendors=vendors, graphs=graphs
+        )
         warn([*done.notices, *(Notice("", "bad_file", 1, error) for error in done.errors)])
         if done.captures:
             captures = counted(done.captures, "capture")
@@ -37,19 +50,38 @@ def publish(
     return not done.errors
 
 
-def run_shipper(location: LogLocation, path: Path, limit_bytes: int, vendors: VendorTable) -> None:
+def run_shipper(
+    location: LogLocation,
+    path: Path,
+    limit_bytes: int,
+    vendors: VendorTable,
+    graph_captures: list[str],
+) -> None:
     # Before the imports, which are already work that the job should not have to share a core with.
     os.nice(10)
     from kerneltide.agent.job.folder import Folder
     from kerneltide.agent.shipper import ship
 
-    ship(location, Folder(path), limit_bytes, vendors, stop_on_signals(threading.Event()))
+    stop = stop_on_signals(threading.Event())
+    try:
+        graphs = graph_operators(graph_captures)
+    except InputError as error:
+        # A job's captures are worth more than the names of their operators.
+        say(f"warning: {error}")
+        graphs = graph_operators([])
+    ship(location, Folder(path), limit_bytes, vendors, graphs, stop)
 
 
-def run_drain(location: LogLocation, root: str, limit_bytes: int, vendors: VendorTable) -> None:
+def run_drain(
+    location: LogLocation,
+    root: str,
+    limit_bytes: int,
+    vendors: VendorTable,
+    graph_captures: list[str],
+) -> None:
     from kerneltide.agent.shipper import drain, waiting_for_other_logs
 
-    sent = drain(location, root, limit_bytes, vendors)
+    sent = drain(location, root, limit_bytes, vendors, graph_operators(graph_captures))
     say(f"Delivered {sent:,} from the spool.")
     for folder in waiting_for_other_logs(location, root):
         say(f"warning: {folder} holds captures for another log; drain with that job's options")

@@ -8,6 +8,7 @@ from kerneltide.cli.messages import warn
 from kerneltide.cli.options import (
     Format,
     FormatOption,
+    GraphCaptureOption,
     ProcessesOption,
     WindowOption,
     fleet_config,
@@ -25,6 +26,7 @@ def drift(
     texts: SourcesArgument = None,
     format: FormatOption = Format.TEXT,
     window: WindowOption = "60s",
+    graph_capture: GraphCaptureOption = None,
     processes: ProcessesOption = 0,
     baseline_captures: Annotated[
         int | None, _threshold("N", "Captures from which a baseline is learnt.", "20")
@@ -73,7 +75,8 @@ def drift(
         false_alert_rate=false_alert_rate,
     )
     inputs = [i._replace(trace_workload=i.selection.workload) for i in sources.inputs(texts)]
-    options = Options(linker=linker_config(window), processes=processes)
+    graphs = tuple(graph_capture or ())
+    options = Options(linker=linker_config(window), graph_captures=graphs, processes=processes)
     with progress_bar("Reading") as progress:
         loader = Loader(inputs, options, progress)
         result = backtest_sources(loader, config)

@@ -11,7 +11,7 @@ import typer
 from kerneltide.base.errors import InputError
 from kerneltide.cli import serving
 from kerneltide.cli.connection import with_connection
-from kerneltide.cli.options import fleet_config
+from kerneltide.cli.options import GraphCaptureOption, fleet_config
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
 from kerneltide.log.recording.sniff import is_recording
@@ -34,6 +34,7 @@ def run(
     ] = None,
     demo: Annotated[bool, typer.Option("--demo", help="Feed a simulated training job.")] = False,
     workload: Annotated[str, typer.Option(metavar="NAME", help="The traces' workload.")] = "",
+    graph_capture: GraphCaptureOption = None,
     listen: serving.Listen = serving.LOOPBACK,
     port: serving.Port = serving.METRICS_PORT,
     linking: "serving.Linking",
@@ -44,6 +45,7 @@ def run(
 
     With PATHs and without --watch, --data or --kafka, the log is temporary.
     """
+    from kerneltide.agent.graph_operators import GraphOperators
     from kerneltide.agent.launch import destination_of
     from kerneltide.agent.naming import Identity
     from kerneltide.agent.watch import WatchConfig
@@ -63,10 +65,15 @@ def run(
         for recording in filter(is_recording, paths or ()):
             feeds.add_recording(service, recording)
         if traces := [path for path in paths or () if not is_recording(path)]:
-            feeds.add_paths(service, traces, identity, vendors)
+            graphs = GraphOperators(linker, graph_capture or ())
+            feeds.add_paths(service, traces, identity, vendors, graphs)
         if watch:
             config = WatchConfig(
-                watch, identity, vendors=vendors, destination=destination_of(location)
+                watch,
+                identity,
+                vendors=vendors,
+                destination=destination_of(location),
+                graphs=GraphOperators(linker, graph_capture or ()),
             )
             feeds.add_watcher(service, config)
         if demo:

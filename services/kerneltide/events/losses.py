@@ -43,6 +43,9 @@ REASONS: dict[str, Reason] = {
     ),
     "skipped_file": Reason("info", "A file in the folder is not a trace."),
     "duplicate_capture": Reason("info", "The same capture was given again and counts once."),
+    "several_jobs": Reason(
+        "info", "The folders hold several jobs, so each is a workload named after its folder."
+    ),
     "bad_file": Reason("loss", "A file could not be read."),
     "nothing_selected": Reason("warning", "No capture matches the selection."),
     # Records that the rest of their capture contradicts.
@@ -59,6 +62,11 @@ REASONS: dict[str, Reason] = {
         "A kernel outlasted five later ones of its stream, so its end was estimated.",
     ),
     # Naming the operators of a graph launch from the trace of its capture.
+    "graph_without_operators": Reason(
+        "info",
+        "Kernels of graph launches have no operator. To name them, give --graph-capture a trace "
+        "of the job capturing its graphs.",
+    ),
     "graph_attributed": Reason("info", "Kernels of a graph launch got their operators by name."),
     "graph_by_position": Reason(
         "info", "Kernels of a graph launch got their operators by number and order alone."

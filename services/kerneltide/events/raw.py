@@ -96,3 +96,7 @@ class GpuEvents(Spans):
     size_bytes: Int
     sequence: Id
     collective: Text
+    #: The operator that it ran for. Before linking, only a graph launch's events can have one,
+    #: which the agent found in a trace of the graph's capture.
+    op_name: Text
+    op_shapes: Text

@@ -37,8 +37,6 @@ class LinkedEvents(GpuEvents):
     outcome: Text
     #: Row of the window's `host`.
     launch: Row
-    op_name: Text
-    op_shapes: Text
     #: Position among the GPU events of its graph launch, counted across windows.
     graph_position: Id
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from kerneltide.columns.dictionaries import merged, remembering
 from kerneltide.columns.groups import lookup
-from kerneltide.columns.table import Array, constant, renumbered
+from kerneltide.columns.table import Array, constant, is_constant, renumbered
 from kerneltide.events.losses import LINKED
 from kerneltide.events.raw import CpuKind, GpuEvents, GpuKind
 from kerneltide.events.vendors import Role, Work
@@ -40,12 +40,16 @@ def join(
     columns = gpu.arrays()
     for name in gpu.text_columns():
         columns[name] = renumbered(columns[name], own)
+    op_name, op_shapes = op_text[: len(gpu)], op_text[len(gpu) :]
+    if gpu.op_name[: 1 if is_constant(gpu.op_name) else None].any():
+        op_name = np.where(gpu.op_name, columns["op_name"], op_name)
+        op_shapes = np.where(gpu.op_name, columns["op_shapes"], op_shapes)
     columns.update(
         work=work,
         outcome=outcome_places.take(outcome),
         launch=launch,
-        op_name=op_text[: len(gpu)],
-        op_shapes=op_text[len(gpu) :],
+        op_name=op_name,
+        op_shapes=op_shapes,
         graph_position=_graph_positions(host, launch, owned),
     )
     return LinkedEvents.made(strings, columns, gpu.received)

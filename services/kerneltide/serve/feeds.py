@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kerneltide.agent.feed import feed_demo
 from kerneltide.agent.files import publish_paths
+from kerneltide.agent.graph_operators import GraphOperators
 from kerneltide.agent.naming import Identity
 from kerneltide.agent.watch import WatchConfig, watch
 from kerneltide.analysis.replay_publish import republish
@@ -19,12 +20,18 @@ logger = logging.getLogger(__name__)
 
 
 def add_paths(
-    service: Service, paths: Sequence[Path], identity: Identity, vendors: VendorTable
+    service: Service,
+    paths: Sequence[Path],
+    identity: Identity,
+    vendors: VendorTable,
+    graphs: GraphOperators,
 ) -> None:
     """A bad file is logged and the rest are served. With no good file the service stops."""
 
     def publish(stop: object) -> None:
-        published = publish_paths(service.log, paths, identity, vendors=vendors)
+        published = publish_paths(
+            service.log, paths, identity, vendors=vendors, graphs=graphs, parents=paths
+        )
         if not published.captures:
             raise InputError("\n".join(published.errors))
         for notice in published.notices:

@@ -227,13 +227,17 @@ def _latest_round(
 
 def _result_of(captures: list[CaptureResult]) -> Result:
     # No reader is here to warn of what was dropped before the capture was published.
-    dropped = [
+    notices = [
         notice(f"rank {capture.info.source.rank}", code, count)
         for capture in captures
         for code, count in capture.info.bad_records.items()
         if code in REASONS
     ]
-    return finish(captures, dropped, Options())
+    kernels = [summary.kernels for capture in captures for summary in capture.summaries]
+    operators = [table.op[table.graph_position >= 0] for table in kernels]
+    if any(len(own) and not own.any() for own in operators):
+        notices.append(notice("the agent", "graph_without_operators"))
+    return finish(captures, notices, Options())
 
 
 def _result_bytes(result: Result) -> int:

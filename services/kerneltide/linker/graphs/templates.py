@@ -18,7 +18,7 @@ from kerneltide.events.vendors import Role
 from kerneltide.events.window import HostEvents, Window
 from kerneltide.events.words import marked
 
-_BEGIN, _END = "StreamBeginCapture", "StreamEndCapture"
+BEGIN_CAPTURE, _END = "StreamBeginCapture", "StreamEndCapture"
 #: The annotation that vLLM puts around the capture for one batch size.
 _BATCH_SIZE = re.compile(r"capture_(\d{1,9})(?:_|$)")
 
@@ -43,7 +43,7 @@ class Template(NamedTuple):
 def records_graph_capture(capture: Capture) -> bool:
     """Tell whether a graph was captured during this trace."""
     cpu = capture.cpu
-    begins = marked(cpu.strings, lambda name: _BEGIN in name)
+    begins = marked(cpu.strings, lambda name: BEGIN_CAPTURE in name)
     return bool(begins.any() and (cpu.kind[begins[cpu.name]] == CpuKind.API).any())
 
 
@@ -79,7 +79,7 @@ def _captured(windows: list[Window], ran: set[int]) -> Iterator[tuple[list[Entry
         if start_ns < end_ns <= busy_until_ns.get(thread, start_ns):
             continue
         busy_until_ns[thread] = end_ns
-        if _BEGIN in name:
+        if BEGIN_CAPTURE in name:
             capturing[thread] = ([], _batch_size(host, row))
         elif _END in name:
             if thread in capturing:
@@ -94,7 +94,7 @@ def _captured(windows: list[Window], ran: set[int]) -> Iterator[tuple[list[Entry
 def _calls(windows: list[Window]) -> Iterator[tuple[HostEvents, int]]:
     for window in windows:
         host = window.host
-        marks = marked(host.strings, lambda name: _BEGIN in name or _END in name)
+        marks = marked(host.strings, lambda name: BEGIN_CAPTURE in name or _END in name)
         wanted = np.isin(host.role, (Role.LAUNCH, Role.COPY)) | marks[host.name]
         own = window.own_rows
         for row in (where((wanted & (host.kind == CpuKind.API))[own]) + own.start).tolist():

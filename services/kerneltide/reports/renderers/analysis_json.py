@@ -26,14 +26,23 @@ _Entry = dict[str, Any]
 
 
 def to_json(result: Result) -> _Entry:
+    workloads = result.by_workload()
     return {
-        "findings": [finding._asdict() for finding in findings(result, Scope(result.captures))],
+        "findings": [
+            {**finding._asdict(), "workload": name}
+            for name, own in workloads.items()
+            for finding in findings(own, Scope(own.captures))
+        ],
         "gpus": [
             {"capture": index, **_gpu_entry(Gpu(capture, device))}
             for index, capture in enumerate(result.captures)
             for device in capture.devices
         ],
-        "stragglers": list(map(_in_us, merged_stragglers(result.rounds))),
+        "stragglers": [
+            {**_in_us(straggler), "workload": name}
+            for name, own in workloads.items()
+            for straggler in merged_stragglers(own.rounds)
+        ],
         "rounds": [_round_entry(one) for one in result.rounds],
         "captures": [_capture_entry(capture) for capture in result.captures],
         "what_if": [rule.label for rule in result.what_if.rules],
@@ -90,6 +99,7 @@ def _measures(scope: Scope, *, by_gpu: bool) -> _Entry:
 
 def _round_entry(one: Round) -> _Entry:
     return {
+        "workload": one.workload,
         "ranks": list(one.ranks),
         "world_size": one.world_size,
         "matched": one.matched,

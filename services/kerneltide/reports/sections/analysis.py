@@ -1,6 +1,7 @@
 """The document of `analyze`: findings first, then each measure's section."""
 
 from kerneltide.analysis.result import Result
+from kerneltide.base.plain import printable
 from kerneltide.measure.registry import MEASURES
 from kerneltide.measure.scope import Scope
 from kerneltide.reports.document import Document
@@ -20,4 +21,9 @@ def analysis_document(result: Result) -> Document:
 
 
 def render(result: Result, width: int = 100, top: int = 8) -> str:
-    return to_terminal(analysis_document(result), width, top)
+    """One report for each workload, under its name if there are several."""
+    workloads, texts = result.by_workload(), []
+    for name, own in workloads.items():
+        heading = f"== Workload {printable(name)} ==\n" if len(workloads) > 1 else ""
+        texts.append(heading + to_terminal(analysis_document(own), width, top))
+    return "\n\n".join(texts)

@@ -1,21 +1,28 @@
 """Names the operators of graph launches, from traces of the graphs being captured."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from kerneltide.analysis.result import Options
 from kerneltide.base.errors import InputError
+from kerneltide.events.capture import Capture
 from kerneltide.events.losses import Notice, notice
 from kerneltide.events.vendors import VendorTable
 from kerneltide.events.window import Window
 from kerneltide.linker.capture import link
-from kerneltide.linker.graphs.attribution import (
+from kerneltide.linker.config import LinkerConfig
+from kerneltide.linker.graphs.attribution import attribute
+from kerneltide.linker.graphs.templates import (
+    BEGIN_CAPTURE,
     Template,
-    attribute,
     records_graph_capture,
     templates_of,
 )
 from kerneltide.readers.bystanders import is_bystander
+from kerneltide.readers.content import unpacked
 from kerneltide.readers.files import discover, read_file
+from kerneltide.readers.limits import Refused
+from kerneltide.readers.reading import Tally
 
 _CODES = {
     "by_name": "graph_attributed",
@@ -37,21 +44,35 @@ def with_operators(
             yield from named
 
 
-def read_templates(options: Options) -> list[Template]:
-    return [template for path in options.graph_captures for template in _read(path, options)]
+def templates_in(capture: Capture, config: LinkerConfig) -> list[Template]:
+    return templates_of(link(capture, config)) if records_graph_capture(capture) else []
 
 
-def _read(path: str, options: Options) -> list[Template]:
+def read_templates(paths: Sequence[str], config: LinkerConfig) -> list[Template]:
+    return [template for path in paths for template in _read(path, config)]
+
+
+def mentions_graph_capture(file: Path) -> bool:
+    """Search the file's bytes, which takes a fraction of the time to read it as a trace."""
+    word, tail = BEGIN_CAPTURE.encode(), b""
+    if file.is_file():
+        with suppress(OSError, Refused), file.open("rb") as stream:
+            for chunk in unpacked(stream, Tally()):
+                if word in (tail := tail[-len(word) :] + chunk):
+                    return True
+    return False
+
+
+def _read(path: str, config: LinkerConfig) -> list[Template]:
     templates: list[Template] = []
     for file in discover([path]):
         try:
-            captures = read_file(file, vendors=VendorTable(options.linker.vendors)).captures
+            captures = read_file(file, vendors=VendorTable(config.vendors)).captures
         except InputError as error:
             if not is_bystander(file, error, [path]):
                 raise
-            continue
-        for capture in filter(records_graph_capture, captures):
-            templates += templates_of(link(capture, options.linker))
+        else:
+            templates += [t for capture in captures for t in templates_in(capture, config)]
     if not templates:
         raise InputError(f"{path}: no CUDA or HIP graph was captured in it")
     return templates
