@@ -26,11 +26,11 @@ from benchmarks.series import (
     trace_summary,
 )
 from kerneltide.analysis.backtest import backtest
+from kerneltide.base.names import stem
 from kerneltide.events.summary import Summary
 from kerneltide.events.vendors import Work
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
-from kerneltide.fleet.names import stem
 
 TRACES = ("h100-bert", "h100-qwen", "h100-owlv2", "mi300-bert", "mi300-qwen", "vllm-decode")
 STEPPED_TRACES = ("jobs/diff/control", "jobs/diff/test", "kineto/ns-resolution", "kineto/nccl")

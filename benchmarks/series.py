@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from kerneltide.base.names import stem
 from kerneltide.columns.groups import lookup
 from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, Device, Source
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import Collectives, KernelTotals, Summary
 from kerneltide.events.vendors import Work
-from kerneltide.fleet.names import stem
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.measure.kernels import compute as kernel_totals

@@ -86,7 +86,8 @@ def kt(measure, monkeypatch, capsys):
 
 
 def test_it_is_in_the_text_and_the_json(kt, trace):
-    assert kt("analyze", trace).partition("Short kernels\n")[2].splitlines() == [
+    section = kt("analyze", trace).partition("Short kernels\n")[2].partition("\n\n")[0]
+    assert section.splitlines() == [
         "     time  of busy time  kernels  operator",
         "  9.00 us          9.0%        2  aten::add",
         f"  2.00 us          2.0%        1  {HOSTILE}",

@@ -40,10 +40,16 @@ def measuring(result: CaptureResult, window: Window) -> None:
     result.summaries.append(measure(window, Simulation()))
 
 
-def finish(found: Iterable[CaptureResult], notices: Sequence[Notice], options: Options) -> Result:
-    """Work out what needs several captures: rounds, their joint simulation and stragglers."""
+def sorted_out(found: Iterable[CaptureResult]) -> tuple[list[CaptureResult], list[Notice]]:
+    """The captures that have something to analyse, in order, and what the linker lost."""
     everything = sorted(found, key=_rank_then_time)
     captures = [result for result in everything if not _is_agents_report(result.info)]
+    return captures, [loss for result in everything for loss in _loss_notices(result)]
+
+
+def finish(found: Iterable[CaptureResult], notices: Sequence[Notice], options: Options) -> Result:
+    """Work out what needs several captures: rounds, their joint simulation and stragglers."""
+    captures, losses = sorted_out(found)
     infos, jobs = [c.info for c in captures], [job_of(c.path) for c in captures]
     rounds = [[captures[index] for index in indices] for indices in group_rounds(infos, jobs)]
     in_rounds = {result.info.id for ranks in rounds for result in ranks}
@@ -54,7 +60,7 @@ def finish(found: Iterable[CaptureResult], notices: Sequence[Notice], options: O
     return Result(
         captures=captures,
         rounds=[find_stragglers(s for c in ranks for s in c.summaries) for ranks in rounds],
-        notices=[*notices, *(found for c in everything for found in _loss_notices(c))],
+        notices=[*notices, *losses],
         what_if=options.what_if,
     )
 

@@ -16,6 +16,6 @@ def warn(notices: list[Notice]) -> None:
             line = f"kerneltide: {notice.message}"
         else:
             level = "note" if REASONS[notice.code].severity == "info" else "warning"
-            times = f" x{notice.count:,}" if notice.count > 1 else ""
+            times = f", {notice.count:,} times" if notice.count > 1 else ""
             line = f"{level}: {notice.path}: {notice.message} ({notice.code}{times})"
         say(line)

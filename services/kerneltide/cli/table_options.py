@@ -35,13 +35,16 @@ class TableRequest(msgspec.Struct, frozen=True):
     format: Format
     top: int
 
-    def load(self, inputs: "list[Input]") -> "tuple[list[Piece], Loader]":
+    def load(
+        self, inputs: "list[Input]", *, simulate: bool = False
+    ) -> "tuple[list[Piece], Loader]":
         from kerneltide.analysis.compare.pieces import load_pieces
         from kerneltide.analysis.sources import Loader
         from kerneltide.base.outputs import refuse_overwrite
 
         with progress_bar("Reading") as progress:
-            pieces = load_pieces(loader := Loader(inputs, self.options, progress))
+            loader = Loader(inputs, self.options, progress)
+            pieces = load_pieces(loader, simulate=simulate)
         for output in self.outputs:
             refuse_overwrite(output, loader.files)
         warn(loader.notices)

@@ -1,10 +1,10 @@
 """Names as labels and alerts show them: short, stable and printable."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from kerneltide.base.names import digest, stem
 from kerneltide.base.wording import ranges
 
 OTHER = "other"
@@ -13,17 +13,10 @@ OTHER = "other"
 LABEL_CHARACTERS, _SHORT_CHARACTERS = 128, 56
 _cached = lru_cache(16_384)
 
-_TRITON_COUNTER = re.compile(r"^(triton_\w*?)_\d+(?:_\d[\dcde]*)?(\.kd)?$")
 _ARGUMENTS = re.compile(r"[<(].*", re.DOTALL)
 _NAMESPACES = re.compile(r"^.*(::| )(?=\w)")
 _CUTLASS = re.compile(r"(?:void )?cutlass::Kernel2?<(cutlass_\w+)>")
 _FUNCTOR = re.compile(r"\w*(?:Functor|_kernel_cuda|_kernel_impl|KernelImpl|Ops?\b)\w*")
-
-
-@_cached
-def stem(kernel: str) -> str:
-    """Drop a Triton kernel's compile counter, which changes from one run to the next."""
-    return _TRITON_COUNTER.sub(r"\1", kernel)
 
 
 @_cached
@@ -61,8 +54,7 @@ def label(text: str) -> str:
 
 
 def _marked(words: str, whole: str) -> str:
-    digest = hashlib.blake2b(whole.encode(errors="replace"), digest_size=3).hexdigest()
-    return f"{printable(words)}#{digest}"
+    return f"{printable(words)}#{digest(whole)}"
 
 
 def printable(text: str) -> str:

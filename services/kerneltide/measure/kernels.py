@@ -13,8 +13,23 @@ from kerneltide.events.summary import KernelTotals
 from kerneltide.events.window import Window
 from kerneltide.measure.own_time import own_ns
 from kerneltide.measure.scope import Released, Scope
-from kerneltide.measure.section import Count, Duration, Name, Section, Share, share
+from kerneltide.measure.section import Count, Duration, Kernel, Name, Section, Share, share
 from kerneltide.measure.totals import totals
+
+#: PyTorch launches every collective from an operator of this name.
+_COMM_OPERATOR = "record_param_comms"
+_COLLECTIVE_WORDS = {
+    "allreduce": "all-reduce",
+    "allgather": "all-gather",
+    "alltoall": "all-to-all",
+    "reducescatter": "reduce-scatter",
+    "sendrecv": "send-receive",
+}
+
+
+class _Kind(msgspec.Struct):
+    name: str
+    dur_ns: int
 
 
 class GpuTime(msgspec.Struct, frozen=True):
@@ -98,17 +113,25 @@ def main_origins(scope: Scope) -> dict[str, Origin]:
     return {origin.name: origin for origin in reversed(found)}
 
 
-def gpu_time_section(scope: Scope, what: str, times: Sequence[GpuTime]) -> Section:
+def operator_texts(scope: Scope) -> dict[str, str]:
+    """Words for the operators whose names tell a reader nothing."""
+    kinds = totals([summary.collectives for summary in scope.summaries], _Kind, by=["name"])
+    names = [_COLLECTIVE_WORDS.get(kind.name, kind.name) for kind in kinds if kind.name != "other"]
+    listed = " and ".join(names) if len(names) < 3 else f"{', '.join(names[:2])} and more"
+    return {"": "(no operator)", _COMM_OPERATOR: f"{listed or 'collectives'} ({_COMM_OPERATOR})"}
+
+
+def gpu_time_section(scope: Scope, what: Name, times: Sequence[GpuTime]) -> Section:
     all_ns = sum(kernel.total_ns for kernel in scope[KERNELS])
     return Section(
-        f"{what.title()}s",
-        [Duration("GPU time"), Share("share"), Count("events"), Name(what)],
+        f"{str(what.head).title()}s",
+        [Duration("GPU time"), Share("share"), Count("events"), what],
         [(time.total_ns, share(time.total_ns, all_ns), time.count, time.name) for time in times],
     )
 
 
 def section(scope: Scope) -> Section:
-    return gpu_time_section(scope, "kernel", scope[KERNELS])
+    return gpu_time_section(scope, Kernel("kernel"), scope[KERNELS])
 
 
 KERNELS: Released[KernelTotals, list[GpuTime]] = Released(lambda s: s.kernels, merge, section)

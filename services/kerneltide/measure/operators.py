@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from kerneltide.columns.groups import Groups, lookup
 from kerneltide.columns.scans import sum_by, where
@@ -14,11 +15,12 @@ from kerneltide.events.window import Window
 from kerneltide.measure import kernels
 from kerneltide.measure.kernels import KERNELS, GpuTime
 from kerneltide.measure.scope import Released, Scope
-from kerneltide.measure.section import Count, Duration, Name, Section
+from kerneltide.measure.section import Column, Count, Duration, Name, Section
 from kerneltide.measure.totals import totals
 
 #: A span inside another of its name adds no inclusive time, if that is this few levels up.
 _RECURSION_LEVELS = 32
+STEP_PREFIX = "ProfilerStep#"
 
 
 class HostTime(msgspec.Struct, frozen=True):
@@ -149,19 +151,46 @@ def graph_launches(scope: Scope) -> list[GpuTime]:
 
 
 def gpu_section(scope: Scope) -> Section:
-    launches = [GpuTime(f"({t.name})", t.total_ns, t.count) for t in graph_launches(scope)]
-    times = sorted(scope[OPERATORS] + launches, key=lambda time: -time.total_ns)
-    return kernels.gpu_time_section(scope, "operator", times)
+    texts = kernels.operator_texts(scope)
+    times = [replace(time, name=texts.get(time.name, time.name)) for time in scope[OPERATORS]]
+    times += [replace(t, name=f"(inside graphs, from {t.name})") for t in graph_launches(scope)]
+    return kernels.gpu_time_section(
+        scope, Name("operator"), sorted(times, key=lambda time: -time.total_ns)
+    )
+
+
+def busiest_on_host(scope: Scope) -> list[HostTime]:
+    """Operators, by their own time. Without a GPU, where idle time cannot show that a job waits
+    for its data or its peers, also the annotations that are no steps.
+    """
+    return [
+        time
+        for time in sorted(scope[HOST_TIMES], key=lambda time: -time.exclusive_ns)
+        if (time.kind == CpuKind.OP or not scope.gpus) and not time.name.startswith(STEP_PREFIX)
+    ]
 
 
 def host_section(scope: Scope) -> Section:
-    times = map(Duration, ["host incl.", "host excl.", "GPU incl.", "GPU excl."])
+    times = busiest_on_host(scope)
+    heads = ["host own", "host total", "GPU own", "GPU total", "calls", "kind", "operator"]
+    columns = [*map(Duration, heads[:4]), Count(heads[4]), Column(heads[5]), Name(heads[6])]
     rows = [
-        (t.inclusive_ns, t.exclusive_ns, t.gpu_inclusive_ns, t.gpu_exclusive_ns, t.count, t.name)
-        for t in sorted(scope[HOST_TIMES], key=lambda time: -time.exclusive_ns)
-        if t.kind == CpuKind.OP
+        (
+            *(t.exclusive_ns, t.inclusive_ns, t.gpu_exclusive_ns, t.gpu_inclusive_ns, t.count),
+            "operator" if t.kind == CpuKind.OP else "annotation",
+            t.name,
+        )
+        for t in times
     ]
-    return Section("Operators by host time", [*times, Count("calls"), Name("operator")], rows)
+    annotated = any(time.kind != CpuKind.OP for time in times)
+    hidden = ["kind"] * (not annotated) + ["GPU own", "GPU total"] * (not scope.gpus)
+    return Section(
+        "Operators by host time (own: without the operators that it calls)",
+        columns,
+        rows,
+        notes=["An annotation's own time leaves out only the annotations within it."] * annotated,
+        brief=[head for head in heads if head not in hidden],
+    )
 
 
 OPERATORS: Released[KernelTotals, list[GpuTime]] = Released(KERNELS.part, merge_on_gpu, gpu_section)

@@ -10,7 +10,7 @@ from kerneltide.events.simulation import Savings
 from kerneltide.events.vendors import Work
 from kerneltide.measure import kernels
 from kerneltide.measure.scope import Released, Scope
-from kerneltide.measure.section import Duration, Name, Section, Share, share
+from kerneltide.measure.section import VISIBLE, Duration, Kernel, Section, Share, share
 from kerneltide.measure.simulation import replay_error, replay_of
 from kerneltide.measure.steps import gpu_steps
 from kerneltide.measure.timeline import TIMELINE, WORTH_SAYING
@@ -98,10 +98,15 @@ def doubts(scope: Scope, *, what_if: bool) -> list[str]:
 
 def section(scope: Scope) -> Section:
     all_ns = replay_of(scope).simulated_ns
+    useful = [s for s in scope[SAVINGS] if s.saved_ns >= VISIBLE * all_ns]
+    note = f"Halving any {'other ' * bool(useful)}of the largest kernels shows under 0.1%."
+    if replay_of(scope).critical_path_ns["unexplained"]:
+        note += " Starts with no recorded cause are kept, which can hide a saving."
     return Section(
         "What halving a kernel would save (simulated)",
-        [Duration("saved"), Share("share"), Name("kernel")],
-        [(s.saved_ns, share(s.saved_ns, all_ns), s.name) for s in scope[SAVINGS]],
+        [Duration("saved"), Share("share"), Kernel("kernel")],
+        [(s.saved_ns, share(s.saved_ns, all_ns), s.name) for s in useful],
+        notes=[note] * (len(useful) < len(scope[SAVINGS])),
         warning=lone_comm_warning(scope) if scope[SAVINGS] else "",
     )
 

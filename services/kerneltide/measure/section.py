@@ -9,6 +9,8 @@ from kerneltide.base.durations import format_duration
 
 #: None is a figure that is not known.
 Cell = str | int | float | bool | None
+#: A smaller share would be shown as 0.0%.
+VISIBLE = 0.0005
 
 
 class Column(msgspec.Struct):
@@ -34,6 +36,10 @@ class Column(msgspec.Struct):
 
 class Name(Column):
     """Text from a trace, which may be very long."""
+
+
+class Kernel(Name):
+    """Whole in files, and cut by `shown_kernel` in a terminal."""
 
 
 class Count(Column):

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
+from kerneltide.base.wording import counted
 from kerneltide.columns.groups import Groups, lookup
 from kerneltide.columns.scans import where
 from kerneltide.columns.table import Array
@@ -146,8 +147,8 @@ def _unions_ns(gpu: LinkedEvents, groups: Groups) -> list[Array]:
     start_ns = gpu.start_ns[groups.order] + shift_ns
     dur_ns, work = gpu.dur_ns[groups.order], gpu.work[groups.order]
     return [
-        np.add.reduceat(newly_covered_ns(start_ns, start_ns + dur_ns * counted), groups.starts)
-        for counted in (work == int(Work.COMPUTATION), work != int(Work.MEMCPY), True)
+        np.add.reduceat(newly_covered_ns(start_ns, start_ns + dur_ns * chosen), groups.starts)
+        for chosen in (work == int(Work.COMPUTATION), work != int(Work.MEMCPY), True)
     ]
 
 
@@ -246,9 +247,9 @@ def section(scope: Scope) -> Section:
     spans, left_out = [Duration("host span"), Duration("GPU span")], len(steps) - len(whole)
     return Section(
         "Steps" if len(whole) == len(alike) else "Steps (means)",
-        [*spans, *TIME_SHARES, Share("replay error"), Name("step")],
+        [*spans, *TIME_SHARES, Share("simulation error"), Name("step")],
         [_mean_row(same) for same in alike.values()],
-        notes=[f"{left_out:,} left out as partial."] if left_out else [],
+        notes=[f"Left out as recorded only in part: {counted(left_out, 'step')}."] * bool(left_out),
     )
 
 

@@ -21,7 +21,6 @@ from kerneltide.measure.section import (
     known,
     share,
 )
-from kerneltide.measure.simulation import replay_error, replay_of
 from kerneltide.measure.totals import added
 
 TIME_KINDS = ("computation", "exposed_comm", "exposed_memcpy", "idle")
@@ -124,16 +123,8 @@ def _notes(scope: Scope) -> list[str]:
     notes, count = [], len(scope.gpus)
     if count > _MAX_GPU_ROWS:
         notes.append(f"and {count - _MAX_GPU_ROWS:,} more; --format json has all")
-    linked, unlinked = link_counts(scope)
-    reasons = "".join(f", {events:,} {reason}" for reason, events in unlinked.items())
-    notes.append(f"Events: {linked:,} linked{reasons}.")
-    if (replay := replay_of(scope)).nodes:
-        notes.append(
-            f"Replay: error {replay_error(scope):.2%}; {replay.anchored:,} of {replay.nodes:,}"
-            f" nodes anchored; {replay.inferred_edges:,} edges inferred."
-        )
     if count > 1:
-        notes.append(f"Times below are sums over these {count:,}.")
+        notes.append(f"Times below are sums over these {count:,} GPUs.")
     return notes
 
 

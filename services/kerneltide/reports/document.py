@@ -7,11 +7,11 @@ from typing import Any, Literal
 import msgspec
 
 from kerneltide.base.durations import format_duration
-from kerneltide.measure.section import Cell, Column, Name, Section
+from kerneltide.measure.section import Cell, Column, Kernel, Name, Section
 
 #: In a chart of the largest kernels or operators.
 TOP_BARS = 12
-_NAMES = ("kernel", "operator", "shapes")
+_NAMES: dict[str | int, type[Name]] = {"kernel": Kernel, "operator": Name, "shapes": Name}
 _SIGNED = ("change ms", "change %", "behind best %", "diff_time_ms")
 
 
@@ -73,4 +73,6 @@ def sheet(
 
 def _column(head: str | int) -> Column:
     is_coarse = any(word in str(head) for word in ("%", "percent", "events"))
-    return Name(head) if head in _NAMES else Column(head, 1 if is_coarse else 3, head in _SIGNED)
+    if head in _NAMES:
+        return _NAMES[head](head)
+    return Column(head, 1 if is_coarse else 3, head in _SIGNED)

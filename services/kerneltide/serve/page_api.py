@@ -1,11 +1,10 @@
 """The page's views of a live log. Any simulator gives the same ones."""
 
 import io
+import math
 import time
 from collections.abc import Sequence
 from typing import TypeVar
-
-import msgspec
 
 from kerneltide.analysis.joint import MAX_UNASKED_EVENTS, Holder
 from kerneltide.analysis.pipeline import analyze_windows, finish
@@ -27,12 +26,11 @@ from kerneltide.serve.page_fleets import IDLE_S, Fleets
 from kerneltide.serve.page_index import CaptureIndex
 from kerneltide.serve.page_log import Refusal, find_windows
 from kerneltide.serve.page_query import Query, integer_of, literal_rule, text_of
+from kerneltide.serve.page_round import MAX_NAMED, Allowance, round_of, summary_bytes
 from kerneltide.simulator.what_if import WhatIf
 
 _Detail = TypeVar("_Detail", Graph, Window)
 
-#: A round's report samples this many ranks, those with alerts first.
-MAX_ROUND_RANKS = 32
 #: Events that one request may load, for a timeline and for a replay or download.
 MAX_TIMELINE_EVENTS = 3_000_000
 MAX_REPLAY_EVENTS = 1_500_000
@@ -96,7 +94,7 @@ class Api:
 
     def what_if(self, query: Query) -> fleet_views.View:
         rule = literal_rule(query)
-        result, logged_ms = self._chosen(query)
+        result, logged_ms = self._chosen(query, MAX_REPLAY_EVENTS)
         ranks = self._details(result, logged_ms, Window, MAX_REPLAY_EVENTS)
         try:
             after = analyze_windows(
@@ -109,7 +107,7 @@ class Api:
     def perfetto(self, query: Query) -> bytes:
         from kerneltide.reports.exports.perfetto.export import export_perfetto
 
-        result, logged_ms = self._chosen(query)
+        result, logged_ms = self._chosen(query, MAX_REPLAY_EVENTS)
         graphs = self._details(result, logged_ms, Graph, MAX_REPLAY_EVENTS)
         captures = [
             CaptureResult(capture.info, "", capture.summaries, own)
@@ -126,18 +124,23 @@ class Api:
         index = self._indexes.get(name, lambda: CaptureIndex(self._log, name))
         return name, detail, index.captures(detail.overview.last_ms, detail.overview.source_count)
 
-    def _chosen(self, query: Query) -> tuple[Result, dict[str, int]]:
-        """The captures asked for, or else the latest round; and when each was logged."""
+    def _chosen(self, query: Query, max_events: float = math.inf) -> tuple[Result, dict[str, int]]:
+        """The captures asked for, or else a round; and when each was logged.
+
+        Of a round with over `max_events`, only the first ranks are taken.
+        """
         name, at_ms = text_of(query, "workload"), integer_of(query, "at")
         ids = list(dict.fromkeys(filter(None, query.get("capture", "").split(","))))
-        if len(ids) > MAX_ROUND_RANKS:
-            raise Refusal(400, f"At most {MAX_ROUND_RANKS} captures can be taken together.")
+        if len(ids) > MAX_NAMED:
+            raise Refusal(400, f"At most {MAX_NAMED} captures can be taken together.")
         if ids and at_ms is not None:
             logged_ms = dict.fromkeys(ids, at_ms)
         else:
             _, detail, captures = self._recent(query)
             known = {capture.id: capture.logged_ms for capture in captures}
-            ids = ids or [capture.id for capture in _latest_round(captures, detail)]
+            ranks = [] if ids else round_of(captures, detail, query.get("round"))
+            fits = sum(c.cpu_events + c.gpu_events for c in ranks) <= max_events
+            ids = ids or [capture.id for capture in ranks[: None if fits else MAX_NAMED]]
             if not ids:
                 raise Refusal(404, f"The log has no recent capture of {name}.")
             logged_ms = {key: known.get(key, detail.overview.last_ms) for key in ids}
@@ -147,15 +150,18 @@ class Api:
             return unfinished.result, logged_ms
 
     def _read(self, name: str, logged_ms: dict[str, int]) -> Result:
-        near_ms = max(logged_ms.values())
+        near_ms, allowance = max(logged_ms.values()), Allowance(logged_ms)
         found = find_windows(
-            self._log, "summaries", name.encode(), Summary, near_ms, set(logged_ms)
+            self._log, "summaries", name.encode(), Summary, near_ms, set(logged_ms), allowance.keep
         )
         if missing := logged_ms.keys() - found.keys():
             raise Refusal(404, f"Capture {min(missing)} of {name} was not found in the log.")
-        captures = [CaptureResult(own[0].capture, "", own) for own in found.values()]
-        self._hold_windows(captures, logged_ms)
+        kept = [own for key, own in found.items() if key not in allowance.emptied]
+        captures = [CaptureResult(own[0].capture, "", own) for own in kept]
+        if not allowance.thinned:
+            self._hold_windows(captures, logged_ms)
         result = _result_of(captures)
+        result.captures = [c for c in result.captures if c.info.id not in allowance.thinned]
         if not all(own[-1].last and len(own) == own[-1].index + 1 for own in found.values()):
             raise _Unfinished(result)
         return result
@@ -207,24 +213,6 @@ class _Unfinished(Exception):
         self.result = result
 
 
-def _latest_round(
-    captures: Sequence[ListedCapture], detail: view.WorkloadDetail
-) -> list[ListedCapture]:
-    """The newest round; or the one before it, if that has more ranks and so is still arriving."""
-    rounds: dict[str, list[ListedCapture]] = {}
-    for capture in reversed(captures):
-        rounds.setdefault(capture.round_id, []).append(capture)
-    newest = [fleet_views.by_source(reversed(own)) for own in list(rounds.values())[:2]]
-    sources, suspects = max(newest, key=len, default={}), fleet_views.suspected_sources(detail)
-    if len(sources) == 1:
-        # Sources that capture independently, such as inference replicas, share no round.
-        sources = fleet_views.by_source(captures)
-    chosen = sorted(sources, key=lambda source: source not in suspects)
-    return [c for source in chosen for c in fleet_views.latest_of(sources[source])][
-        :MAX_ROUND_RANKS
-    ]
-
-
 def _result_of(captures: list[CaptureResult]) -> Result:
     # No reader is here to warn of what was dropped before the capture was published.
     notices = [
@@ -241,14 +229,7 @@ def _result_of(captures: list[CaptureResult]) -> Result:
 
 
 def _result_bytes(result: Result) -> int:
-    """The tables, their names, and an allowance for the objects around them."""
-    summaries = [summary for capture in result.captures for summary in capture.summaries]
-    parts = [part for s in summaries for part in msgspec.structs.astuple(s)]
-    tables = [part for part in parts if hasattr(part, "strings")]
-    named = sum(table.nbytes for s in summaries for table in s.measures.values())
-    return (
-        named + sum(t.nbytes + sum(map(len, t.strings)) for t in tables) + 32_768 * len(summaries)
-    )
+    return sum(summary_bytes(s) for capture in result.captures for s in capture.summaries)
 
 
 def _now_ms() -> int:

@@ -1,7 +1,7 @@
 """Finds a workload's messages in the log, reading no more than a page view is worth."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from kerneltide.analysis.log_messages import messages, records
@@ -38,7 +38,13 @@ def new_assembler() -> Assembler:
 
 
 def find_windows(
-    log: Log, topic: Topic, key: bytes, kind: type[_Message], near_ms: int, ids: set[str]
+    log: Log,
+    topic: Topic,
+    key: bytes,
+    kind: type[_Message],
+    near_ms: int,
+    ids: set[str],
+    keep: Callable[[_Message], _Message] = lambda message: message,
 ) -> dict[str, list[_Message]]:
     """The windows of each of these captures in order, or as many of them as the log has."""
     partition, deadline_s = partition_of(log, topic, key), time.monotonic() + _SEARCH_S
@@ -60,7 +66,7 @@ def find_windows(
         unread = own(start, end) if (start, end) != read else ()
         for message, _ in messages(unread, new_assembler()):
             if isinstance(message, kind) and message.capture.id in found:
-                found[message.capture.id][message.index] = message
+                found[message.capture.id][message.index] = keep(message)
                 if all(map(_is_whole, found.values())):
                     return _in_order(found)
         read = start, end

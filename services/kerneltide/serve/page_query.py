@@ -12,7 +12,7 @@ Query = Mapping[str, str]
 
 
 def literal_rule(query: Query) -> Rule:
-    """Names are matched whole and literally: a pattern could keep the service busy for ever."""
+    """Take a whole or short name, and no pattern: one could keep the service busy for ever."""
     target, name = text_of(query, "target"), query.get("name", "")
     if target not in get_args(Target):
         raise Refusal(400, f"The target must be one of {', '.join(get_args(Target))}.")
@@ -25,7 +25,7 @@ def literal_rule(query: Query) -> Rule:
     if not 0 <= factor <= MAX_FACTOR:
         raise Refusal(400, f"The factor must be a number from 0 to {MAX_FACTOR}.")
     pattern = re.compile(rf"\A{re.escape(name)}\Z") if name else None
-    return Rule(cast(Target, target), pattern, factor, repr(name) if name else "The change")
+    return Rule(cast(Target, target), pattern, factor, repr(name) if name else "The change", name)
 
 
 def text_of(query: Query, name: str) -> str:

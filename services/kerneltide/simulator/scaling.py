@@ -112,5 +112,4 @@ def _within(rule: Rule, threads: Threads, *, with_calls: bool) -> Array:
 
 
 def _found_in(rule: Rule, strings: Sequence[str]) -> Array:
-    pattern = rule.pattern
-    return marked(strings, lambda word: word and pattern and pattern.search(word))
+    return marked(strings, lambda word: word and rule.finds(word))

@@ -8,10 +8,13 @@ from typing import Literal, Self
 import msgspec
 
 from kerneltide.base.errors import InputError
+from kerneltide.base.names import stands_for
 
 Target = Literal["kernel", "op", "host", "comm"]
 
 MAX_FACTOR = 1000
+#: A signature such as "copy(float**)", or a name that a report has cut.
+_NAME = re.compile(r"\w.*(\(.*\)|#[0-9a-f]{6}|….*)")
 
 _OPTIONS: dict[Target, str] = {
     "kernel": "--scale",
@@ -34,6 +37,8 @@ class Rule(msgspec.Struct, frozen=True):
     op: GPU events launched, at any depth, within an operator or annotation that it finds.
     host: host time within an operator, annotation or call that it finds; all, without one.
     comm: communication kernels that it finds; all, without one.
+
+    A name as any report shows it also finds what it stands for, whatever it means as a pattern.
     """
 
     target: Target
@@ -41,6 +46,11 @@ class Rule(msgspec.Struct, frozen=True):
     factor: float
     #: The option as the user gave it.
     label: str
+    #: The pattern, taken as a name.
+    name: str = ""
+
+    def finds(self, name: str) -> bool:
+        return bool(self.pattern and (self.pattern.search(name) or stands_for(self.name, name)))
 
     @classmethod
     def parse(cls, target: Target, text: str) -> Self:
@@ -55,9 +65,12 @@ class Rule(msgspec.Struct, frozen=True):
         if not 0 <= factor <= MAX_FACTOR:
             raise InputError(f"{label}: the factor must be a number from 0 to {MAX_FACTOR}")
         try:
-            return cls(target, re.compile(regex) if regex else None, factor, label)
+            pattern = re.compile(regex) if regex else None
         except (re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"{label}: bad regular expression: {error}") from None
+            if not _NAME.fullmatch(regex):
+                raise InputError(f"{label}: bad regular expression: {error}") from None
+            pattern = re.compile(re.escape(regex))
+        return cls(target, pattern, factor, label, regex)
 
 
 class WhatIf(msgspec.Struct, frozen=True):

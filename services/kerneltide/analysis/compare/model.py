@@ -4,14 +4,15 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from kerneltide.analysis.result import CaptureResult
+from kerneltide.base.names import stem
 from kerneltide.columns.table import Array
-from kerneltide.fleet.names import stem
-from kerneltide.measure.scope import MeasuredCapture, Scope
+from kerneltide.measure.scope import Scope
 
 #: TraceLens's names for the fields of a `Timeline`, in their order.
 TYPES = (
@@ -129,7 +130,7 @@ class Piece:
     times: Times | None = None
     samples: dict[Unit, Samples] = field(default_factory=dict)
     #: None for a workbook.
-    capture: MeasuredCapture | None = None
+    capture: CaptureResult | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,11 +147,15 @@ class Run:
     simulated: bool
     #: Averaged over the GPUs.
     samples: dict[Unit, Samples]
-    #: Its captures; a workbook has none.
-    scope: Scope
+    #: A workbook has none.
+    captures: list[CaptureResult]
     #: The paths of those with many bad GPU records.
     damaged: tuple[str, ...] = ()
     notes: list[str]
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(self.captures)
 
 
 def kernel_key(kernel: str, operator: str = "", shapes: str = "") -> Key:

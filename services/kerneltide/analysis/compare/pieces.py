@@ -1,13 +1,14 @@
 """Reduces the sources of `report` and `compare` to pieces. Only these two also read workbooks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from kerneltide.analysis.compare.model import Piece
 from kerneltide.analysis.compare.traces import pieces_of
 from kerneltide.analysis.compare.workbooks import OtherWorkbook, read_workbook
-from kerneltide.analysis.pipeline import finish, measuring
-from kerneltide.analysis.result import Options, by_capture
+from kerneltide.analysis.pipeline import Simulating, measuring, sorted_out
+from kerneltide.analysis.result import CaptureResult, Options, by_capture
 from kerneltide.analysis.sources import Loader
 from kerneltide.base.errors import InputError
 from kerneltide.events.losses import Notice, notice
@@ -16,12 +17,13 @@ from kerneltide.readers.paths import rank_in
 from kerneltide.readers.workbook import is_workbook
 
 
-def load_pieces(loader: Loader) -> list[Piece]:
+def load_pieces(loader: Loader, *, simulate: bool = False) -> list[Piece]:
     """Raise `InputError` if there is none; else see `Loader.failures`."""
     books = [file for file in loader.files if is_workbook(file)]
     pieces: list[Piece] = []
     # Files are analysed apart: the same trace may rightly stand in two folders of a sweep.
-    for own, notices in loader.map(_reduced, [i for i in loader.inputs if i.where not in books]):
+    reduced = partial(_reduced, Simulating(Options()) if simulate else measuring)
+    for own, notices in loader.map(reduced, [i for i in loader.inputs if i.where not in books]):
         pieces += own
         loader.notices += notices
     pieces += _workbooks(books, loader, have_traces=bool(pieces))
@@ -30,9 +32,11 @@ def load_pieces(loader: Loader) -> list[Piece]:
     return pieces
 
 
-def _reduced(windows: Iterable[Window], path: str) -> tuple[list[Piece], list[Notice]]:
-    result = finish(by_capture(windows, path, measuring), [], Options())
-    return [piece for capture in result.captures for piece in pieces_of(capture)], result.notices
+def _reduced(
+    add: Callable[[CaptureResult, Window], None], windows: Iterable[Window], path: str
+) -> tuple[list[Piece], list[Notice]]:
+    captures, notices = sorted_out(by_capture(windows, path, add))
+    return [piece for capture in captures for piece in pieces_of(capture)], notices
 
 
 def _workbooks(files: list[Path], loader: Loader, have_traces: bool) -> list[Piece]:

@@ -15,7 +15,6 @@ from kerneltide.base.errors import InputError
 from kerneltide.base.wording import missing_ranges
 from kerneltide.columns.table import Array
 from kerneltide.events.summary import Collectives
-from kerneltide.measure.scope import Scope
 from kerneltide.measure.timeline import WORTH_SAYING
 from kerneltide.ranks.skew import skew_alone
 
@@ -56,7 +55,7 @@ def merge(configuration: Configuration) -> Run:
         models=sorted({model for piece in pieces for model in piece.models}),
         simulated=any(piece.simulated for piece in pieces),
         samples={unit: _averaged(pieces, unit) for unit in Unit},
-        scope=Scope(list({p.capture.info.id: p.capture for p in pieces if p.capture}.values())),
+        captures=list({p.capture.info.id: p.capture for p in pieces if p.capture}.values()),
         damaged=tuple(piece.path for piece in pieces if _is_damaged(piece)),
         notes=list(dict.fromkeys(notes)),
     )

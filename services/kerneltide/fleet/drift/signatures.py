@@ -14,12 +14,13 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from kerneltide.base.names import stem
 from kerneltide.columns.table import Array
 from kerneltide.events.summary import KernelTotals, Summary
 from kerneltide.events.vendors import Work
 from kerneltide.events.words import marked
 from kerneltide.fleet.config import DriftConfig
-from kerneltide.fleet.names import short_name, stem
+from kerneltide.fleet.names import short_name
 
 #: Signature 0 and series 0 stand for the GPU as a whole: what all its kernels do together.
 WHOLE = 0

@@ -178,6 +178,7 @@ def _gpu_lines(captures: Sequence[ListedCapture], ratios: GpuRatios) -> list[Vie
     for gpu in added_gpus([gpu for capture in captures for gpu in capture.gpus]):
         drift, peer = ratios.get((latest.host, latest.rank, gpu.device), (None, None))
         own = {"device": gpu.device, "model": gpu.model, "time_ns": gpu.time_ns}
+        own["step_ns"] = gpu.step_ns // gpu.steps if gpu.steps else None
         lines.append(line | own | {"drift_ratio": drift, "peer_ratio": peer})
     return lines or [line]
 

@@ -16,6 +16,9 @@ class ListedGpu(msgspec.Struct):
     model: str
     #: By `TIME_KINDS`.
     time_ns: dict[str, int]
+    #: Its whole steps, and the sum of their GPU spans.
+    steps: int = 0
+    step_ns: int = 0
 
 
 class ListedCapture(msgspec.Struct, kw_only=True):
@@ -57,12 +60,12 @@ class ListedCapture(msgspec.Struct, kw_only=True):
 
     def add(self, summary: Summary) -> None:
         """Count one of the capture's windows. The caller leaves out repeats."""
-        info = summary.capture
-        found = [
-            ListedGpu(g.device, info.device(g.device).model, split_ns(g.timeline))
-            for g in summary.gpus
-        ]
-        self.gpus = added_gpus([*self.gpus, *found])
+        for gpu in summary.gpus:
+            model = summary.capture.device(gpu.device).model
+            spans_ns = monitored_ns(summary, gpu.device)
+            steps = len(spans_ns), int(spans_ns.sum())
+            self.gpus.append(ListedGpu(gpu.device, model, split_ns(gpu.timeline), *steps))
+        self.gpus = added_gpus(self.gpus)
         lengths_ns = monitored_ns(summary)
         self.steps += len(lengths_ns)
         self.step_ns += int(lengths_ns.sum())
@@ -72,8 +75,10 @@ def added_gpus(gpus: Sequence[ListedGpu]) -> list[ListedGpu]:
     """One entry for each device, with its times added up."""
     totals: dict[int, ListedGpu] = {}
     for gpu in gpus:
-        before = totals[gpu.device].time_ns if gpu.device in totals else {}
-        totals[gpu.device] = ListedGpu(gpu.device, gpu.model, added(gpu.time_ns, before))
+        before = totals.get(gpu.device, ListedGpu(gpu.device, "", {}))
+        steps = gpu.steps + before.steps, gpu.step_ns + before.step_ns
+        time_ns = added(gpu.time_ns, before.time_ns)
+        totals[gpu.device] = ListedGpu(gpu.device, gpu.model, time_ns, *steps)
     return [totals[device] for device in sorted(totals)]
 
 

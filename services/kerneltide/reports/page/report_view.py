@@ -6,21 +6,23 @@ from typing import Any
 from msgspec.structs import asdict
 
 from kerneltide.analysis.result import CaptureResult, Result
+from kerneltide.base.names import shown_kernel
 from kerneltide.base.wording import missing_ranges
 from kerneltide.events.raw import CpuKind
 from kerneltide.fleet.names import short_kernel, short_operator
-from kerneltide.measure.kernels import KERNELS, main_origins
+from kerneltide.measure.kernels import KERNELS, main_origins, operator_texts
 from kerneltide.measure.operator_graph import operator_graph
 from kerneltide.measure.operators import HOST_TIMES, OPERATORS, HostTime, graph_launches
 from kerneltide.measure.registry import named_measures
 from kerneltide.measure.savings import SAVINGS, changes, doubts, lone_comm_warning
 from kerneltide.measure.scope import Scope
 from kerneltide.measure.section import Section
-from kerneltide.measure.simulation import IDLE, PATH, replay_error, replay_of
+from kerneltide.measure.simulation import IDLE, PATH, Place, idle_places, replay_error, replay_of
 from kerneltide.measure.steps import STEPS
 from kerneltide.measure.timeline import TIMELINE, event_count, link_counts, split_ns
 from kerneltide.reports.page.fleet_views import View
 from kerneltide.reports.page.listing import listed, readable
+from kerneltide.reports.sections.diagnostics import diagnostics
 from kerneltide.reports.sections.findings import findings
 from kerneltide.reports.sections.ranks import merged_stragglers
 
@@ -31,12 +33,13 @@ _WORK = ("computation", "comm", "memcpy")
 
 def report_view(result: Result) -> View:
     scope = Scope(result.captures)
-    nodes, edges = operator_graph(scope)
+    (nodes, edges), places = operator_graph(scope), idle_places(scope)
     sections = [_section(found) for found in map(scope.section, named_measures()) if found.rows]
     tables: dict[str, list[Any]] = {
         "kernels": _kernels(scope),
         "operators": _operators(scope),
-        "idle": [asdict(idle) | {"text": idle.text} for idle in scope[IDLE]],
+        "idle": _idle(scope, places),
+        "idle_places": [asdict(place.idle) | {"text": place.idle.text} for place in places],
         "path": scope[PATH],
         "steps": _steps(scope) if len(result.captures) == 1 else [],
         "stragglers": merged_stragglers(result.rounds),
@@ -60,11 +63,14 @@ def report_view(result: Result) -> View:
         "unlinked": link_counts(scope)[1],
         "graph_launch_ns": sum(launch.total_ns for launch in graph_launches(scope)),
         "missing_ranks": _missing_ranks(result.captures),
+        "compared_ranks": max((len(one.ranks) for one in result.rounds), default=0),
         "time_ns": split_ns(scope[TIMELINE]),
         "critical_path_ns": replay_of(scope).critical_path_ns,
         "replay_error": replay_error(scope),
         "savings_warning": lone_comm_warning(scope) if scope[SAVINGS] else "",
         "what_if": [readable(rule.label) for rule in result.what_if.rules],
+        "operator_texts": operator_texts(scope),
+        "diagnostics": diagnostics(scope),
         "graph": {"nodes": nodes, "edges": edges},
         "row_counts": {name: len(rows) for name, rows in tables.items()},
         **{name: rows[:MAX_ROWS] for name, rows in tables.items()},
@@ -115,6 +121,15 @@ def _section(section: Section) -> View:
     }
 
 
+def _idle(scope: Scope, places: Sequence[Place]) -> list[View]:
+    """By operator. The part of a place that has none must not go by the name of the whole."""
+    rests = {part for place in places for part in place.parts if not part.op}
+    return [
+        asdict(idle) | {"text": idle.text + ", outside its operators" * (idle in rests)}
+        for idle in scope[IDLE]
+    ]
+
+
 def _kernels(scope: Scope) -> list[View]:
     saved_ns = {saving.name: saving.saved_ns for saving in scope[SAVINGS]}
     origins = main_origins(scope)
@@ -122,6 +137,7 @@ def _kernels(scope: Scope) -> list[View]:
         {
             **asdict(kernel),
             "short_name": short_kernel(name := kernel.name),
+            "shown_name": shown_kernel(name),
             "work": _WORK[origins[name].work],
             "op": origins[name].op or origins[name].graph_launch,
             "saved_ns": saved_ns.get(name),

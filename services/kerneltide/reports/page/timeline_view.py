@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kerneltide.base.names import shown_kernel
 from kerneltide.columns.groups import Groups
 from kerneltide.columns.table import Array
 from kerneltide.events.graph import EdgeKind, Edges, Flag, Graph, NodeKind, Nodes
 from kerneltide.events.losses import REASONS
-from kerneltide.fleet.names import short_kernel
+from kerneltide.fleet.names import short_kernel, short_operator
 from kerneltide.reports.page.fleet_views import View
 from kerneltide.reports.page.path_strip import path_strip
 
@@ -143,10 +144,13 @@ def view_around(layout: Layout, event: int) -> View:
 def _named(nodes: Nodes, text: str) -> Array:
     """Mark the events as `namesLike` in timeline-model.js does."""
     kernels = set(np.unique(nodes.name[nodes.on_gpu]).tolist())
-    names = [(s, short_kernel(s) if i in kernels else s) for i, s in enumerate(nodes.strings)]
-    hits = [text in pair for pair in names]
+    names = [
+        (s, short_kernel(s), shown_kernel(s)) if i in kernels else (s, short_operator(s))
+        for i, s in enumerate(nodes.strings)
+    ]
+    hits = [text in own for own in names]
     if not any(hits):
-        hits = [any(text.lower() in name.lower() for name in pair) for pair in names]
+        hits = [any(text.lower() in name.lower() for name in own) for own in names]
     named: Array = np.array(hits)[nodes.name]
     return named
 
@@ -184,7 +188,7 @@ def _shown(layout: Layout, rows: Array, merged: Array, max_blocks: int) -> View:
     merged_by_name[shown.name] = np.bincount(nodes.name[merged], minlength=len(nodes.strings))[
         nodes.name[rows]
     ]
-    kernels = np.unique(shown.name[shown.on_gpu]).tolist()
+    kernels, named = np.unique(shown.name[shown.on_gpu]).tolist(), enumerate(shown.strings)
     return {
         "kinds": [kind.name.lower() for kind in NodeKind],
         "edge_kinds": [kind.name.lower() for kind in EdgeKind],
@@ -192,7 +196,9 @@ def _shown(layout: Layout, rows: Array, merged: Array, max_blocks: int) -> View:
             lane | {"rows": n} for lane, n in zip(layout.lanes, depths.tolist(), strict=True)
         ],
         "strings": shown.strings,
-        "short_names": {str(index): short_kernel(shown.strings[index]) for index in kernels},
+        "short_names": {str(at): short for at, s in named if (short := short_operator(s)) != s}
+        | {str(at): short_kernel(shown.strings[at]) for at in kernels},
+        "shown_names": {str(at): shown_kernel(shown.strings[at]) for at in kernels},
         "reasons": {
             s: REASONS[s].help for s in shown.text(np.unique(shown.outcome)) if s in REASONS
         },

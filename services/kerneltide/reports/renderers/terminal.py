@@ -3,13 +3,16 @@
 import textwrap
 from collections.abc import Sequence
 
+from kerneltide.base.names import shown_kernel
 from kerneltide.base.plain import printable, shortened
-from kerneltide.measure.section import Name, Section
+from kerneltide.measure.section import Cell, Column, Kernel, Name, Section
 from kerneltide.reports.document import Document
 
 _INDENT = "  "
 _NARROWEST_NAME = 30
 _NARROWEST_SENTENCE = 40
+#: The end of a kernel's name has its digest, or its number.
+_KERNEL_END = 7
 
 
 def to_terminal(document: Document, width: int, top: int) -> str:
@@ -29,12 +32,13 @@ def to_terminal(document: Document, width: int, top: int) -> str:
     lines += wrapped(document.warnings, "  ! ")
     for section in document.sections:
         shown = min(len(section.rows), top) if section.ranked else len(section.rows)
-        body = _table(section, shown, width) + [_INDENT + printable(n) for n in section.notes]
-        body += wrapped([section.warning], later=_INDENT) if section.warning else []
+        body = _table(section, shown, width) + wrapped(section.remarks, later=_INDENT)
         is_cut = shown < len(section.rows) and not is_analysis
         title = printable(section.title) + f" ({shown} of {len(section.rows):,})" * is_cut
         lines += ["", title, *body] if body and (section.brief is None or section.brief) else []
-    return "\n".join(lines + [""] * bool(document.notes) + wrapped(document.notes))
+    if document.notes:
+        lines += ["", *["About these figures"] * is_analysis, *wrapped(document.notes)]
+    return "\n".join(lines)
 
 
 def _table(section: Section, rows: int, width: int) -> list[str]:
@@ -50,10 +54,24 @@ def _table(section: Section, rows: int, width: int) -> list[str]:
     texts = [" and ".join(str(columns[at].head) for at in names)]
     for row in section.rows[:rows]:
         lines.append([printable(columns[at].spelled(row[at])) or "-" for at in figures])
-        texts.append(" ".join(columns[at].spelled(row[at]) for at in names))
+        texts.append(" ".join(_name(columns[at], row[at]) for at in names))
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     room = max(width - len(_INDENT) - sum(w + 2 for w in widths), _NARROWEST_NAME)
+    kept = _KERNEL_END if isinstance(columns[names[-1]], Kernel) else 0
     return [
-        _INDENT + "  ".join([*map(str.rjust, line, widths), shortened(text, room)]).rstrip()
+        _INDENT + "  ".join([*map(str.rjust, line, widths), _fitted(text, room, kept)]).rstrip()
         for line, text in zip(lines, texts, strict=True)
     ]
+
+
+def _name(column: Column, cell: Cell) -> str:
+    return (
+        shown_kernel(column.spelled(cell)) if isinstance(column, Kernel) else column.spelled(cell)
+    )
+
+
+def _fitted(text: str, room: int, kept: int) -> str:
+    """Cut a text to fit, and keep its last `kept` characters."""
+    if len(text) <= room or not kept:
+        return shortened(text, room)
+    return shortened(text[:-kept], room - kept) + printable(text[-kept:])

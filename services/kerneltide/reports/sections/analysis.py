@@ -1,4 +1,4 @@
-"""The document of `analyze`: findings first, then each measure's section."""
+"""The document of `analyze`: findings first, then each measure's section, and diagnostics last."""
 
 from kerneltide.analysis.result import Result
 from kerneltide.base.plain import printable
@@ -6,6 +6,7 @@ from kerneltide.measure.registry import MEASURES
 from kerneltide.measure.scope import Scope
 from kerneltide.reports.document import Document
 from kerneltide.reports.renderers.terminal import to_terminal
+from kerneltide.reports.sections.diagnostics import diagnostics
 from kerneltide.reports.sections.findings import findings
 from kerneltide.reports.sections.ranks import rank_sections
 
@@ -17,6 +18,7 @@ def analysis_document(result: Result) -> Document:
         title="Simulated data" if any(c.info.simulated for c in result.captures) else "",
         findings=[finding.text for finding in findings(result, scope)],
         sections=[*map(scope.section, MEASURES), *rank_sections(result.rounds)],
+        notes=diagnostics(scope),
     )
 
 

@@ -9,7 +9,7 @@ from kerneltide.analysis.compare.gate import Verdict, why_inconclusive
 from kerneltide.analysis.compare.model import TYPES, Times, Unit
 from kerneltide.analysis.compare.noise import Change
 from kerneltide.analysis.compare.runs import STEP_TIME, ZEROS_IN_GEOMETRIC_MEAN, percent_of
-from kerneltide.fleet.names import short_kernel
+from kerneltide.base.names import shown_kernel
 from kerneltide.measure.section import Cell, Section
 from kerneltide.reports.document import TOP_BARS, Chart, Document, format_ms, sheet, unless_nan
 from kerneltide.reports.sections.run_sheets import RunSheets, run_warnings, timeline_chart
@@ -88,7 +88,7 @@ def _findings(comparison: Comparison, verdict: Verdict | None) -> list[str]:
 
 def _short(difference: Difference) -> str:
     key = difference.key
-    return short_kernel(key.kernel) if key.kernel else key.operator[:80]
+    return shown_kernel(key.kernel) if key.kernel else key.operator[:80]
 
 
 def _gpus_differ(comparison: Comparison) -> bool | None:

@@ -1,18 +1,16 @@
 """What matters most in a result, in plain words."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from kerneltide.analysis.result import Result
 from kerneltide.base.durations import format_duration
+from kerneltide.base.names import shown_kernel
 from kerneltide.base.plain import shortened
+from kerneltide.base.wording import counted
 from kerneltide.events.raw import CpuKind
-from kerneltide.events.vendors import HOST_BACKENDS
-from kerneltide.fleet.names import short_kernel
 from kerneltide.measure.kernels import KERNELS
-from kerneltide.measure.operators import HOST_TIMES
+from kerneltide.measure.operators import HOST_TIMES, STEP_PREFIX, HostTime, busiest_on_host
 from kerneltide.measure.savings import (
     SAVINGS,
     WORTH_HALVING,
@@ -22,7 +20,7 @@ from kerneltide.measure.savings import (
     lone_comm_warning,
 )
 from kerneltide.measure.scope import Scope
-from kerneltide.measure.simulation import IDLE, NAME_WIDTH, Idle, replay_of
+from kerneltide.measure.simulation import IDLE, NAME_WIDTH, cause_ns, idle_places, replay_of
 from kerneltide.measure.timeline import TIMELINE, WORTH_SAYING
 from kerneltide.reports.sections.late_ranks import straggler_texts
 from kerneltide.reports.sections.start_skew import WithoutSkew, skew_text, start_skews
@@ -47,7 +45,7 @@ class Finding(NamedTuple):
 def findings(result: Result, scope: Scope) -> list[Finding]:
     if not (skews := start_skews(result)):
         return _findings(result, scope)
-    return [*_findings(result, WithoutSkew(scope, skews)), Finding("skew", skew_text(skews))]
+    return [*_findings(result, WithoutSkew(scope, skews)), Finding("skew", skew_text(skews, scope))]
 
 
 def _findings(result: Result, scope: Scope) -> list[Finding]:
@@ -73,7 +71,16 @@ def _what_if(result: Result, scope: Scope) -> list[Finding]:
     mean = " (mean of the GPUs)" if len(scope.gpus) > 1 else ""
     text = f"Simulated with {rules}: {whole.text}{mean}."
     text += f" A step's GPU span of {step.text}." if step else ""
-    return [Finding("what_if", text)]
+    return [Finding("what_if", text + "".join(_also_scaled(result, scope)))]
+
+
+def _also_scaled(result: Result, scope: Scope) -> Iterator[str]:
+    """A name copied from the report is a pattern, which also finds the names that contain it."""
+    for rule in result.what_if.rules:
+        names = [k.name for k in scope[KERNELS] if rule.target == "kernel" and rule.finds(k.name)]
+        if rule.name in names and len(names) > 1:
+            others = counted(len(names) - 1, "other kernel")
+            yield f" {rule.name} also finds {others}; put it between ^ and $ to leave them out."
 
 
 def _idle(scope: Scope) -> Finding:
@@ -90,30 +97,24 @@ def _idle(scope: Scope) -> Finding:
         took = f"{kernel.total_ns / timeline.total_ns:.0%} of the time"
         if all_ns - busy_ns > 0.005 * timeline.total_ns:
             took = f"{kernel.total_ns / all_ns:.0%} of all GPU work"
-        name = short_kernel(kernel.name)
+        name = shown_kernel(kernel.name)
         text = f"{subject} busy {1 - share:.0%}; the largest kernel is {name}, at {took}."
         return Finding("busy", text)
-    top = _leading_cause(scope[IDLE])
+    top, parts = idle_places(scope)[0]
     part = top.total_ns / timeline.idle_ns
     each = format_duration(top.total_ns / max(top.count, 1))
     waits = f"{top.count:,} waits averaging {each}" if top.count > 1 else f"one wait of {each}"
+    if parts:
+        least = f"at least {top.count:,} waits" if top.count > 1 else "all"
+        waits = f"{format_duration(top.total_ns)} in {least}"
     cause = _CAUSE_LEAD_INS.get(top.cause, "") + top.text
     text = (
         f"{subject} idle {share:.0%}, {'mostly' if part > 0.5 else 'above all'} {cause}:"
         f" {waits}, {part:.0%} of the idle time."
     )
+    if top.cause == "host" and (host := cause_ns(scope)["host"] / timeline.idle_ns) > part + 0.1:
+        text += f" All waiting for the host is {host:.0%} of it."
     return Finding("idle", text)
-
-
-def _leading_cause(causes: list[Idle]) -> Idle:
-    """The largest cause, where an annotation stands for all its operators unless one leads."""
-    places: dict[tuple[str, str, str], list[Idle]] = defaultdict(list)
-    for idle in causes:
-        places[idle.cause, idle.annotation, "" if idle.annotation else idle.op].append(idle)
-    parts = max(places.values(), key=lambda parts: sum(idle.total_ns for idle in parts))
-    total_ns, largest = sum(idle.total_ns for idle in parts), parts[0]
-    op = largest.op if largest.total_ns > 0.9 * total_ns else ""
-    return replace(largest, op=op, total_ns=total_ns, count=max(idle.count for idle in parts))
 
 
 def _overhead(scope: Scope) -> list[Finding]:
@@ -135,7 +136,10 @@ def _comm(scope: Scope) -> list[Finding]:
     if share < WORTH_SAYING:
         return []
     hidden = 1 - timeline.exposed_comm_ns / timeline.total_comm_ns
-    text = f"Exposed communication takes {share:.0%}; computation hides {hidden:.0%} of all of it."
+    text = (
+        f"Exposed communication takes {share:.0%} of the time;"
+        f" computation hides {hidden:.0%} of all communication."
+    )
     return [Finding("comm", text)]
 
 
@@ -147,20 +151,38 @@ def _saving(scope: Scope) -> list[Finding]:
     if not top or top.saved_ns < WORTH_HALVING * all_ns:
         return []
     text = (
-        f"Halving {short_kernel(top.name)} would save"
+        f"Halving {shown_kernel(top.name)} would save"
         f" {top.saved_ns / all_ns:.1%} of the time (simulated)."
     )
+    if top is not scope[SAVINGS][0]:
+        text += " Communication may offer more, but that needs the other ranks' traces."
     return [Finding("saving", text)]
 
 
 def _without_timeline(scope: Scope) -> list[Finding]:
     if scope[KERNELS]:
         kernel = scope[KERNELS][0]
-        name, time = short_kernel(kernel.name), format_duration(kernel.total_ns)
+        name, time = shown_kernel(kernel.name), format_duration(kernel.total_ns)
         return [Finding("busy", f"The largest kernel is {name}, at {time}.")]
-    ops = [t for t in scope[HOST_TIMES] if t.kind == CpuKind.OP or t.name.startswith(HOST_BACKENDS)]
-    if not ops:
+    if not (times := busiest_on_host(scope)):
         return [Finding("host", "No GPU events were recorded.")]
-    top = max(ops, key=lambda op: op.exclusive_ns)
-    name, time = shortened(top.name, NAME_WIDTH), format_duration(top.exclusive_ns)
-    return [Finding("host", f"No GPU events; the host spent most in {name}, {time} of its own.")]
+    top, op = times[0], next((time for time in times if time.kind == CpuKind.OP), None)
+    all_ns = sum(capture.info.end_ns - capture.info.start_ns for capture in scope.captures)
+    # Threads run side by side, so their times can add up to more than the time that passed.
+    of_all = f"of {format_duration(all_ns)}" if top.exclusive_ns <= all_ns else "over its threads"
+    text = f"No GPU events; the host spent most in {_own_time(top)} {of_all}."
+    if op and op is not top:
+        text += f" The largest operator is {_own_time(op)}."
+    # Operators are taken off in full, also those inside annotations and on other threads.
+    bare_ns = sum(t.exclusive_ns for t in scope[HOST_TIMES] if t.name.startswith(STEP_PREFIX))
+    bare_ns -= sum(time.exclusive_ns for time in times if time.kind == CpuKind.OP)
+    if bare_ns > top.exclusive_ns:
+        text = (
+            f"No GPU events; at least {format_duration(bare_ns)} of {format_duration(all_ns)} was"
+            f" spent outside any operator or annotation. The largest of those is {_own_time(top)}."
+        )
+    return [Finding("host", text)]
+
+
+def _own_time(time: HostTime) -> str:
+    return f"{shortened(time.name, NAME_WIDTH)}, {format_duration(time.exclusive_ns)}"

@@ -37,7 +37,7 @@ def _waiting(rounds: list[Round]) -> Section:
         for s in merged_stragglers(rounds)
         if s.collectives_last
     ]
-    notes = ["A capture's first collective names no rank, as profilers start apart."] * bool(rows)
+    notes = ["Profilers start apart, so no rank is blamed for a first collective."] * bool(rows)
     notes += ["What the job lost is simulated, for the steps after the first."] * bool(rows)
     matched, unmatched = sum(r.matched for r in rounds), sum(r.unmatched for r in rounds)
     notes.append(f"Collectives: {matched:,} matched; {unmatched:,} on some rank unmatched.")
@@ -47,7 +47,7 @@ def _waiting(rounds: list[Round]) -> Section:
     if len(latest.ranks) < latest.world_size:
         notes.append(f"Only ranks {ranges(latest.ranks)} of {latest.world_size:,} were given.")
     waits = Duration("wait caused"), Duration("of it in the first"), Duration("job lost")
-    columns = [Column("rank"), Column("last to"), *waits, Name("")]
+    columns = [Column("rank"), Column("last to arrive"), *waits, Name("")]
     return Section("Across ranks", columns, rows, notes=notes)
 
 

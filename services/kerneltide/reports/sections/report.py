@@ -6,11 +6,15 @@ from kerneltide.analysis.compare.model import TYPES, Run, Unit, by_kernel, by_op
 from kerneltide.analysis.compare.runs import STEP_TIME, ZEROS_IN_GEOMETRIC_MEAN
 from kerneltide.analysis.compare.sweep import Placing, Sweep
 from kerneltide.analysis.compare.workbooks import CONFIG
+from kerneltide.analysis.pipeline import finish
+from kerneltide.analysis.result import Options
+from kerneltide.base.names import shown_kernel
 from kerneltide.base.wording import counted, ranges
-from kerneltide.fleet.names import short_kernel
+from kerneltide.measure.scope import Scope
 from kerneltide.measure.section import Cell, Section
 from kerneltide.readers.workbook import folded
 from kerneltide.reports.document import TOP_BARS, Chart, Document, format_ms, sheet
+from kerneltide.reports.sections.findings import Finding, findings
 from kerneltide.reports.sections.run_sheets import (
     CHART_BARS,
     RunSheets,
@@ -22,7 +26,7 @@ from kerneltide.reports.sections.run_sheets import (
 _RESERVED = frozenset(
     """type timems percent numranks rank source simulated fullconfig kernel operator shapes events
     unit sample round step steps bucket gpus worldsize missingranks formatversion place status
-    sheet note""".split()  # noqa: SIM905
+    sheet note finding findingkind""".split()  # noqa: SIM905
 )
 
 
@@ -32,10 +36,12 @@ def report_document(sweep: Sweep, failures: Sequence[str] = ()) -> Document:
     simulated = any(run.simulated for run in runs)
     title = f"GPU timeline of {counted(len(runs[0].ranks), 'rank')}"
     title = title if single else f"Sweep of {len(runs)} configurations"
+    found = [_analysis_findings(run) for run in runs]
+    headlines = _run_findings(runs[0], sheets) if single else _sweep_findings(sweep)
     return Document(
         kind="report",
         title=title + " (simulated)" * simulated,
-        findings=_run_findings(runs[0], sheets) if single else _sweep_findings(sweep),
+        findings=[*(f.text for f in found[0] if single), *headlines],
         warnings=_warnings(sweep, failures),
         notes=[*_notes(sweep, sheets), *sheets.measure_notes()],
         sections=[
@@ -44,6 +50,7 @@ def report_document(sweep: Sweep, failures: Sequence[str] = ()) -> Document:
             sheets.by_rank(),
             *sheets.work(titled=True, brief=single),
             *sheets.measures,
+            *sheets.findings(found),
             sheets.described(),
             *sheets.samples(),
         ],
@@ -56,6 +63,12 @@ def report_document(sweep: Sweep, failures: Sequence[str] = ()) -> Document:
             "best_within_noise": None if single else _is_within_noise(sweep.placings[1]),
         },
     )
+
+
+def _analysis_findings(run: Run) -> list[Finding]:
+    """What `analyze` says of the same captures. A run read from workbooks has none."""
+    result = finish(run.captures, [], Options())
+    return findings(result, Scope(result.captures)) if result.captures else []
 
 
 def _tags(run: Run) -> dict[str, Cell]:
@@ -74,8 +87,9 @@ def _typed(value: str) -> Cell:
 
 def _run_findings(run: Run, sheets: RunSheets) -> list[str]:
     times, percents = sheets.mean(run)
+    gpu = "the average rank's GPU" if len(run.ranks) > 1 else "a GPU"
     found = [
-        f"Over {format_ms(times['total_time'])}, a GPU computes "
+        f"Over {format_ms(times['total_time'])}, {gpu} computes "
         f"{percents['computation_time']:.1f}% of the time, waits on communication "
         f"{percents['exposed_comm_time']:.1f}% and is idle {percents['idle_time']:.1f}%."
     ]
@@ -154,7 +168,7 @@ def _run_charts(run: Run, sheets: RunSheets) -> list[Chart]:
     for name, coarser in (("kernels", by_kernel), ("operators", by_operator)):
         lines = [(float(line[1] or 0), str(line[0])) for line in sheets.totals(run, coarser)]
         if top := sorted(lines, reverse=True)[:TOP_BARS]:
-            names, times_ms = [short_kernel(n) for _, n in top], [ms for ms, _ in top]
+            names, times_ms = [shown_kernel(n) for _, n in top], [ms for ms, _ in top]
             charts.append(Chart(f"Top {name}, per {sheets.unit}", names, {"GPU time": times_ms}))
     return charts
 

@@ -137,6 +137,13 @@ class RunSheets:
     def measure_notes(self) -> list[str]:
         return [f"{found.name}: {note}" for found in self.measures for note in found.notes]
 
+    def findings(self, found: Sequence[_Rows]) -> list[Section]:
+        """Given each run's findings, as their kinds and texts."""
+        of_run = iter(found)
+        head, rows = self._tagged(["finding_kind", "finding"], lambda _: next(of_run))
+        title = "Findings of each configuration" * (len(self.runs) > 1)
+        return [sheet("Findings", head, rows, title)] if rows else []
+
     def described(self) -> Section:
         def row(run: Run) -> _Rows:
             counts = len(run.ranks), run.world_size, run.missing_ranks, len(run.samples[Unit.STEP])

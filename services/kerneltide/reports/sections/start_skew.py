@@ -67,8 +67,12 @@ def start_skews(result: Result) -> list[Skew]:
     return [skew for skew in skews if skew.exposed_ns and is_much]
 
 
-def skew_text(skews: list[Skew]) -> str:
+def skew_text(skews: list[Skew], scope: Scope) -> str:
     longest = format_duration(max(skew.waited_ns for skew in skews))
+    timeline, with_it = scope[TIMELINE], ""
+    if all_ns := timeline.total_ns:
+        comm, idle = timeline.exposed_comm_ns / all_ns, timeline.idle_ns / all_ns
+        with_it = f", and so show {comm:.0%} communication and {idle:.0%} idle"
     waited = (
         f"One rank waited {longest} in its"
         if len(skews) == 1
@@ -76,5 +80,5 @@ def skew_text(skews: list[Skew]) -> str:
     )
     return (
         f"{waited} first collective, as happens when profilers start at different times. It is"
-        " not counted as communication above; the tables and the simulation include it."
+        f" not counted as communication above; the tables and the simulation include it{with_it}."
     )

@@ -31,7 +31,7 @@ function capturePage(workload, capture, query, wasLatest = false) {
       findInTimeline = made.find;
       return made.element;
     };
-    const onKernel = report.timed && ((row) => findInTimeline?.(row.short_name));
+    const onKernel = report.timed && ((row) => findInTimeline?.(row.shown_name));
     showTrail([
       [workload, links.workload(workload, { kernel: query.kernel })],
       (shown.rank >= 0 || shown.host) && [sourceName(shown), links.rank(workload, { ...shown, device: shown.gpus[0]?.device }, query.kernel)],

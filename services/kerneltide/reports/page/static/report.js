@@ -30,6 +30,7 @@ function reportTables(report, context) {
     report.stragglers.length && ["Waiting", () => stragglerTable(report)],
     report.captures.length > 1 && ["Captures", () => captureTable(report.captures, context, report.row_counts.captures)],
     report.warnings.length && [`Warnings (${report.row_counts.warnings})`, () => warningTable(report)],
+    report.diagnostics.length && ["About", () => h("div.stack", report.diagnostics.map((text) => h("p", text)))],
   ], asksForOperator && hasKernels ? 1 : 0);
 }
 
@@ -53,7 +54,7 @@ function sectionTable({ title, columns, rows, row_count, notes }) {
       value: (row) => row[at],
       cell: (row) => (row[at] === null ? NOTHING : format(row[at])),
       number: !texts.includes(at),
-      wide: kind === "name",
+      wide: kind === "name" || kind === "kernel",
     };
   };
   const search = texts.length > 0 && ((row) => texts.map((at) => row[at]).join(" "));
@@ -70,14 +71,14 @@ function kernelTable(report, { kernel, ratios = {}, onKernel }) {
   const allNs = sum(report.kernels.map((row) => row.total_ns));
   const ratio = (row) => (Object.hasOwn(ratios, row.short_name) ? ratios[row.short_name] : null);
   const name = (row) => onKernel
-    ? h("button.link", { type: "button", onclick: () => onKernel(row) }, nameCell(row.short_name, row.name))
-    : nameCell(row.short_name, row.name);
+    ? h("button.link", { type: "button", onclick: () => onKernel(row) }, nameCell(row.shown_name, row.name))
+    : nameCell(row.shown_name, row.name);
   const table = reportTable(report, "kernels", "Kernels", {
-    search: (row) => `${row.name} ${row.short_name} ${row.op}`,
+    search: (row) => `${row.name} ${row.shown_name} ${row.short_name} ${row.op}`,
     marked: (row) => row.short_name === kernel,
     columns: [
-      { title: "Kernel", value: (row) => row.short_name, cell: name, wide: true },
-      { title: "Operator", value: (row) => row.op, cell: (row) => nameCell(row.op || NOTHING), wide: true, minor: true },
+      { title: "Kernel", value: (row) => row.shown_name, cell: name, wide: true },
+      { title: "Operator", value: (row) => row.op, cell: (row) => (row.op ? operatorCell(report, row.op) : NOTHING), wide: true, minor: true },
       numberColumn("Calls", (row) => row.count, whole, { minor: true }),
       numberColumn("Mean", (row) => row.total_ns / row.count, duration, { minor: true }),
       numberColumn("GPU time", (row) => row.total_ns, duration),
@@ -89,15 +90,23 @@ function kernelTable(report, { kernel, ratios = {}, onKernel }) {
   return report.savings_warning ? h("div.stack", h("p.muted", { role: "note" }, report.savings_warning), table) : table;
 }
 
+function operatorText({ operator_texts }, name) {
+  return Object.hasOwn(operator_texts, name) ? operator_texts[name] : name;
+}
+
+function operatorCell(report, name) {
+  return nameCell(operatorText(report, name));
+}
+
 function operatorTable(report, shortName, guiltyName) {
   const time = (title, field, hint, minor) => numberColumn(title, (row) => row[field], (ns) => (ns ? duration(ns) : NOTHING), { hint, minor });
   const onGpu = report.gpu_events > 0;
   return reportTable(report, "operators", "Operators", {
-    search: (row) => row.name,
+    search: (row) => `${operatorText(report, row.name)} ${row.short_name}`,
     marked: (row) => row.short_name === shortName || row.name === guiltyName,
     empty: "No operators were recorded.",
     columns: [
-      { title: "Operator", value: (row) => row.name, cell: (row) => nameCell(row.name), wide: true },
+      { title: "Operator", value: (row) => row.name, cell: (row) => operatorCell(report, row.name), wide: true },
       { title: "Kind", value: (row) => (row.annotation ? "annotation" : "operator"), minor: true },
       numberColumn("Calls", (row) => row.count, whole, { minor: true }),
       onGpu && time("GPU, own", "gpu_ns", "Launched directly by it"),
@@ -116,22 +125,26 @@ function timeColumns(rows, kindOf) {
   ];
 }
 
+/** The causes as the finding names them, and then split by operator where that adds to them. */
 function idleTable(report) {
-  return reportTable(report, "idle", "Causes of idle time", {
+  const causes = (id, label, title) => reportTable(report, id, label, {
     search: (row) => row.text,
     columns: [
-      { title: "Cause", value: (row) => row.text, cell: (row) => nameCell(row.text), wide: true },
-      numberColumn("Waits", (row) => row.count, whole),
-      ...timeColumns(report.idle, () => "idle"),
+      { title, value: (row) => row.text, cell: (row) => nameCell(row.text), wide: true },
+      numberColumn("Waits", (row) => row.count, whole, { hint: "At least this many, where a cause spans several operators" }),
+      ...timeColumns(report[id], () => "idle"),
     ],
   });
+  return h("div.stack",
+    causes("idle_places", "Causes of idle time", "Cause"),
+    report.row_counts.idle > report.row_counts.idle_places && causes("idle", "Idle time by operator", "Cause, by operator"));
 }
 
 function pathTable(report) {
   return reportTable(report, "path", "Critical path", {
-    search: (row) => `${row.op} ${PATH_KINDS[row.kind]}`,
+    search: (row) => `${operatorText(report, row.op)} ${PATH_KINDS[row.kind]}`,
     columns: [
-      { title: "Operator", value: (row) => row.op, cell: (row) => nameCell(row.op || "outside any operator"), wide: true },
+      { title: "Operator", value: (row) => row.op, cell: (row) => operatorCell(report, row.op), wide: true },
       { title: "Kind", value: (row) => PATH_KINDS[row.kind] },
       ...timeColumns(report.path, (row) => row.kind),
     ],

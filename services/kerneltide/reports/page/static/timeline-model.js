@@ -36,7 +36,7 @@ function timelineModel(data) {
     blockRows: rowsOf(blocks, lanes, top),
     top: (i) => top(events, i),
     name: (i) => data.strings[events.name[i]],
-    shortName: (i) => (lanes[events.lane[i]].gpu && data.short_names[events.name[i]]) || data.strings[events.name[i]],
+    shortName: (i) => (lanes[events.lane[i]].gpu && data.shown_names[events.name[i]]) || data.strings[events.name[i]],
     op: (i) => data.strings[events.op[i]],
     kind: (i) => data.kinds[events.kind[i]],
   };
@@ -83,10 +83,11 @@ function longestOf(model, indices) {
 }
 
 /** Marks the strings that are this name or short name, or else those that have the text in them. */
-function namesLike({ strings, short_names }, text) {
-  const exact = strings.map((name, i) => name === text || short_names[i] === text);
+function namesLike({ strings, short_names, shown_names }, text) {
+  const names = strings.map((name, i) => [name, short_names[i] || "", shown_names[i] || ""]);
+  const exact = names.map((all) => all.includes(text));
   if (exact.includes(true)) return exact;
-  return strings.map((name, i) => [name, short_names[i] || ""].some((own) => own.toLowerCase().includes(text.toLowerCase())));
+  return names.map((all) => all.some((own) => own.toLowerCase().includes(text.toLowerCase())));
 }
 
 /** Returns {model, events, total}. The events are in time order; the total counts merged ones too. */

@@ -7,7 +7,7 @@ function whatIf(report, parameters, kernel) {
   const option = (target, name, text, selected) =>
     h("option", { value: choices.push({ target, name, text }) - 1, selected }, clipped(text, 90));
   const named = (target, rows) => rows.slice(0, WHAT_IF_CHOICES).map((row) =>
-    option(target, row.name, row.short_name, row.short_name === kernel));
+    option(target, row.name, row.shown_name ?? row.short_name, row.short_name === kernel));
   const subject = h("select", { "aria-label": "What to scale" },
     h("optgroup", { label: "Kernels" }, named("kernel", report.kernels)),
     h("optgroup", { label: "GPU work of operators" }, named("op", report.operators.filter((row) => row.gpu_inclusive_ns))),
@@ -32,7 +32,7 @@ function whatIf(report, parameters, kernel) {
     outcome);
 }
 
-function whatIfOutcome({ before, after, replay_error, warnings }) {
+function whatIfOutcome({ captures, before, after, replay_error, warnings }) {
   const sentence = (what, field) =>
     `${what} would take ${duration(after[field])} instead of ${duration(before[field])}: ${change(after[field] / before[field])}.`;
   const fullNs = Math.max(...[before, after].map((side) => sum(Object.values(side.critical_path_ns))));
@@ -41,7 +41,7 @@ function whatIfOutcome({ before, after, replay_error, warnings }) {
     h("div.title",
       h("strong", sentence("The capture", "total_ns")),
       badge("simulated", "Simulated"),
-      h("span.muted", `Simulation error without the change: ${percent(replay_error)}`)),
+      h("span.muted", `${counted(captures, "capture")}. Simulation error without the change: ${percent(replay_error)}`)),
     before.step_ns ? h("p", sentence("A step's GPU span", "step_ns")) : null,
     warnings.map((text) => h("p.muted", { role: "note" }, text)),
     h("div.compared", line("Critical path now", before), line("With the change", after)),

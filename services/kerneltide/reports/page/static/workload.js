@@ -2,6 +2,8 @@
 
 /** More ranks than a table shows at once also get a chart of them all. */
 const CHARTED_GPUS = PAGE_ROWS;
+/** The API takes no more by their ids. */
+const MAX_NAMED_CAPTURES = 32;
 
 function workloadPage(workload, query) {
   // The parts refresh by themselves, so that using one does not hold up the others.
@@ -24,7 +26,9 @@ function workloadPage(workload, query) {
   }
 
   function details([found, { kernel_ratios }]) {
-    const parameters = { workload, capture: found.captures.map(({ id }) => id).join(), at: Math.max(...found.captures.map((c) => c.logged_ms)) };
+    const parameters = found.captures.length > MAX_NAMED_CAPTURES
+      ? { workload, round: found.captures[0].round_id }
+      : { workload, capture: found.captures.map(({ id }) => id).join(), at: Math.max(...found.captures.map((c) => c.logged_ms)) };
     return [
       reportTables(found, { workload, kernel: query.kernel, ratios: kernel_ratios }),
       canAskWhatIf(found) && whatIf(found, parameters, query.kernel),
@@ -76,7 +80,8 @@ function reportScope(report, { sources }) {
   const missing = report.missing_ranks ? `; missing: rank${/\D/.test(report.missing_ranks) ? "s" : ""} ${clipped(report.missing_ranks, 60)}` : "";
   if (OFFLINE) return `Over ${counted(count, "capture")}${missing}`;
   const ranks = count < sources ? `${count} of ${counted(sources, "rank")}` : counted(count, "rank");
-  return `Latest round, ${moment(report.captures[0].start_ms)}, ${ranks}`;
+  const compared = report.compared_ranks > count ? `; waiting compared over ${whole(report.compared_ranks)}` : "";
+  return `Latest round, ${moment(report.captures[0].start_ms)}, ${ranks}${compared}`;
 }
 
 function rankCard({ name, gpus, alerts }, query) {
