@@ -104,6 +104,8 @@ def test_the_page_tells_kernels_apart_and_finds_them_by_any_name(trace, tmp_path
             assert (
                 page.get_by_label("What to scale").locator("option").all_inner_texts()[:7] == shown
             )
+            names = page.get_by_role("table", name="Kernels").locator("td:first-child .name")
+            assert names.evaluate_all("all => all.every((e) => e.scrollWidth <= e.clientWidth)")
             labels = {short_kernel(MUL): 1, short_kernel(f"{LONG_TRITON}_7"): 2}
             for text, count in (dict.fromkeys(shown, 1) | labels).items():
                 page.get_by_label("Search kernels").fill(text)

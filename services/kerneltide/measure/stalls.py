@@ -221,7 +221,8 @@ class _OwnClock:
 
     def _blocked_since(self, run: Array, until_ns: Array) -> Array:
         since_ns = self._blocked.covered_ns(self._sync_ns)[run]
-        return np.maximum(self._blocked.covered_ns(until_ns) - since_ns, 0)
+        blocked_ns: Array = np.maximum(self._blocked.covered_ns(until_ns) - since_ns, 0)
+        return blocked_ns
 
 
 def _busiest_stream(window: Window, rows: Array) -> Array:

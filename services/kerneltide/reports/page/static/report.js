@@ -67,12 +67,17 @@ function reportTable(report, id, label, options) {
   return table({ id, label, rows: report[id], total: report.row_counts[id], ...options });
 }
 
+/** For text whose end tells it apart, such as a Triton kernel's number. */
+function uncutCell(text, fullName = text) {
+  return h("span.name.wrapped", { title: clipped(fullName, 2000) }, text);
+}
+
 function kernelTable(report, { kernel, ratios = {}, onKernel }) {
   const allNs = sum(report.kernels.map((row) => row.total_ns));
   const ratio = (row) => (Object.hasOwn(ratios, row.short_name) ? ratios[row.short_name] : null);
   const name = (row) => onKernel
-    ? h("button.link", { type: "button", onclick: () => onKernel(row) }, nameCell(row.shown_name, row.name))
-    : nameCell(row.shown_name, row.name);
+    ? h("button.link", { type: "button", onclick: () => onKernel(row) }, uncutCell(row.shown_name, row.name))
+    : uncutCell(row.shown_name, row.name);
   const table = reportTable(report, "kernels", "Kernels", {
     search: (row) => `${row.name} ${row.shown_name} ${row.short_name} ${row.op}`,
     marked: (row) => row.short_name === kernel,
@@ -130,7 +135,7 @@ function idleTable(report) {
   const causes = (id, label, title) => reportTable(report, id, label, {
     search: (row) => row.text,
     columns: [
-      { title, value: (row) => row.text, cell: (row) => nameCell(row.text), wide: true },
+      { title, value: (row) => row.text, cell: (row) => uncutCell(row.text), wide: true },
       numberColumn("Waits", (row) => row.count, whole, { hint: "At least this many, where a cause spans several operators" }),
       ...timeColumns(report[id], () => "idle"),
     ],
