@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kerneltide.agent.files import publish_paths
 from kerneltide.agent.naming import Identity
+from kerneltide.base.durations import format_duration
 from kerneltide.base.names import stem
 from kerneltide.demo.faults import Straggler
 from kerneltide.demo.kineto import write_kineto
@@ -155,7 +156,13 @@ def test_every_view_gives_the_same_answer(source, request, tmp_path, kt):
         # With whole steps, the sheet is per step. It takes a Triton kernel's numbers as one.
         kernels = ((r["kernel"], r["time ms"] * 1e3 * len(gpus)) for r in records(book, "Kernels"))
         whole = of_files("kernels", "name", "gpu_us").items()
-        assert summed(kernels) == near(summed((stem(name).strip(), us) for name, us in whole))
+        own, recorded = summed(kernels), summed((stem(name).strip(), us) for name, us in whole)
+        # The sheet leaves out waits inside dependent launches, and must say how much that is.
+        waits_us = {name: us - own.get(name, 0) for name, us in recorded.items()}
+        assert own.keys() <= recorded.keys() and min(waits_us.values()) > -1e-3
+        if (waited_us := sum(waits_us.values())) > 1e-3:
+            said = f"stream, {format_duration(waited_us * 1e3)} over all captures"
+            assert any(said in (row[0] or "") for row in book["Overview"].values)
 
 
 def test_a_round_too_large_to_keep_still_names_its_straggler(wide_job, tmp_path, kt, monkeypatch):

@@ -202,6 +202,12 @@ def _notes(sweep: Sweep, sheets: RunSheets) -> list[str]:
             "With one sample of each configuration, noise is the spread over ranks, "
             "which misses what changes from run to run. Profile several steps."
         )
+    summaries = [summary for run in sweep.runs for summary in run.scope.summaries]
+    if waited_ns := sum(int(summary.kernels.waited_ns.sum()) for summary in summaries):
+        notes.append(
+            "Kernel and operator times leave out a kernel's wait for the one before it on its"
+            f" stream, {format_ms(waited_ns / 1e6)} over all captures. `analyze` counts that wait."
+        )
     if not sheets.samples_fit:
         notes.append("Kernel times by step are too many to store: `compare` needs the traces.")
     return notes
