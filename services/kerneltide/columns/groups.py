@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kerneltide.columns.scans import NO_ROWS, run_starts, where
 from kerneltide.columns.table import Array, is_constant
 
 
@@ -10,22 +11,19 @@ class Groups:
 
     def __init__(self, *keys: Array) -> None:
         rows = len(keys[0])
-        key = _combined(keys) if rows else np.zeros(0, np.int64)
-        self.order = np.argsort(key, kind="stable")
-        key = key.take(self.order)
-        is_start = np.ones(rows, np.bool_)
-        is_start[1:] = key[1:] != key[:-1]
-        self.starts = np.flatnonzero(is_start)
+        key = _combined(keys) if rows else NO_ROWS
+        self.order = key.argsort(kind="stable")
+        self.starts = where(run_starts(key.take(self.order)))
         #: Each group's first row, from which to read its keys.
         self.first = self.order.take(self.starts)
-        self.counts = np.append(self.starts[1:], rows)[: len(self.starts)] - self.starts
+        self.counts = np.concatenate((self.starts[1:], (rows,))) - self.starts
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def of_row(self) -> Array:
         group = np.empty(len(self.order), np.int64)
-        group[self.order] = np.repeat(np.arange(len(self)), self.counts)
+        group[self.order] = np.arange(len(self)).repeat(self.counts)
         return group
 
     def sum(self, values: Array) -> Array:
@@ -58,15 +56,16 @@ def _combined(keys: tuple[Array, ...]) -> Array:
     for key in keys:
         if is_constant(key):
             continue
-        low, high = int(key.min()), int(key.max())
+        # On a small column these take a fraction of the time of `min` and `max`.
+        low, high = int(key.item(key.argmin())), int(key.item(key.argmax()))
         if low == high:
             continue
         if size * (high - low + 1) >= 2**63:
             distinct, combined = np.unique(combined, return_inverse=True)
             values, key = np.unique(key, return_inverse=True)
             size, low, high = len(distinct), 0, len(values) - 1
-        combined *= high - low + 1
-        combined += key.astype(np.int64) - low
+        offset = np.subtract(key, low, dtype=np.int64)
+        combined = offset if size == 1 else combined * (high - low + 1) + offset
         size *= high - low + 1
     # NumPy sorts 16-bit keys by radix, in linear time.
     return combined.astype(np.uint16) if size <= 2**16 else combined

@@ -240,7 +240,7 @@ class Table(_Declared):
 
     def compact(self) -> Self:
         """Drop the strings that no row uses, which gives equal tables equal dictionaries."""
-        if len(self.strings) == 1:
+        if len(self.strings) == 1 or "is_compact" in self.__dict__:
             return self
         used = np.zeros(len(self.strings), np.bool_)
         used[0] = True
@@ -248,10 +248,13 @@ class Table(_Declared):
             column = getattr(self, name)
             # Indices of another type than intp take NumPy several times as long.
             used[column[0] if is_constant(column) else column.astype(np.intp)] = True
-        if np.count_nonzero(used) == len(used):
-            return self
-        strings = tuple(compress(self.strings, used.tolist()))
-        return self._respelled(strings, used.cumsum(dtype=np.int32) - 1)
+        table = self
+        if np.count_nonzero(used) < len(used):
+            strings = tuple(compress(self.strings, used.tolist()))
+            table = self._respelled(strings, used.cumsum(dtype=np.int32) - 1)
+        # Most tables are compacted where they are made, and the wire asks again.
+        table.__dict__["is_compact"] = True
+        return table
 
     def text(self, column: Array) -> list[str]:
         """Spell out a text column, or a selection of one. For aggregates, not for events."""
@@ -259,7 +262,7 @@ class Table(_Declared):
 
     def _respelled(self, strings: tuple[str, ...], lookup: Array) -> Self:
         changed = {name: renumbered(getattr(self, name), lookup) for name in self.text_columns()}
-        return self.replace(strings=strings, **changed)
+        return self.made(strings, self.arrays() | changed)
 
 
 def renumbered(column: Array, lookup: Array) -> Array:

@@ -177,6 +177,8 @@ def _awaited(
         return NO_ROWS
     began_ns, ended_ns = np.maximum(threads.time_ns[begin], 0), threads.time_ns[end]
     length_ns = np.maximum(ended_ns - began_ns, 1)
+    if length_ns.max() <= NOTICEABLE_NS:
+        return np.full(len(end), -1)
     began_ns, ended_ns = began_ns + launches.skew_ns, ended_ns + launches.skew_ns
     since_ns = np.maximum(ended_ns - period_ns - NOTICEABLE_NS, began_ns)
     rank, by_ns = threads.rank[begin], ended_ns + CLOCK_TOLERANCE_NS
