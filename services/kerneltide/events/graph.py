@@ -2,13 +2,12 @@
 
 from enum import IntEnum, IntFlag
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from kerneltide.columns.table import Code, Id, Int, Row, Table, Text
-from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.raw import Spans
+from kerneltide.events.window import WindowHeader
 
 
 class NodeKind(IntEnum):
@@ -108,13 +107,6 @@ class Edges(Table):
     flags: Code
 
 
-class Graph(msgspec.Struct, frozen=True, kw_only=True):
-    """Identified, as its window is, by the capture's id and `index`."""
-
-    capture: CaptureInfo
-    index: int
-    last: bool
-    t0_ns: int
-    t1_ns: int
+class Graph(WindowHeader, frozen=True, kw_only=True):
     nodes: Nodes
     edges: Edges

@@ -3,8 +3,8 @@
 import msgspec
 
 from kerneltide.columns.table import AnyTable, Code, Id, Int, Rising, Table, Text
-from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.simulation import Simulation
+from kerneltide.events.window import WindowHeader
 
 
 class Timeline(msgspec.Struct, frozen=True, kw_only=True):
@@ -149,14 +149,7 @@ class Collectives(Table):
     synced: Code
 
 
-class Summary(msgspec.Struct, frozen=True, kw_only=True):
-    """Identified, as its window is, by the capture's id and `index`."""
-
-    capture: CaptureInfo
-    index: int
-    last: bool
-    t0_ns: int
-    t1_ns: int
+class Summary(WindowHeader, frozen=True, kw_only=True):
     lost_cpu: dict[str, int]
     lost_gpu: dict[str, int]
     gpus: tuple[GpuSummary, ...]
@@ -168,4 +161,4 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     simulation: Simulation
     host_ops: HostOps = msgspec.field(default_factory=HostOps.of)
     #: The table of each `Measure`, by its name. A new one needs no new version of this message.
-    measures: dict[str, AnyTable] = {}
+    measures: dict[str, AnyTable] = msgspec.field(default_factory=dict)

@@ -1,5 +1,7 @@
 """What the linker makes: the joined events of one stretch of a capture."""
 
+from typing import Any
+
 import msgspec
 
 from kerneltide.columns.table import Code, Id, Int, Row, Text
@@ -61,8 +63,8 @@ class DeviceSpan(msgspec.Struct, frozen=True):
     to_ns: int
 
 
-class Window(msgspec.Struct, frozen=True, kw_only=True):
-    """The events of a capture that start in [t0, t1)."""
+class WindowHeader(msgspec.Struct, frozen=True, kw_only=True):
+    """What a window, its graph and its summary all begin with."""
 
     capture: CaptureInfo
     #: Counts a capture's emitted windows from 0. With the capture's id it identifies a window.
@@ -71,6 +73,14 @@ class Window(msgspec.Struct, frozen=True, kw_only=True):
     last: bool
     t0_ns: int
     t1_ns: int
+
+    def header(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in WindowHeader.__struct_fields__}
+
+
+class Window(WindowHeader, frozen=True, kw_only=True):
+    """The events of a capture that start in [t0, t1)."""
+
     host: HostEvents
     gpu: LinkedEvents
     running: RunningEvents

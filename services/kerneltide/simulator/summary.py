@@ -26,11 +26,7 @@ def measure(window: Window, simulation: Simulation) -> Summary:
     # An agent's report of step times is a capture without events.
     named = named_measures() if window.capture.events else []
     return Summary(
-        capture=window.capture,
-        index=window.index,
-        last=window.last,
-        t0_ns=window.t0_ns,
-        t1_ns=window.t1_ns,
+        **window.header(),
         lost_cpu=window.lost_cpu,
         lost_gpu=window.lost_gpu,
         gpus=timeline.compute(window),

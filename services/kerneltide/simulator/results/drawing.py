@@ -21,12 +21,12 @@ _KIND_OF_ROLE[[Role.STREAM_WAIT, Role.IMPLICIT_SYNC]] = NodeKind.WAIT
 def graph_as_measured(window: Window) -> Graph:
     """For a window that cannot be simulated: its nodes, with thread order only."""
     if not (len(window.host) or len(window.gpu)):
-        return _graph(window, Nodes.of(), Edges.of())
+        return Graph(**window.header(), nodes=Nodes.of(), edges=Edges.of())
     own, kind = window.own_rows, _host_kinds(window)
     count = own.stop - own.start + len(window.gpu)
     flags, unmoved_ns = constant(0, count, np.uint8), constant(0, count, np.int64)
     nodes = _nodes(window, Words(window), kind, flags, unmoved_ns, unmoved_ns)
-    return _graph(window, nodes, Edges.of(**_thread_edges(window, own, kind)))
+    return Graph(**window.header(), nodes=nodes, edges=Edges.of(**_thread_edges(window, own, kind)))
 
 
 def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
@@ -60,19 +60,7 @@ def graph_of(outcome: Outcome, paths: list[Path]) -> Graph:
     found = {"source": source, "target": target, "kind": links.kind, "flags": edge_flags}
     joined: dict[str, Any] = {n: np.concatenate([order[n], c[kept]]) for n, c in found.items()}
     nodes = _nodes(window, model.words, kind, flags[:-1], *_simulated_times(outcome, own))
-    return _graph(window, nodes, Edges(**joined))
-
-
-def _graph(window: Window, nodes: Nodes, edges: Edges) -> Graph:
-    return Graph(
-        capture=window.capture,
-        index=window.index,
-        last=window.last,
-        t0_ns=window.t0_ns,
-        t1_ns=window.t1_ns,
-        nodes=nodes,
-        edges=edges,
-    )
+    return Graph(**window.header(), nodes=nodes, edges=Edges(**joined))
 
 
 def _host_kinds(window: Window) -> Array:
