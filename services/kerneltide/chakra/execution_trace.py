@@ -9,6 +9,7 @@ import msgspec
 from kerneltide.base.errors import InputError
 from kerneltide.readers import limits
 from kerneltide.readers.content import as_utf8, unpacked
+from kerneltide.readers.files import naming_errors
 from kerneltide.readers.reading import Tally
 
 #: The first schema with the layout that `Node` has. Older traces are brought up to it.
@@ -185,14 +186,9 @@ class _Outline(msgspec.Struct):
 def read_execution_trace(path: Path) -> ExecutionTrace:
     """Read a whole trace. Parents follow their children in the file, so part of one is no use."""
     tally = Tally()
-    try:
-        with path.open("rb") as file:
-            limits.check_file_bytes(path.stat().st_size)
-            data = b"".join(as_utf8(unpacked(file, tally)))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
-    except limits.Refused as error:
-        raise InputError(f"{path}: {error}") from None
+    with naming_errors(path), path.open("rb") as file:
+        limits.check_file_bytes(path.stat().st_size)
+        data = b"".join(as_utf8(unpacked(file, tally)))
     if tally.counts:
         raise InputError(f"{path}: the gzip stream is truncated or corrupt")
     return parse_execution_trace(data, str(path))

@@ -27,25 +27,18 @@ REMEMBER_CAPTURES = 100_000
 _LINKER_BYTES = 16_384
 
 
-class OpenCapture:
-    """`linker` is None while the capture is spilled, and after its last window."""
-
-    __slots__ = ("id", "linker", "nbytes", "progress")
-
-    def __init__(self, capture_id: str, progress: Progress) -> None:
-        self.id = capture_id
-        self.progress = progress
-        self.linker: CaptureLinker | None = None
-        self.nbytes = 0
+class OpenCapture(msgspec.Struct, eq=False):
+    id: str
+    progress: Progress
+    #: None while the capture is spilled, and after its last window.
+    linker: CaptureLinker | None = None
+    nbytes: int = 0
 
 
-class SourceState:
-    __slots__ = ("captures", "nbytes")
-
-    def __init__(self) -> None:
-        #: Oldest first.
-        self.captures: dict[str, OpenCapture] = {}
-        self.nbytes = 0
+class SourceState(msgspec.Struct):
+    #: Oldest first.
+    captures: dict[str, OpenCapture] = {}
+    nbytes: int = 0
 
 
 class PartitionLinker:

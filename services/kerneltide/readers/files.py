@@ -50,7 +50,7 @@ def read_with_record_ids(
 
 
 def _read(file: TraceFile, progress: Progress | None) -> Reading:
-    with _naming_errors(file.path), file.path.open("rb") as stored:
+    with naming_errors(file.path), file.path.open("rb") as stored:
         limits.check_file_bytes(os.fstat(stored.fileno()).st_size)
         head, chunks = peek(unpacked(stored, file.tally, progress))
         _refuse_what_we_do_not_read(file, head)
@@ -61,7 +61,7 @@ def _read(file: TraceFile, progress: Progress | None) -> Reading:
 
 
 @contextmanager
-def _naming_errors(path: Path) -> Iterator[None]:
+def naming_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except NotATrace as error:
