@@ -75,8 +75,11 @@ def costs_of(
 ) -> list[Cost]:
     """The cost of each set of ranks. `firsts` marks the collectives in which ranks first meet."""
     members = _members(ranks, matches, firsts)
-    absent = np.column_stack([np.isin(members.rank, each) for each in ([], *suspects)])
-    end_ns, behind_ns = _simulate(members, absent)
+    # By rank and case. In case 0, nobody is left out.
+    absent = np.zeros((len(ranks), len(suspects) + 1), np.bool_)
+    for case, each in enumerate(suspects, 1):
+        absent[list(each), case] = True
+    end_ns, behind_ns = _simulate(members, absent[members.rank])
     by_rank = Groups(members.rank)
     stretches = {
         int(members.rank[own[0]]): _stretch(members, own)
@@ -94,9 +97,9 @@ def costs_of(
         return Cost(min(max(lost_ns, 0), stretch_ns), stretch_ns, steps)
 
     costs = []
-    for case, each in enumerate(suspects, 1):
+    for case in range(1, len(suspects) + 1):
         by_group = []
-        for peers in _peers(each, matches):
+        for peers in _peers(absent[:, case], matches):
             found = (cost_to(rank, case) for rank in peers[:_PEERS_ASKED] if rank in stretches)
             if measured := sorted((c for c in found if c.stretch_ns > 0), key=_share):
                 by_group.append(measured[len(measured) // 2])
@@ -109,11 +112,10 @@ def _share(cost: Cost) -> float:
     return cost.share
 
 
-def _peers(suspects: Sequence[int], matches: Sequence[Matched]) -> Iterator[list[int]]:
+def _peers(is_suspect: Array, matches: Sequence[Matched]) -> Iterator[list[int]]:
     """For each group of the suspects, the other ranks that met them there more than once."""
     for matched in matches:
-        if not set(suspects).isdisjoint(matched.ranks):
-            theirs = np.isin(matched.ranks, suspects)
+        if (theirs := is_suspect[list(matched.ranks)]).any():
             meetings = matched.met[matched.met[:, theirs].any(1)].sum(0)
             yield np.array(matched.ranks)[(meetings > 1) & ~theirs].tolist()
 

@@ -114,8 +114,11 @@ def find_stragglers(summaries: Iterable[Summary]) -> Round:
     return compare_ranks(by_rank(summaries))
 
 
-def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
-    """Compare one round's captures: at least one, and at most one for each rank."""
+def compare_ranks(ranks: Sequence[RankCollectives], *, for_report: bool = True) -> Round:
+    """Compare one round's captures: at least one, and at most one for each rank.
+
+    Only reports show `transfers` and `skews`, so others can have them left empty.
+    """
     matches = match_collectives(ranks)
     stages = _pipeline_stages(ranks, matches)
     infos = [info for info, _ in ranks]
@@ -150,10 +153,10 @@ def compare_ranks(ranks: Sequence[RankCollectives]) -> Round:
         stragglers=tuple(
             sorted((s for s in found if s.collectives), key=lambda s: (-s.wait_caused_ns, s.rank))
         ),
-        transfers=transfers_of(ranks, matches),
+        transfers=transfers_of(ranks, matches) if for_report else (),
         late_together=tuple(sorted(found[index].rank for index in together)),
         together_cost=costs[-1] if together else Cost(),
-        skews=skews_of(ranks, matches, firsts),
+        skews=skews_of(ranks, matches, firsts) if for_report else {},
     )
 
 

@@ -106,7 +106,7 @@ class StragglerDetector(Detector):
         captures = [capture for _, capture in sorted(held.ranks.items()) if capture.complete]
         if len(captures) < 2:
             return
-        found = compare_ranks([(capture.info, capture.collectives()) for capture in captures])
+        found = compare_ranks([(c.info, c.collectives()) for c in captures], for_report=False)
         state.waits += [
             ((s.host, s.rank), s.wait_caused_ns - s.first_wait_ns) for s in found.stragglers
         ]
