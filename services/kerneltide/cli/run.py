@@ -78,8 +78,7 @@ def run(
             feeds.add_watcher(service, config)
         if demo:
             feeds.add_demo(service)
-        has_page = service.server.serves("/")
-        _announce(service.server.url, has_page, service.log.name, demo, bool(paths or watch))
+        _announce(service.server.url, service.log.name, demo, bool(paths or watch))
         service.run()
 
 
@@ -91,9 +90,8 @@ def _check_inputs(paths: list[Path], watch: Path | None) -> None:
         raise InputError(f"{watch}: --watch needs a folder that exists")
 
 
-def _announce(url: str, has_page: bool, log_name: str, demo: bool, has_traces: bool) -> None:
-    lines = [f"Page     {url}/"] if has_page else []
-    lines += [f"Metrics  {url}/metrics", f"Log      {log_name}"]
+def _announce(url: str, log_name: str, demo: bool, has_traces: bool) -> None:
+    lines = [f"Page     {url}/", f"Metrics  {url}/metrics", f"Log      {log_name}"]
     if demo:
         lines.append("The demo's data is simulated.")
     elif not has_traces:

@@ -15,7 +15,6 @@ from kerneltide.serve.signals import stop_on_signals
 
 if TYPE_CHECKING:
     from kerneltide.fleet.config import FleetConfig
-    from kerneltide.fleet.service import FleetStage
 
 
 @contextmanager
@@ -39,7 +38,7 @@ def add_linker(service: Service, config: LinkerConfig, limits: LinkerLimits) -> 
     service.registry.register(LinkerCollector(stage))
 
 
-def add_simulator(service: Service, config: "FleetConfig") -> "FleetStage":
+def add_simulator(service: Service, config: "FleetConfig") -> None:
     from kerneltide.fleet.metrics import exposition
     from kerneltide.fleet.service import FleetStage
     from kerneltide.serve.page import add_page
@@ -50,4 +49,3 @@ def add_simulator(service: Service, config: "FleetConfig") -> "FleetStage":
     service.add_stage(stage)
     service.expositions.append(lambda: exposition([*stage.held().values()]))
     add_page(service, stage, config)
-    return stage

@@ -61,9 +61,6 @@ class Server:
         """Serve `path`; one that ends in "/*" serves all below it that has no route of its own."""
         self._routes[path] = route
 
-    def serves(self, path: str) -> bool:
-        return self._route(path) is not None
-
     def start(self) -> None:
         self._thread.start()
 

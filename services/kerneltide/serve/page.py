@@ -40,13 +40,9 @@ def add_page(service: "Service", stage: FleetStage, config: FleetConfig) -> None
         "what-if": api.what_if,
         "perfetto": api.perfetto,
     }
-    routes: dict[str, Route] = {
-        "/": _index,
-        "/static/*": _static,
-        "/api/*": _api_route(views),
-    }
-    for path, route in routes.items():
-        service.server.mount(path, route)
+    service.server.mount("/", _index)
+    service.server.mount("/static/*", _static)
+    service.server.mount("/api/*", _api_route(views))
 
     def drop_idle(stop: threading.Event) -> None:
         while not stop.wait(_SWEEP_S):
