@@ -65,3 +65,11 @@ def test_the_small_messages():
     assert (frozen("pause").workload, frozen("pause").paused) == ("sample", True)
     assert frozen("accept-baseline").reason == "new driver"
     assert (frozen("part").index, frozen("part").count, frozen("part").data) == (1, 2, b"tail")
+
+
+def test_a_pulse():
+    pulse = frozen("pulse")
+    (rank,) = pulse.ranks
+    assert (rank.step_times.wall_ns, rank.groups[0].entered) == ((100, 200), 85)
+    assert (rank.ending.name, rank.ending.stack) == ("ValueError", ("main (train.py:9)",))
+    assert pulse.stacks.text(pulse.stacks.stack) == ["main (train.py:9)\naugment (data.py:88)"]

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from kerneltide.base.wording import counted, utc_text
+from kerneltide.events.causes import Cause, StackChange
 from kerneltide.fleet.names import label, rank_ranges, short_name, short_operator
 
 Severity = Literal["page", "notice"]
@@ -74,6 +75,12 @@ class Finding(msgspec.Struct, kw_only=True):
     silent: bool = False
     #: How many GPUs it could show on: the workload's live ones of that model. 0 if unknown.
     peer_count: int = 0
+    #: Where the time goes, the worst first.
+    causes: tuple[Cause, ...] = ()
+    #: What its detector has to say, as whole sentences. Empty where `headline` says it all.
+    text: str = ""
+    #: Time per step in each stack, before the onset and since.
+    stacks: tuple[StackChange, ...] = ()
 
     @property
     def id(self) -> str:

@@ -75,6 +75,19 @@ class Place(Struct, array_like=True, frozen=True):
     uuid: str
 
 
+class Cause(Struct):
+    kind: str
+    name: str
+    added_ns: int
+    stack: tuple[str, ...]
+
+
+class StackChange(Row):
+    stack: tuple[str, ...]
+    before_ns: int
+    after_ns: int
+
+
 class Finding(Struct):
     workload: str
     kind: str
@@ -96,6 +109,9 @@ class Finding(Struct):
     resolved_ms: int = 0
     silent: bool = False
     peer_count: int = 0
+    causes: tuple[Cause, ...] = ()
+    text: str = ""
+    stacks: tuple[StackChange, ...] = ()
 
 
 class Incident(Struct):

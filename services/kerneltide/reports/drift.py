@@ -34,6 +34,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "lost_per_step_us": finding.lost_per_step_ns / 1000,
         "resolved": utc_text(finding.resolved_ms * 10**6) if finding.resolved_ms else None,
         "replay": finding.replay_command(),
+        "causes": [cause.as_json() for cause in finding.causes],
     }
 
 

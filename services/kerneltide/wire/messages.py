@@ -8,6 +8,7 @@ _TYPES = {
     "events.window": ("Window",),
     "events.summary": ("Summary",),
     "events.graph": ("Graph",),
+    "events.pulse": ("Pulse",),
     "events.delivery": ("Loss", "DeadLetter"),
     "events.control": ("CaptureRequest", "Pause"),
     "events.fleet": ("AcceptBaseline",),
