@@ -11,6 +11,7 @@ PAIRS = [
     *((ink, paper) for ink in ("text", "muted", "accent", "bad") for paper in BACKGROUNDS),
     *((tone, f"{tone}-soft") for tone in ("accent", "bad", "warn", "good", "simulated")),
     *(("text", f"event-{kind}") for kind in ("op", "annotation", "call", "launch", "wait")),
+    *(("text", f"flame-{change}") for change in ("slower", "same", "faster")),
     *(("on-gpu", kind) for kind in ("computation", "comm", "memcpy")),
     ("on-accent", "accent"),
     ("muted", "grid"),

@@ -18,6 +18,8 @@ _SCRIPTS = (
     "table",
     "charts",
     "parts",
+    "flame-model",
+    "flame",
     "alerts",
     "operator-graph",
     "what-if",

@@ -1,0 +1,118 @@
+"""The flame graph alone, in Chromium."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from kerneltide.reports.page import assets
+from tests.support.pages import opened
+
+MARKUP = "<img src=x onerror=alert(1)>__proto__"
+MS = 1_000_000
+ROWS = [
+    {"stack": ["main", "step", "forward", "gemm"], "value": 5 * MS},
+    {"stack": ["main", "step", "forward", "forward", "gemm"], "value": MS},
+    {"stack": ["main", "step", "backward", "gemm"], "value": 3 * MS},
+    {"stack": ["main", MARKUP], "value": MS},
+]
+SHOW = """(rows) => put(document.querySelector("main"),
+    flameGraph({id: "test", label: "Stacks", tree: flameTree(rows)})) && null"""
+PAINTED = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+
+@contextmanager
+def showing(browser, rows):
+    static = Path(assets.__file__).with_name("static")
+    # Chromium has advice for a test that reads pixels back.
+    with opened(browser, "data:text/html,<main></main>", ["willReadFrequently"]) as page:
+        page.add_style_tag(content=assets.style().decode())
+        for name in ("dom", "format", "parts", "flame-model", "flame"):
+            page.add_script_tag(path=static / f"{name}.js")
+        page.evaluate(SHOW, rows)
+        page.evaluate(PAINTED)
+        yield page
+
+
+def click(page, share, row):
+    canvas = page.locator("canvas")
+    canvas.click(position={"x": canvas.bounding_box()["width"] * share, "y": row * 19 + 9})
+    page.evaluate(PAINTED)
+
+
+def test_it_zooms_by_pointer_and_keeps_the_zoom_when_it_is_drawn_again(browser):
+    with showing(browser, ROWS) as page:
+        details = page.locator(".flame-details")
+        click(page, 0.95, 2)
+        expect(details).to_have_text(f"{MARKUP} 1.00 ms, 10.0% of all")
+        assert page.locator("img").count() == 0
+        page.get_by_role("button", name="Show all").click()
+        click(page, 0.7, 3)
+        expect(details).to_have_text("backward 3.00 ms, 30.0% of all")
+        page.evaluate(SHOW, ROWS)
+        page.evaluate(PAINTED)
+        click(page, 0.01, 4)
+        expect(details).to_have_text("gemm 3.00 ms, 30.0% of all")
+
+
+def test_the_keyboard_reaches_every_frame_and_a_search_counts_recursion_once(browser):
+    with showing(browser, ROWS) as page:
+        details = page.locator(".flame-details")
+        page.locator("canvas").focus()
+        for key, frame in [
+            ("ArrowDown", "main"),
+            ("ArrowDown", "step"),
+            ("ArrowDown", "forward"),
+            ("ArrowRight", "backward"),
+            ("ArrowRight", MARKUP),
+            ("Enter", MARKUP),
+            ("Backspace", "main"),
+            ("0", "all"),
+        ]:
+            page.keyboard.press(key)
+            expect(details.locator("strong")).to_have_text(frame)
+        page.keyboard.press("/")
+        page.keyboard.type("FORW")
+        expect(page.get_by_role("status")).to_contain_text("1 found: 6.00 ms, 60.0% of all")
+        page.get_by_role("searchbox").fill("gemm")
+        for text in ("gemm 5.00 ms", "gemm 3.00 ms"):
+            page.keyboard.press("Enter")
+            expect(details).to_contain_text(text)
+
+
+def test_a_difference_shows_what_grew_and_what_is_gone(browser):
+    rows = [
+        {"stack": ["main", "load"], "before": 2 * MS, "value": 6 * MS},
+        {"stack": ["main", "old"], "before": 4 * MS, "value": 0},
+    ]
+    pixel = """([share, y]) => { const canvas = document.querySelector("canvas");
+        return [...canvas.getContext("2d").getImageData(canvas.width * share, y, 1, 1).data]; }"""
+    with showing(browser, rows) as page:
+        grown, gone = (page.evaluate(pixel, [share, 47]) for share in (0.5, 0.9))
+        assert grown[0] > grown[2] + 50 and gone[2] > gone[0] + 50
+        click(page, 0.9, 2)
+        expect(page.locator(".flame-details")).to_contain_text("4.00 ms before, 0 ns after")
+        page.get_by_role("searchbox").fill("load")
+        expect(page.get_by_role("status")).to_contain_text("+4.00 ms (+200.0%)")
+
+
+def test_painting_follows_the_pixels_and_not_the_frames(browser):
+    many = """() => {
+        const fill = CanvasRenderingContext2D.prototype.fillRect;
+        window.rectangles = 0;
+        CanvasRenderingContext2D.prototype.fillRect = function (...box) {
+            window.rectangles++;
+            fill.apply(this, box);
+        };
+        const rows = Array.from({length: 50000}, (_, i) =>
+            ({stack: ["main", `layer ${i % 100}`, `call ${i}`], value: 1000}));
+        put(document.querySelector("main"),
+            flameGraph({id: "many", label: "Stacks", tree: flameTree(rows)}));
+    }"""
+    with showing(browser, ROWS) as page:
+        page.evaluate(many)
+        page.evaluate(PAINTED)
+        assert 100 < page.evaluate("rectangles") < 1_000
+        page.get_by_role("searchbox").fill("call 49999")
+        page.keyboard.press("Enter")
+        expect(page.locator(".flame-details")).to_contain_text("call 49999 1.00 µs")
