@@ -12,7 +12,7 @@ from kerneltide.events.vendors import Work
 from kerneltide.events.window import Window
 from kerneltide.ranks.matching import matched_gpu_ns
 from kerneltide.ranks.stragglers import by_rank
-from kerneltide.simulator.summary import measure
+from kerneltide.simulator.summary import simulate, summarize
 
 #: Without a what-if only the ranked savings gain from a joint simulation, which takes some 500
 #: bytes for each event. So it is left out for captures with more events than this in all.
@@ -76,29 +76,28 @@ def simulate_together(rounds: Sequence[Sequence[CaptureResult]], options: Option
 
 
 def _answer(ranks: Sequence[CaptureResult], windows: list[list[Window]], options: Options) -> None:
-    from kerneltide.simulator.job import run_job, simulate_job
+    from kerneltide.simulator.job import joint_outcomes
 
-    if options.keep_graphs:
-        runs = run_job(windows, options.what_if)
-        simulations = [[simulation for _, simulation in own] for own in runs]
-        for result, own in zip(ranks, runs, strict=True):
-            result.graphs += [graph for graph, _ in own]
-            result.graphs.sort(key=lambda graph: graph.index)
-    else:
-        simulations = simulate_job(windows, options.what_if)
-    for result, held, found in zip(ranks, windows, simulations, strict=True):
-        result.summaries += map(measure, held, found)
+    for result, own in zip(ranks, joint_outcomes(windows, options.what_if), strict=True):
+        for window, outcome in own:
+            if options.keep_graphs:
+                graph, summary = simulate(window, options.what_if, outcome)
+                result.graphs.append(graph)
+            else:
+                summary = summarize(window, options.what_if, outcome)
+            result.summaries.append(summary)
+        result.graphs.sort(key=lambda graph: graph.index)
         result.summaries.sort(key=lambda summary: summary.index)
 
 
 def _revise_savings(ranks: Sequence[CaptureResult], windows: list[list[Window]]) -> None:
-    from kerneltide.simulator.job import job_savings
+    from kerneltide.simulator.job import joint_outcomes
 
     replace = msgspec.structs.replace
-    for result, held, found in zip(ranks, windows, job_savings(windows), strict=True):
-        saved = {window.index: rows for window, rows in zip(held, found, strict=True)}
+    for result, own in zip(ranks, joint_outcomes(windows, None), strict=True):
+        outcomes = {window.index: outcome for window, outcome in own}
         result.summaries = [
-            s if rows is None else replace(s, simulation=replace(s.simulation, savings=rows))
+            replace(s, simulation=replace(s.simulation, savings=joint.saved)) if joint else s
             for s in result.summaries
-            for rows in [saved.get(s.index)]
+            for joint in [outcomes.get(s.index)]
         ]

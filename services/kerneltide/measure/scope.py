@@ -24,7 +24,8 @@ class Measure(msgspec.Struct, Generic[_Table, _Merged], frozen=True):
     name: str
     #: With a column `device`, its rows belong to GPUs; without one, to captures.
     table: type[_Table]
-    compute: Callable[[Window], _Table]
+    #: None if it needs the execution graph; `simulator.summary.SIMULATED` then makes the table.
+    compute: Callable[[Window], _Table] | None
     #: Adds up the tables of any number of windows, or of none, into a list of structs.
     merge: Callable[[Sequence[_Table]], _Merged]
     #: Presents `scope[measure]`, and may draw on other measures.

@@ -13,7 +13,7 @@ import numpy as np
 from kerneltide.columns.scans import NEVER, groups, where
 from kerneltide.columns.table import Array
 from kerneltide.events.graph import Graph
-from kerneltide.events.simulation import Savings, Simulation
+from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import Collectives
 from kerneltide.events.window import Window
 from kerneltide.measure.collectives import collectives_of
@@ -21,7 +21,7 @@ from kerneltide.ranks.matching import match_collectives
 from kerneltide.simulator.model import Model, model_of
 from kerneltide.simulator.network import Network, Shape, Solution, Timing
 from kerneltide.simulator.results.savings import savings
-from kerneltide.simulator.run import can_simulate, run_window, simulate_window
+from kerneltide.simulator.run import can_simulate, run_window
 from kerneltide.simulator.scaling import Factors, Outcome, factors_of, scaled_timing
 from kerneltide.simulator.what_if import WhatIf
 
@@ -39,23 +39,11 @@ def run_job(
     ranks: Sequence[Sequence[Window]], what_if: WhatIf | None = None
 ) -> list[list[tuple[Graph, Simulation]]]:
     """`run_window` on each window of each rank's capture, with the ranks simulated together."""
-    return [[run_window(w, what_if, joint) for w, joint in own] for own in _joint(ranks, what_if)]
+    found = joint_outcomes(ranks, what_if)
+    return [[run_window(w, what_if, joint) for w, joint in own] for own in found]
 
 
-def simulate_job(
-    ranks: Sequence[Sequence[Window]], what_if: WhatIf | None = None
-) -> list[list[Simulation]]:
-    """`run_job` for callers that have no use for the graphs."""
-    found = _joint(ranks, what_if)
-    return [[simulate_window(w, what_if, joint) for w, joint in own] for own in found]
-
-
-def job_savings(ranks: Sequence[Sequence[Window]]) -> list[list[Savings | None]]:
-    """Only the savings of `run_job`; None where the other ranks make no difference."""
-    return [[joint.saved if joint else None for _, joint in own] for own in _joint(ranks, None)]
-
-
-def _joint(
+def joint_outcomes(
     ranks: Sequence[Sequence[Window]], what_if: WhatIf | None
 ) -> list[list[tuple[Window, Outcome | None]]]:
     """Each window, with its outcome if it meets another rank in a collective."""

@@ -1,5 +1,8 @@
 """Turns a window into its summary and its execution graph."""
 
+from collections.abc import Callable
+
+from kerneltide.columns.table import AnyTable, Table
 from kerneltide.events.graph import Graph
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import HostOps, Summary
@@ -7,24 +10,38 @@ from kerneltide.events.window import Window
 from kerneltide.measure import kernels, operators, steps, timeline
 from kerneltide.measure.collectives import collectives_of
 from kerneltide.measure.registry import named_measures
-from kerneltide.simulator.run import run_window, simulate_window
+from kerneltide.simulator.run import can_simulate, outcome_of, run_window, simulate_window
+from kerneltide.simulator.scaling import Outcome
 from kerneltide.simulator.what_if import WhatIf
 
-
-def simulate(window: Window, what_if: WhatIf | None = None) -> tuple[Graph, Summary]:
-    graph, simulation = run_window(window, what_if)
-    return graph, measure(window, simulation)
-
-
-def summarize(window: Window, what_if: WhatIf | None = None) -> Summary:
-    return measure(window, simulate_window(window, what_if))
+#: By name, what makes the tables of the measures that need the execution graph. A window that
+#: cannot be simulated, such as one without GPU events, has no outcome.
+SIMULATED: dict[str, Callable[[Window, Outcome | None], Table]] = {}
 
 
-def measure(window: Window, simulation: Simulation) -> Summary:
-    """Add to a replay everything that follows from the recorded times alone."""
+def simulate(
+    window: Window, what_if: WhatIf | None = None, outcome: Outcome | None = None
+) -> tuple[Graph, Summary]:
+    """Give `outcome` if the window is simulated already, as it is together with other ranks."""
+    outcome = outcome or _alone(window, what_if)
+    graph, simulation = run_window(window, what_if, outcome)
+    return graph, measure(window, simulation, outcome)
+
+
+def summarize(
+    window: Window, what_if: WhatIf | None = None, outcome: Outcome | None = None
+) -> Summary:
+    outcome = outcome or _alone(window, what_if)
+    return measure(window, simulate_window(window, what_if, outcome), outcome)
+
+
+def _alone(window: Window, what_if: WhatIf | None) -> Outcome | None:
+    return outcome_of(window, what_if) if can_simulate(window) else None
+
+
+def measure(window: Window, simulation: Simulation, outcome: Outcome | None = None) -> Summary:
+    """Add to a simulation all else that a summary holds."""
     step_totals, step_kernels = steps.compute(window)
-    # An agent's report of step times is a capture without events.
-    named = named_measures() if window.capture.events else []
     return Summary(
         **window.header(),
         lost_cpu=window.lost_cpu,
@@ -37,5 +54,17 @@ def measure(window: Window, simulation: Simulation) -> Summary:
         collectives=collectives_of(window),
         simulation=simulation,
         host_ops=HostOps.of() if window.capture.gpu_events else operators.by_shapes(window),
-        measures={one.name: one.compute(window) for one in named},
+        measures=_named(window, outcome),
     )
+
+
+def _named(window: Window, outcome: Outcome | None) -> dict[str, AnyTable]:
+    """A caller that skips the simulation also goes without the measures that need it."""
+    tables: dict[str, AnyTable] = {}
+    # An agent's report of step times is a capture without events.
+    for one in named_measures() if window.capture.events else []:
+        if one.compute:
+            tables[one.name] = one.compute(window)
+        elif outcome or not can_simulate(window):
+            tables[one.name] = SIMULATED[one.name](window, outcome)
+    return tables
