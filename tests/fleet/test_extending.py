@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchmarks.series import Series
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.detectors.registry import DETECTORS
-from kerneltide.reports.drift import finding_lines
+from kerneltide.reports.drift import incident_lines
 from kerneltide.reports.page.fleet_views import fleet_view
 from tests.support.summaries import alerts, demo_base, feed, firing, scrape
 
@@ -41,4 +41,4 @@ def test_the_manuals_detector_fires_shows_everywhere_survives_a_restart_and_reso
     assert (alert["ranks"], alert["text"]) == ([2, 3], "A step with an idle GPU is 300% slower")
     assert not firing(feed(fleet, recovered))
     (found,) = alerts(idle + recovered)
-    assert found.resolved_ms and "idle GPU is 300.0% slower" in finding_lines(found)[0]
+    assert found.resolved_ms and "idle GPU is 300.0% slower" in incident_lines([found])[0]

@@ -11,6 +11,7 @@ from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.incidents import beside
 from kerneltide.fleet.state import Detection
 
 
@@ -54,7 +55,8 @@ def backtest(summaries: Iterable[Summary], config: FleetConfig) -> Backtest:
             state.detection.incidents.resolved = []
     fleet.finish()
     for detection in detections.values():
-        result.alerts += [*detection.incidents.resolved, *detection.incidents.firing(0)]
+        firing = detection.incidents.firing(0)
+        result.alerts = [*beside([*result.alerts, *detection.incidents.resolved], firing), *firing]
     for alert in result.alerts:
         # An alert that paged is listed with a cost at which it did.
         if alert.severity == "page" and alert.lost_share < config.drift.page_share:

@@ -14,6 +14,7 @@ _WORKLOAD = "workload"
 _SOURCE = "workload host rank"
 _GPU = "workload host rank gpu"
 _FINDING = "workload kind name op host uuid ranks since changed replay id"
+_INCIDENT = "workload kind id"
 
 # Names lack the prefix. A name that ends in _total is a counter.
 _ROWS = (
@@ -63,9 +64,16 @@ _ROWS = (
     ("drift_watched_ratio", _WORKLOAD, "Share of computation time that has a baseline."),
     ("finding_ratio", _FINDING, "How many times slower; present while the finding fires."),
     ("finding_lost_ratio", _FINDING, "Time that the finding adds, over a step's GPU span."),
-    ("finding_page", _FINDING, "1 if the finding is a page, 0 if it is a notice."),
+    ("finding_page", _FINDING, "1 if the finding leads a critical incident, else 0."),
     ("finding_gpus", _FINDING, "GPUs or processes that show the finding now."),
     ("finding_onset_timestamp_seconds", _FINDING, "Start of the finding's first slow capture."),
+    ("incident_page", _FINDING, "1 if the incident is critical, 0 if it is a notice."),
+    ("incident_lost_ratio", _INCIDENT, "Share of a step that the incident's findings cost."),
+    (
+        "incident_text_timestamp_seconds",
+        f"{_INCIDENT} severity summary detail",
+        "When the incident's alert last had this text.",
+    ),
     ("fleet_summaries_total", "outcome", "Summaries read: counted, old, repeat or over_limit."),
     ("fleet_held", "what", "How much the fleet stage holds of each thing that it limits."),
     ("fleet_omitted_series", "", "Series left out of this scrape by the limit on series."),

@@ -17,6 +17,10 @@ Severity = Literal["page", "notice"]
 EVERY_OPERATOR = "every operator"
 #: The name of the finding that many slow GPUs share.
 EVERY_KERNEL = "every kernel on many GPUs"
+#: The kinds that are no slowdown. Their detectors say when they are critical.
+FAILURES = ("hang", "crash", "memory")
+#: The kinds that measure the whole loss of step time, whatever its reason.
+SYMPTOMS = ("step", "stall")
 
 
 class Place(msgspec.Struct, frozen=True, order=True):
@@ -36,6 +40,17 @@ class Place(msgspec.Struct, frozen=True, order=True):
     def names(self) -> tuple[str, str]:
         """What a user may call it."""
         return self.uuid, self.title
+
+
+class Wait(msgspec.Struct, frozen=True):
+    """Ranks of a hung job that are in the same place."""
+
+    ranks: tuple[int, ...]
+    #: Such as "all-reduce 2101".
+    where: str
+    #: The others wait for these.
+    late: bool = False
+    stack: tuple[str, ...] = ()
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -61,7 +76,7 @@ class Finding(msgspec.Struct, kw_only=True):
     places: tuple[Place, ...] = ()
     ranks: tuple[int, ...] = ()
     ratio: float = 1.0
-    #: Added time over step time, on the GPU where that is most; and that time per step.
+    #: Added time as a share (see `share_of`) in its median place, and that time per step.
     lost_share: float = 0.0
     lost_per_step_ns: int = 0
     severity: Severity = "notice"
@@ -81,6 +96,10 @@ class Finding(msgspec.Struct, kw_only=True):
     text: str = ""
     #: Time per step in each stack, before the onset and since.
     stacks: tuple[StackChange, ...] = ()
+    waits: tuple[Wait, ...] = ()
+    #: The id of its incident, and the share of a step that all of the incident's findings cost.
+    incident: str = ""
+    incident_share: float = 0.0
 
     @property
     def id(self) -> str:
@@ -90,11 +109,26 @@ class Finding(msgspec.Struct, kw_only=True):
         return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
     @property
+    def urgency(self) -> tuple[bool, bool, float]:
+        """Sorts critical before notice, then failures before slowdowns, then by cost."""
+        return self.severity != "page", self.kind not in FAILURES, -self.incident_share
+
+    @property
     def short_name(self) -> str:
         return short_name(self.kind, self.name)
 
+    @property
+    def share_of(self) -> str:
+        """What `lost_share` is a share of."""
+        if self.kind in SYMPTOMS:
+            return "step time"
+        in_gpu_steps = self.lost_per_step_ns and self.first_places[0].device >= 0
+        return "a step's GPU span" if in_gpu_steps else "the time"
+
     def headline(self, digits: int) -> str:
         """Say what is wrong, with so many decimals in the slowdown."""
+        if self.text:
+            return self.text.partition(". ")[0].removesuffix(".")
         name, slower = self.short_name, f"{self.ratio - 1:.{digits}%} slower"
         if self.kind == "straggler":
             verb = "keep" if len(self.ranks) > 1 else "keeps"

@@ -49,7 +49,12 @@ class Monitor:
                 position = gpu.windows - 1
         for detector in self.detectors.values():
             detector.on_summary(summary, position, until_ms)
+        self.settle()
         return fresh
+
+    def settle(self) -> None:
+        """Every method that lets detectors report ends with this."""
+        self.state.incidents.settle(self.context.config.page_share, self.context.now_ms)
 
     def _compare(
         self, group: PeerGroup, gpu: Gpu, summary: Summary, table: KernelTotals, until_ms: int
@@ -84,6 +89,7 @@ class Monitor:
             self._retire(group, gpu)
         for detector in self.detectors.values():
             detector.on_source_end(host, rank)
+        self.settle()
 
     def _retire(self, group: PeerGroup, gpu: Gpu) -> None:
         gpu.last_run_alarms |= gpu.alarms
@@ -109,12 +115,14 @@ class Monitor:
                 vars(self.state).pop("by_source", None)
             if not group.gpus:
                 del self.state.groups[model]
+        self.settle()
 
     def finish(self) -> None:
         for group in self.state.groups.values():
             peers.compare(self.context, group, self._report, final=True)
         for detector in self.detectors.values():
             detector.on_time(final=True)
+        self.settle()
 
     def knows(self, name: str) -> bool:
         """Tell whether accepting `name` would change anything."""
@@ -139,6 +147,7 @@ class Monitor:
                     gpu.relearn_series(named, group.signatures)
         for detector in self.detectors.values():
             detector.accept(name)
+        self.settle()
 
 
 def _by_gpu(summary: Summary) -> Iterator[tuple[str, Place, KernelTotals]]:

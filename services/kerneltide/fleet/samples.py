@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from kerneltide.fleet import alert_text
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.counters import WorkloadCounters
 from kerneltide.fleet.drift import gauges
 from kerneltide.fleet.graph import operator_graph
+from kerneltide.fleet.incidents import Alert
 from kerneltide.fleet.names import label
 from kerneltide.fleet.state import WorkloadState
 
@@ -24,8 +26,21 @@ def status_samples(name: str, workload: WorkloadState, now_ms: int) -> Iterator[
     yield "workload_ongoing", own, int(workload.ongoing)
     yield "workload_last_report_timestamp_seconds", own, workload.last_ms / 1e3
     yield "workload_capture_interval_seconds", own, workload.interval_ms / 1e3
+    yield from _alert_samples(own, workload.detection.incidents.alerts(now_ms), now_ms)
+
+
+def _alert_samples(own: tuple[str], alerts: list[Alert], now_ms: int) -> Iterator[Sample]:
+    for alert in alerts[:MAX_FINDINGS_SHOWN]:
+        lead, named = alert.findings[0], (*own, alert.labels["kind"], alert.labels["id"])
+        texts = (alert_text.summary(alert.findings), alert_text.detail(alert.findings))
+        yield "incident_text_timestamp_seconds", (*named, lead.severity, *texts), now_ms / 1e3
+        yield "incident_lost_ratio", named, lead.incident_share
+        if alert.due:
+            yield "incident_page", (*own, *alert.labels.values()), int(lead.severity == "page")
+    findings = [finding for alert in alerts for finding in alert.findings]
+    findings.sort(key=lambda finding: (finding.severity != "page", -finding.lost_share))
     seen = set()
-    for finding in workload.detection.incidents.firing(now_ms)[:MAX_FINDINGS_SHOWN]:
+    for finding in findings[:MAX_FINDINGS_SHOWN]:
         labels = (*own, *finding.labels().values())
         if labels not in seen:
             seen.add(labels)

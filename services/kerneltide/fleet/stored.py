@@ -23,7 +23,7 @@ class Row(Struct, array_like=True, gc=False):
 
 
 class Impact(Row):
-    """What an incident costs in one place, and when that place counts as gone if it is silent."""
+    """What a finding costs in one place, and when that place counts as gone if it is silent."""
 
     ratio: float
     lost_share: float
@@ -88,6 +88,13 @@ class StackChange(Row):
     after_ns: int
 
 
+class Wait(Struct):
+    ranks: tuple[int, ...]
+    where: str
+    late: bool
+    stack: tuple[str, ...]
+
+
 class Finding(Struct):
     workload: str
     kind: str
@@ -112,18 +119,33 @@ class Finding(Struct):
     causes: tuple[Cause, ...] = ()
     text: str = ""
     stacks: tuple[StackChange, ...] = ()
+    waits: tuple[Wait, ...] = ()
+    incident: str = ""
+    incident_share: float = 0.0
 
 
-class Incident(Struct):
+class OpenFinding(Struct):
     finding: Finding
     members: dict[tuple[Place, Key], Impact]
     ranks: dict[int, bool]
     recovered: dict[Place, bool] = {}
+    sure: bool = False
+
+
+class Incident(Struct):
+    began_ns: tuple[int, int]
+    critical: bool
+    labels: dict[str, str]
+    fixed_ms: int
+    notify_ms: int
+    size: int
+    lead_resolved: bool
 
 
 class Incidents(Struct):
-    open: dict[Key, Incident] = field(name="entries")
+    open: dict[Key, OpenFinding] = field(name="entries")
     resolved: list[Finding]
+    by_id: dict[str, Incident] = {}
 
 
 class Series(Row):

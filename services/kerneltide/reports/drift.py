@@ -8,10 +8,15 @@ import msgspec
 from kerneltide.analysis.backtest import Backtest
 from kerneltide.base.plain import printable
 from kerneltide.base.wording import counted, utc_text
+from kerneltide.events.causes import Cause
 from kerneltide.fleet.baselines import WorkloadBaseline
 from kerneltide.fleet.drift.history import MIN_BASELINE
-from kerneltide.fleet.findings import Finding
-from kerneltide.fleet.names import rank_ranges
+from kerneltide.fleet.findings import FAILURES, SYMPTOMS, Finding
+from kerneltide.fleet.incidents import grouped
+from kerneltide.fleet.names import rank_ranges, short_kernel
+
+#: How many of a finding's causes the text lists, and how many innermost frames of the first.
+_CAUSES, _FRAMES = 5, 6
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
@@ -35,6 +40,9 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "resolved": utc_text(finding.resolved_ms * 10**6) if finding.resolved_ms else None,
         "replay": finding.replay_command(),
         "causes": [cause.as_json() for cause in finding.causes],
+        "text": finding.text or finding.headline(digits=1),
+        "incident": finding.incident,
+        "incident_lost_share": round(finding.incident_share, 6),
     }
 
 
@@ -49,38 +57,60 @@ def backtest_json(result: Backtest) -> dict[str, Any]:
     }
 
 
-def finding_lines(finding: Finding) -> list[str]:
-    headline = finding.headline(digits=1)
-    if finding.kind != "straggler":
-        headline += f": {finding.lost_share:.2%} of a step"
-        headline += f" ({finding.lost_per_step_ns / 1e6:.3f} ms)" * bool(finding.lost_per_step_ns)
-    hosts = sorted({place.host for place in finding.places if place.host})
+def incident_lines(findings: list[Finding]) -> list[str]:
+    """An incident's lead in full, and a line for each of its other findings."""
+    lead, others = findings[0], findings[1:]
+    hosts = sorted({place.host for place in lead.places if place.host})
+    lost_share = max(each.incident_share for each in findings)
+    fired = f"; fired at window {lead.first_window}" * (lead.kind not in (*FAILURES, *SYMPTOMS))
     facts = {
-        "workload": finding.workload,
-        "operator": finding.op * (finding.kind == "kernel"),
-        "ranks": rank_ranges(finding.ranks),
-        "hosts": ", ".join(hosts[:4]) + f" and {len(hosts) - 4} more" * (len(hosts) > 4),
-        "since": f"{utc_text(finding.onset_ns)}; fired at window {finding.first_window}",
-        "changed": finding.changed,
-        "resolved": utc_text(finding.resolved_ms * 10**6) if finding.resolved_ms else "",
+        "workload": [lead.workload],
+        "operator": [lead.op * (lead.kind == "kernel")],
+        "ranks": [rank_ranges(lead.ranks)],
+        "hosts": [", ".join(hosts[:4]) + f" and {len(hosts) - 4} more" * (len(hosts) > 4)],
+        "since": [utc_text(lead.onset_ns) + fired],
+        "changed": [lead.changed],
+        "resolved": [utc_text(lead.resolved_ms * 10**6) if lead.resolved_ms else ""],
+        "causes": [_cause_line(cause) for cause in lead.causes[:_CAUSES]],
+        "stack": [*lead.causes[0].stack[-_FRAMES:]] if lead.causes else [],
+        "together": [f"{len(findings)} findings cost {lost_share:.2%}"] * bool(others),
+        "with": [_costed(each) for each in others],
     }
-    lines = [f"{finding.severity.upper():<7}{headline}"]
-    return lines + [f"       {key + ':':<10}{value}" for key, value in facts.items() if value]
+    lines = [f"{lead.severity.upper():<7}{lead.text or _costed(lead)}"]
+    for key, values in facts.items():
+        for at, value in enumerate(filter(None, values)):
+            lines.append(f"       {f'{key}:' * (not at):<10}{value}")
+    return lines
+
+
+def _costed(finding: Finding) -> str:
+    headline = finding.headline(digits=1)
+    if finding.kind not in ("straggler", *FAILURES):
+        headline += f": {finding.lost_share:.2%} of {finding.share_of}"
+        headline += f" ({finding.lost_per_step_ns / 1e6:.3f} ms)" * bool(finding.lost_per_step_ns)
+    return headline
+
+
+def _cause_line(cause: Cause) -> str:
+    added = f"{cause.added_ns / 1e6:+.3f} ms " * bool(cause.added_ns)
+    name = short_kernel(cause.name) if cause.kind == "kernel" else cause.name
+    return added + cause.kind + f": {name}" * (name not in ("", cause.kind))
 
 
 def backtest_text(result: Backtest) -> str:
-    pages = sum(finding.severity == "page" for finding in result.alerts)
+    incidents = grouped(result.alerts)
+    pages = sum(findings[0].severity == "page" for findings in incidents)
     lines = [
         f"{counted(result.windows, 'window')}{' (simulated)' * result.simulated}: "
-        f"{counted(pages, 'page')}, {counted(len(result.alerts) - pages, 'notice')}. "
+        f"{counted(pages, 'page')}, {counted(len(incidents) - pages, 'notice')}. "
         f"{result.watched_share:.0%} of computation time has a baseline."
     ]
     if result.longest_series <= MIN_BASELINE:
         lines.append(f"A GPU needs over {MIN_BASELINE} captures to be compared with its own past.")
     if result.over_limit:
         lines.append(f"{counted(result.over_limit, 'window')} went past the [metrics] limits.")
-    for finding in result.alerts:
-        lines += ["", *finding_lines(finding)]
+    for findings in incidents:
+        lines += ["", *incident_lines(findings)]
     return "\n".join(map(printable, lines))
 
 
@@ -141,7 +171,7 @@ def baselines_text(baselines: list[WorkloadBaseline], top: int) -> str:
                 f"{s.captures:>8}  {s.series.kind:<6} {s.series.short_name}"
                 for s in model.series[:top]
             ]
-        for finding in baseline.firing:
-            lines += ["", *finding_lines(finding)]
+        for findings in grouped(baseline.firing):
+            lines += ["", *incident_lines(findings)]
         lines.append("")
     return "\n".join(map(printable, lines)).rstrip() or "No workload has a baseline yet."

@@ -13,7 +13,7 @@ class GpuDetector(Detector):
     def on_slowdown(self, slowdown: Slowdown) -> None:
         group, gpu, incidents = slowdown.group, slowdown.gpu, self.context.incidents
         key, places = incidents.gpu_key(gpu.place), [gpu.place]
-        # A GPU that fails both tests has one incident.
+        # A GPU that fails both tests has one finding.
         if other := gpu.alarms.get(OWN) or gpu.alarms.get(PEER):
             key = other.incident
         elif slowdown.test.key == OWN and MANY_GPUS in incidents.open:

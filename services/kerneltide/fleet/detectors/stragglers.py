@@ -17,8 +17,9 @@ from kerneltide.fleet.detectors.rounds import OpenRound, RankCapture
 from kerneltide.fleet.drift.gpus import Gpu, PeerGroup
 from kerneltide.fleet.drift.shifts import LONG_RUN, MIN_RUN, unlikely_run
 from kerneltide.fleet.findings import Finding, Place
-from kerneltide.fleet.incidents import Member, explains_delay
+from kerneltide.fleet.incidents import explains_delay
 from kerneltide.fleet.names import label, rank_ranges
+from kerneltide.fleet.open_finding import Member
 from kerneltide.fleet.stored import Impact, Key, RoundResult
 from kerneltide.ranks.cost import Cost
 from kerneltide.ranks.stragglers import Round, compare_ranks
@@ -227,7 +228,7 @@ class StragglerDetector(Detector):
         is_over = is_usual or (not named_lately and median(late.shares[:MIN_RUN]) < low)
         if not is_over:
             impact = Impact(_ratio(lost_share), lost_share, 0, late.until_ms)
-            incidents.report(late.key, late.member, impact, config.page_share)
+            incidents.report(late.key, late.member, impact)
         incidents.plot(late.key, late.member, start_ns, _ratio(share))
         if is_over:
             self._resolve(late)

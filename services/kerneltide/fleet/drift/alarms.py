@@ -58,8 +58,7 @@ class Alarms:
             alarm.sure = bool(shifts.find_shift(cautious, p_value))
         lost_share = gpu.lost_share(alarm.effect, test.share)
         impact = Impact(math.exp(alarm.effect), lost_share, gpu.step_ns, gpu.until_ms)
-        member, page_share = (gpu.place, test.key), context.config.page_share
-        context.incidents.report(alarm.incident, member, impact, page_share, alarm.sure)
+        context.incidents.report(alarm.incident, (gpu.place, test.key), impact, sure=alarm.sure)
         context.incidents.open[alarm.incident].finding.peer_count = self.group.live
 
 
@@ -76,7 +75,7 @@ class Slowdown(Alarms):
     def start(
         self, key: Key, kind: str, name: str, places: list[Place], op: str = "", changed: str = ""
     ) -> None:
-        """Open the incident `key`, unless it is open. `changed` is added to the changed labels."""
+        """Open the finding `key`, unless it is open. `changed` is added to the changed labels."""
         gpu, times_ns, captures = self.gpu, self.test.times_ns, self.shift.captures
         finding = Finding(
             workload=self.context.workload,
@@ -93,7 +92,7 @@ class Slowdown(Alarms):
         self.context.incidents.start(key, finding)
 
     def report(self, key: Key) -> None:
-        """Add this GPU to the incident `key`, and follow it from now on."""
+        """Add this GPU to the finding `key`, and follow it from now on."""
         if key in self.context.incidents.open:
             sure = self.context.fleet_sources <= self.group.live
             alarm = Alarm(key, self.shift.effect, self.shift.captures, sure)
