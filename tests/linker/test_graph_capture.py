@@ -142,7 +142,7 @@ def test_a_graph_holds_what_was_captured_from_any_thread_and_nothing_that_ran(ca
     captured.call("cudaStreamBeginCapture")
     captured.operator("aten::never_ended", 8)
     (template,) = templates_of(link(captured.capture()))
-    assert [entry.op for entry in template.entries] == ["aten::mm", "MmBackward0"]
+    assert [entry.origin.op for entry in template.entries] == ["aten::mm", "MmBackward0"]
 
 
 @pytest.mark.parametrize("window_ns", [10**11, 3_000_000])

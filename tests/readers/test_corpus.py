@@ -12,6 +12,7 @@ from kerneltide.events.losses import REASONS
 from kerneltide.events.raw import CpuKind
 from kerneltide.readers import content
 from kerneltide.readers.files import NotATrace, read_file
+from tests.support.tools import ROOT
 
 
 def _per_gpu(capture):
@@ -31,8 +32,10 @@ def _expected(folder):
 
 
 def test_real_traces(shared):
+    released_ids = json.loads((ROOT / "tests/frozen/corpus-ids-v1.json").read_text())
     for name, expected in _expected(shared / "traces"):
         captures, notices = read_file(shared / "traces" / name)
+        assert [capture.info.id for capture in captures] == released_ids[name], name
         assert sorted(gpu for capture in captures for gpu in _per_gpu(capture)) == [
             (g["device"], g["gpu_events"], g["linked"], g["timeline_us"]["busy"] * 1000)
             for g in expected["gpus"]

@@ -19,6 +19,7 @@ from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.graphs import operators
 from kerneltide.linker.graphs.templates import Template
+from kerneltide.linker.join import OF_OPERATOR
 
 #: The latest graphs to remember, which bounds a long-running watcher. A judgement: a server
 #: captures a graph for each batch size and layer, and each launch is tried against all of them.
@@ -68,6 +69,6 @@ def _with_origins(capture: Capture, linked: LinkedEvents) -> Capture:
     if len(linked) != len(capture.gpu):
         return capture
     columns = {name: getattr(linked, name) for name in GpuEvents.columns()}
-    for name in ("op_name", "op_shapes"):
+    for name in OF_OPERATOR:
         columns[name] = columns[name] * (linked.graph_position >= 0)
     return Capture(capture.info, capture.cpu, GpuEvents.made(linked.strings, columns).compact())

@@ -15,7 +15,7 @@ from kerneltide.agent.publish import without_events
 from kerneltide.agent.spool import Spool, pack
 from kerneltide.base.errors import InputError, KerneltideError
 from kerneltide.columns.table import Array
-from kerneltide.events.capture import Capture, CaptureInfo, Source, seal
+from kerneltide.events.capture import Capture, CaptureInfo, Device, Source, seal
 from kerneltide.events.raw import CpuEvents
 from kerneltide.events.vendors import VendorTable
 from kerneltide.readers.files import read_file
@@ -99,12 +99,17 @@ def _as_told(capture: Capture, told: CaptureInfo) -> Capture:
     """What the job said of itself beats the trace's header."""
     info = msgspec.structs.replace(
         told,
-        devices=told.devices or capture.info.devices,
+        devices=tuple(_device_as_told(d, capture.info) for d in told.devices)
+        or capture.info.devices,
         format=capture.info.format,
         dropped=capture.info.dropped,
         mended=capture.info.mended,
     )
     return seal(info, nested_in_steps(capture.cpu), capture.gpu)
+
+
+def _device_as_told(told: Device, read: CaptureInfo) -> Device:
+    return msgspec.structs.replace(read.device(told.index), model=told.model, uuid=told.uuid)
 
 
 def nested_in_steps(cpu: CpuEvents) -> CpuEvents:

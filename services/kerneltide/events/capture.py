@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from kerneltide.columns.groups import distinct
-from kerneltide.columns.table import Array, is_constant
+from kerneltide.columns.table import Array, constant, is_constant
 from kerneltide.events import bad_records
 from kerneltide.events.overhead import holding_up
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
@@ -17,6 +17,9 @@ from kerneltide.events.vendors import VendorTable
 
 _Events = TypeVar("_Events", bound=Spans)
 _built_in_vendors = cache(VendorTable)
+#: Columns that the first release did not read from a file. They are no part of a capture's id,
+#: or a file that is shipped before and after an upgrade would count twice.
+_UNHASHED = frozenset(["arguments", "op_arguments", "op_position"])
 
 
 class Source(msgspec.Struct, frozen=True, order=True):
@@ -37,6 +40,11 @@ class Device(msgspec.Struct, frozen=True):
     index: int
     model: str = ""
     uuid: str = ""
+    #: The rest tell GPUs apart whose model is missing or ambiguous; 0 or empty where not known.
+    memory_bytes: int = 0
+    multiprocessors: int = 0
+    #: Compute capability, as "9.0".
+    capability: str = ""
 
 
 class StepTimes(msgspec.Struct, frozen=True):
@@ -226,14 +234,28 @@ def _sorted(events: _Events) -> _Events:
     return (events if in_order else events.take(order)).compact()
 
 
+def _as_first_released(table: Spans) -> Spans:
+    """Blank the columns that are not hashed, and drop their words from the dictionary."""
+    blank = {
+        name: constant(spec.fill, len(table), spec.dtype)
+        for name, spec in table.columns().items()
+        if name in _UNHASHED and not _is_unfilled(getattr(table, name), spec.fill)
+    }
+    return table.replace(**blank).compact() if blank else table
+
+
+def _is_unfilled(column: Array, fill: int) -> bool:
+    return not np.count_nonzero((column[:1] if is_constant(column) else column) != fill)
+
+
 def _content_hash(head: object, *tables: Spans) -> str:
     digest = hashlib.sha256(msgspec.json.encode(head))
-    for table in tables:
+    for table in map(_as_first_released, tables):
         digest.update(msgspec.json.encode([len(table), table.strings]))
         for name, spec in table.columns().items():
             column = getattr(table, name)
             # Unfilled columns are left out, so that a column added later changes no id.
-            if ((column[:1] if is_constant(column) else column) != spec.fill).any():
+            if not _is_unfilled(column, spec.fill):
                 digest.update(name.encode())
                 digest.update(np.ascontiguousarray(column).data)
     return digest.hexdigest()[:32]

@@ -64,6 +64,8 @@ class CpuEvents(Spans):
     name: Text
     #: An operator's input shapes, as compact JSON.
     shapes: Text
+    #: An operator's `Arguments`. Views and allocations have none.
+    arguments: Text
     #: Non-zero on API calls only.
     correlation: Rising
     #: A collective's sequence number, or else autograd's.
@@ -100,3 +102,7 @@ class GpuEvents(Spans):
     #: which the agent found in a trace of the graph's capture.
     op_name: Text
     op_shapes: Text
+    op_arguments: Text
+    #: Position among the GPU events of its operator's call, where that was made in a graph's
+    #: capture. All other events find their call through their launch.
+    op_position: Id

@@ -13,6 +13,8 @@ from kerneltide.linker.attribution import code_by_name, used_words
 from kerneltide.linker.config import LinkerConfig
 
 _OUTCOMES = (LINKED, "no_launches", "no_correlation", "before_capture", "launch_not_found")
+#: The columns that a GPU event takes from its operator's row.
+OF_OPERATOR = {"op_name": "name", "op_shapes": "shapes", "op_arguments": "arguments"}
 _merged = remembering(merged)
 
 
@@ -30,7 +32,7 @@ def join(
     work[gpu.kind == int(GpuKind.MEMCPY)] = int(Work.MEMCPY)
 
     op = lookup(host.op, launch, -1)
-    op_text = np.concatenate([lookup(host.name, op, 0), lookup(host.shapes, op, 0)])
+    op_text = np.concatenate([lookup(getattr(host, name), op, 0) for name in OF_OPERATOR.values()])
     # Taking only the words that occur spares packing a renumbering of all text.
     op_words, op_text = _occurring(host.strings, op_text)
     outcomes, outcome = _occurring(_OUTCOMES, outcome)
@@ -40,16 +42,13 @@ def join(
     columns = gpu.arrays()
     for name in gpu.text_columns():
         columns[name] = renumbered(columns[name], own)
-    op_name, op_shapes = op_text[: len(gpu)], op_text[len(gpu) :]
-    if gpu.op_name[: 1 if is_constant(gpu.op_name) else None].any():
-        op_name = np.where(gpu.op_name, columns["op_name"], op_name)
-        op_shapes = np.where(gpu.op_name, columns["op_shapes"], op_shapes)
+    any_named = np.count_nonzero(gpu.op_name[: 1 if is_constant(gpu.op_name) else None])
+    for name, found in zip(OF_OPERATOR, op_text.reshape(len(OF_OPERATOR), -1), strict=True):
+        columns[name] = np.where(gpu.op_name, columns[name], found) if any_named else found
     columns.update(
         work=work,
         outcome=outcome_places.take(outcome),
         launch=launch,
-        op_name=op_name,
-        op_shapes=op_shapes,
         graph_position=_graph_positions(host, launch, owned),
     )
     return LinkedEvents.made(strings, columns, gpu.received)

@@ -29,6 +29,7 @@ class WindowCutter:
         self._cpu = CpuEvents.of()
         self._gpu = GpuEvents.of()
         self._owned: Array = np.zeros(0, np.int64)
+        self._launched: Array = np.zeros(0, np.uint8)
         self._running = RunningEvents.of()
         self._accounted_to_ns: dict[int, int] = {}
         self._emitted = 0
@@ -66,13 +67,16 @@ class WindowCutter:
         linked = join(
             host, all_gpu.take(slice(due)), owned, self.info.first_correlation, self._config
         )
-        yield from self._windows(host, linked, until_ns, final)
+        launched = np.zeros(len(all_cpu), np.uint8)
+        launched[: len(self._launched)] = self._launched
+        yield from self._windows(host, linked, launched, until_ns, final)
         self.closed_ns = until_ns
         if final:
             self._cpu, self._gpu, self._owned = CpuEvents.of(), GpuEvents.of(), owned[:0].copy()
             return
         kept = np.flatnonzero(all_cpu.end_ns >= until_ns - self._config.retention_ns)
         self._cpu, self._owned = all_cpu.take(kept).compact(), owned[kept]
+        self._launched = launched[kept]
         self._gpu = all_gpu.take(np.arange(due, len(all_gpu))).compact()
 
     def closing(self, lost_cpu: dict[str, int], lost_gpu: dict[str, int]) -> Window:
@@ -84,7 +88,7 @@ class WindowCutter:
         )
 
     def _windows(
-        self, host: HostEvents, gpu: LinkedEvents, until_ns: int, final: bool
+        self, host: HostEvents, gpu: LinkedEvents, launched: Array, until_ns: int, final: bool
     ) -> Iterator[Window]:
         host_at, host_stop = host.start_ns.searchsorted([self.closed_ns, until_ns]).tolist()
         gpu_at = 0
@@ -95,6 +99,7 @@ class WindowCutter:
             gpu_to = int(gpu.start_ns.searchsorted(t1_ns))
             last = final and host_to == host_stop and gpu_to == len(gpu)
             own_host, own_gpu = host, gpu.take(slice(gpu_at, gpu_to))
+            launches = own_gpu.launch
             if host_to - host_at < len(host):
                 open_rows = open_rows[host.start_ns[open_rows] + host.dur_ns[open_rows] > t0_ns]
                 own_rows = np.arange(host_at, host_to)
@@ -102,15 +107,20 @@ class WindowCutter:
                 rows = np.concatenate([_nearest(host, open_rows, last_ns), own_rows])
                 open_rows = np.concatenate([open_rows, own_rows])
                 oldest_ns = t0_ns - self._config.retention_ns
-                own_host, own_gpu = _with_context(host, rows, own_gpu, oldest_ns)
+                so_far = host.replace(launched_before=launched)
+                own_host, own_gpu = _with_context(so_far, rows, own_gpu, oldest_ns)
             else:
                 open_rows = np.arange(0 if last else host_to)
+                if self._emitted:
+                    own_host = host.replace(launched_before=launched.copy())
             if own_host is not host:
                 own_host = own_host.compact()
             if own_gpu is not gpu:
                 own_gpu = own_gpu.compact()
             yield self._window(t0_ns, t1_ns, own_host, own_gpu, lost=({}, {}) if last else None)
             host_at, gpu_at = host_to, gpu_to
+            if not last:
+                _mark_with_operators(launched, launches, host.op)
 
     def _bounds(self, *coming_starts_ns: Array) -> tuple[int, int]:
         """The rest of the grid's cell around the next event, or as much as the limit allows."""
@@ -164,6 +174,15 @@ class WindowCutter:
             self._accounted_to_ns[device] = to_ns
             spans.append(DeviceSpan(device, from_ns, to_ns))
         return tuple(spans)
+
+
+def _mark_with_operators(marks: Array, rows: Array, op: Array) -> None:
+    for _ in range(MAX_CONTEXT_DEPTH + 1):
+        if not len(rows := rows[rows >= 0]):
+            return
+        rows = rows[marks[rows] == 0]
+        marks[rows] = 1
+        rows = op[rows]
 
 
 def _nearest(host: HostEvents, open_rows: Array, last_ns: int) -> Array:

@@ -19,6 +19,11 @@ MAX_NAME_BYTES = 64 * KIB
 MAX_DURATION_NS = 30 * 86_400 * 10**9
 #: Leaves room in an int64 for the difference of any two times.
 MAX_TIME_NS = 2**62 - MAX_DURATION_NS
+#: An operator with more inputs, or a longer list of them, has no arguments. With these limits
+#: the arguments that leave are shorter than a name may be.
+MAX_INPUTS = 128
+MAX_DIMENSIONS = 10
+MAX_ARGUMENT_BYTES = 256 * KIB
 MAX_HEADER_TEXT = 256
 MAX_LABELS = 32
 MAX_DEVICES = 1024

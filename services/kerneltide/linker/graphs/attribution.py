@@ -14,10 +14,12 @@ from kerneltide.events.raw import GpuKind
 from kerneltide.events.vendors import Work
 from kerneltide.events.window import LinkedEvents, Window
 from kerneltide.linker.graphs.matching import Launch, Match, match
-from kerneltide.linker.graphs.templates import Template, records_graph_capture, templates_of
+from kerneltide.linker.graphs.templates import Origin, Template, records_graph_capture, templates_of
 
 __all__ = ["Attribution", "Template", "attribute", "records_graph_capture", "templates_of"]
 
+#: The columns that an `Origin` fills.
+ORIGIN_COLUMNS = ("op_name", "op_shapes", "op_arguments", "op_position")
 #: The parts of a step's load bucket that add up to the size of the graph that served it.
 _LOAD = re.compile(r"\b(?:batch|tokens)=(\d{1,9})\b")
 
@@ -48,7 +50,7 @@ def attribute(capture_windows: Iterable[Window], templates: Sequence[Template]) 
         if launch not in matches:
             matches[launch] = match(launch, templates)
         matched = matches[launch]
-        unknown = [op for op, _ in matched.origins].count("")
+        unknown = [origin.op for origin in matched.origins].count("")
         counts += Counter({matched.how: len(launch.names) - unknown, "no_operator": unknown})
         at = 0
         for part in parts if matched.origins else ():
@@ -91,15 +93,20 @@ def _with_origins(window: Window, found: list[tuple[Array, Match, int]]) -> Wind
         return window
     gpu = window.gpu
     words = list(gpu.strings)
-    origins = np.stack([gpu.op_name, gpu.op_shapes], axis=1)
+    origins = np.stack([getattr(gpu, name) for name in ORIGIN_COLUMNS], axis=1)
     coded: dict[int, Array] = {}
     for rows, matched, at in found:
         if id(matched) not in coded:
-            codes = len(words) + np.arange(2 * len(matched.origins)).reshape(-1, 2)
-            codes[[not op for op, _ in matched.origins]] = -1
-            coded[id(matched)] = codes
-            words += [word for origin in matched.origins for word in origin]
+            coded[id(matched)] = np.array([_coded(origin, words) for origin in matched.origins])
         codes = coded[id(matched)][at : at + len(rows)]
-        origins[rows] = np.where(codes >= 0, codes, origins[rows])
-    columns = gpu.arrays() | {"op_name": origins[:, 0], "op_shapes": origins[:, 1]}
+        origins[rows] = np.where(codes[:, :1] >= 0, codes, origins[rows])
+    columns = gpu.arrays() | dict(zip(ORIGIN_COLUMNS, origins.T.copy(), strict=True))
     return msgspec.structs.replace(window, gpu=LinkedEvents.of(words, **columns))
+
+
+def _coded(origin: Origin, words: list[str]) -> list[int]:
+    """The values of `ORIGIN_COLUMNS`, with text added to `words`; all -1 without an operator."""
+    if not origin.op:
+        return [-1] * len(ORIGIN_COLUMNS)
+    words += origin.op, origin.shapes, origin.arguments
+    return [*range(len(words) - 3, len(words)), origin.position]

@@ -4,10 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kerneltide.linker.graphs.templates import Entry, Template
-
-#: An operator and its input shapes; either is empty where the evidence does not settle it.
-Origin = tuple[str, str]
+from kerneltide.linker.graphs.templates import Entry, Origin, Template
 
 #: A server pads a batch up to the next size that it captured: at most double, and by under this.
 _MOST_PADDING = 16
@@ -48,7 +45,10 @@ def match(launch: Launch, templates: Iterable[Template]) -> Match:
     fits, shapes_hold = _for_batch(fits, launch.batch_size)
     best = max(fit[:2] for fit in fits)
     candidates = zip(*(fit.origins for fit in fits if fit[:2] == best), strict=True)
-    origins = tuple((op, shapes if shapes_hold else "") for op, shapes in map(_agreed, candidates))
+    origins = tuple(
+        origin if shapes_hold else origin._replace(shapes="", arguments="")
+        for origin in map(_agreed, candidates)
+    )
     return Match("by_name" if best[0] else "by_position", origins)
 
 
@@ -62,7 +62,7 @@ def _fit(launch: Launch, template: Template) -> _Fit | None:
     if not launch.one_stream or not all(map(_can_be, entries, launch.names, launch.is_kernel)):
         origins = _in_any_order(launch, entries) if named else None
         return _Fit(True, 0, template.batch_size, origins) if origins else None
-    origins = [(entry.op, entry.shapes) for entry in entries]
+    origins = [entry.origin for entry in entries]
     if named:
         return _Fit(True, 1, template.batch_size, origins)
     pairs = zip(entries, launch.names, strict=True)
@@ -80,7 +80,7 @@ def _in_any_order(launch: Launch, entries: Sequence[Entry]) -> list[Origin] | No
     """A graph's branches start in any order, so a kernel is known only by its name."""
     by_name: dict[str, list[Origin]] = defaultdict(list)
     for entry in entries:
-        by_name[entry.kernel].append((entry.op, entry.shapes))
+        by_name[entry.kernel].append(entry.origin)
     keys = [name if name in by_name else "" for name in launch.names]
     if Counter(keys) != {name: len(origins) for name, origins in by_name.items()}:
         return None
@@ -102,4 +102,9 @@ def _for_batch(fits: list[_Fit], batch_size: int) -> tuple[list[_Fit], bool]:
 def _agreed(origins: Sequence[Origin]) -> Origin:
     if len(set(origins)) == 1:
         return origins[0]
-    return (origins[0][0] if len({op for op, _ in origins}) == 1 else ""), ""
+    fields = zip(Origin._fields, zip(*origins, strict=True), strict=True)
+    agreed = Origin(**{name: values[0] for name, values in fields if len(set(values)) == 1})
+    if not agreed.op:
+        return Origin()
+    # Arguments mean nothing without their shapes, and a call cannot be counted without positions.
+    return agreed if agreed.shapes and agreed.position >= 0 else agreed._replace(arguments="")

@@ -5,7 +5,7 @@ order, and are the only record of the operators that those came from.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -21,11 +21,22 @@ from kerneltide.events.words import marked
 BEGIN_CAPTURE, _END = "StreamBeginCapture", "StreamEndCapture"
 #: The annotation that vLLM puts around the capture for one batch size.
 _BATCH_SIZE = re.compile(r"capture_(\d{1,9})(?:_|$)")
+#: An operator's thread, name and start.
+_Call = tuple[str, str, int]
+
+
+class Origin(NamedTuple):
+    """Where a graph's node came from. A field is blank where the evidence does not settle it."""
+
+    op: str = ""
+    shapes: str = ""
+    arguments: str = ""
+    #: Among the nodes of the same call of the operator.
+    position: int = -1
 
 
 class Entry(NamedTuple):
-    op: str
-    shapes: str
+    origin: Origin
     #: False for a copy or a memset.
     is_kernel: bool
     #: Empty where the profiler does not record it with the launch, as on CUDA.
@@ -60,8 +71,12 @@ def templates_of(capture_windows: Iterable[Window]) -> list[Template]:
             if op:
                 seen[op, shapes].add(name)
     known = {key: frozenset(names) for key, names in seen.items()}
+
+    def with_seen(entry: Entry) -> Entry:
+        return entry._replace(seen_kernels=known.get(entry.origin[:2], frozenset()))
+
     templates = (
-        Template(tuple(e._replace(seen_kernels=known.get(e[:2], frozenset())) for e in entries), n)
+        Template(tuple(map(with_seen, entries)), n)
         for entries, n in _captured(windows, ran)
         if entries
     )
@@ -71,6 +86,7 @@ def templates_of(capture_windows: Iterable[Window]) -> list[Template]:
 def _captured(windows: list[Window], ran: set[int]) -> Iterator[tuple[list[Entry], int]]:
     capturing: dict[str, tuple[list[Entry], int]] = {}
     busy_until_ns: dict[str, int] = {}
+    nodes_of: Counter[_Call] = Counter()
     for host, row in _calls(windows):
         name, thread = host.strings[host.name[row]], host.strings[host.thread[row]]
         start_ns = int(host.start_ns[row])
@@ -88,7 +104,7 @@ def _captured(windows: list[Window], ran: set[int]) -> Iterator[tuple[list[Entry
             # A captured backward pass launches from another thread than the capturing one.
             owner = next(iter(capturing)) if len(capturing) == 1 else thread
             if owner in capturing:
-                capturing[owner][0].append(_entry(host, row))
+                capturing[owner][0].append(_entry(host, row, nodes_of))
 
 
 def _calls(windows: list[Window]) -> Iterator[tuple[HostEvents, int]]:
@@ -101,11 +117,16 @@ def _calls(windows: list[Window]) -> Iterator[tuple[HostEvents, int]]:
             yield host, row
 
 
-def _entry(host: HostEvents, row: int) -> Entry:
-    op = host.op[row]
-    name, shapes = (host.strings[text[op]] if op >= 0 else "" for text in (host.name, host.shapes))
+def _entry(host: HostEvents, row: int, nodes_of: Counter[_Call]) -> Entry:
+    origin = Origin()
+    if (op := host.op[row]) >= 0:
+        texts = (host.thread, host.name, host.shapes, host.arguments)
+        thread, name, shapes, arguments = (host.strings[text[op]] for text in texts)
+        call = thread, name, int(host.start_ns[op])
+        origin = Origin(name, shapes, arguments, nodes_of[call])
+        nodes_of[call] += 1
     is_kernel = bool(host.role[row] == Role.LAUNCH)
-    return Entry(name, shapes, is_kernel, host.strings[host.kernel[row]] if is_kernel else "")
+    return Entry(origin, is_kernel, host.strings[host.kernel[row]] if is_kernel else "")
 
 
 def _batch_size(host: HostEvents, row: int) -> int:

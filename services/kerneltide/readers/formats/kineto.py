@@ -15,6 +15,7 @@ from kerneltide.events.capture import Capture
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.vendors import BACKEND_ANNOTATION
 from kerneltide.readers.columns import CaptureBuilder
+from kerneltide.readers.formats.kineto_arguments import ArgumentsColumn
 from kerneltide.readers.formats.kineto_events import (
     ABSENT,
     EVENTS,
@@ -97,6 +98,7 @@ class KinetoReader:
         cpu, gpu = self._builder.cpu, self._builder.gpu
         self._cpu_names, self._gpu_names = cpu.texts(), gpu.texts()
         self._shapes = cpu.texts(_sizes_text)
+        self._arguments = ArgumentsColumn(cpu)
         self._grids = gpu.texts(_grid_text)
         self._cpu_collectives = cpu.texts(Collective.to_text)
         self._gpu_collectives = gpu.texts(Collective.to_text)
@@ -161,19 +163,20 @@ class KinetoReader:
                 if "collective" not in columns:
                     columns["collective"] = np.zeros(len(events), np.int32)
                 columns["collective"][row] = self._cpu_collectives[collective_of_inputs(args[row])]
-        is_api = kind == CpuKind.API
+        is_api, names = kind == CpuKind.API, self._cpu_names.column([e.name for e in events])
         if is_api.any():
             columns["correlation"] = integers([a.correlation for a in args], 0) * is_api
             columns["kernel"] = self._cpu_names.steady_column([a.kernel for a in args]) * is_api
         if not is_api.all():
             columns["shapes"] = self._shapes.column(_compact([a.shapes for a in args]))
+            columns["arguments"] = self._arguments.of(args, names, kind == int(CpuKind.OP))
             autograd = integers([a.autograd_sequence for a in args], -1)
             own = columns.get("sequence", autograd)
             columns["sequence"] = np.where(own >= 0, own, autograd)
         self._builder.cpu.append(
             kind=kind,
             thread=thread_column(self._threads, events, args),
-            name=self._cpu_names.column([event.name for event in events]),
+            name=names,
             **columns,
         )
         if self._record_ids is not None:

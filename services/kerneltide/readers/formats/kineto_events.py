@@ -29,7 +29,9 @@ class Args(Struct, gc=False):
 
     external_id: Any = field(name="External id", default=-1)
     record_id: Any = field(name="Record function id", default=-1)
+    values: Raw = field(name="Concrete Inputs", default=_NOTHING)
     input_types: Raw = field(name="Input type", default=_NOTHING)
+    strides: Raw = field(name="Input Strides", default=_NOTHING)
     shapes: Raw = field(name="Input Dims", default=_NOTHING)
     autograd_sequence: Any = field(name="Sequence number", default=-1)
     device: Any = ABSENT
@@ -52,6 +54,8 @@ class Args(Struct, gc=False):
     sequence: Any = field(name="Seq", default=-1)
     source_rank: Any = field(name="Src Rank", default=-1)
     target_rank: Any = field(name="Dst Rank", default=-1)
+    flop: Raw = field(name="kernel_flop", default=_NOTHING)
+    gigabytes: Raw = field(name="kernel_num_gb", default=_NOTHING)
     #: Added by tools that merge the traces of several ranks.
     rank: Any = None
 

@@ -72,6 +72,13 @@ def _devices(*lists: object) -> tuple[Device, ...]:
         for position, entry in enumerate(map(_object, entries[: limits.MAX_DEVICES])):
             index = _index(entry.get("index", entry.get("id")), position)
             known = devices.get(index, Device(index))
-            model = header_text(entry.get("model", entry.get("name"))) or known.model
-            devices[index] = Device(index, model, header_text(entry.get("uuid")) or known.uuid)
+            major, minor = (_index(entry.get(f"compute{part}"), -1) for part in ("Major", "Minor"))
+            devices[index] = Device(
+                index,
+                header_text(entry.get("model", entry.get("name"))) or known.model,
+                header_text(entry.get("uuid")) or known.uuid,
+                max(integer(entry.get("totalGlobalMem"), 0), 0) or known.memory_bytes,
+                _index(entry.get("numSms"), 0) or known.multiprocessors,
+                f"{major}.{minor}" if min(major, minor) >= 0 else known.capability,
+            )
     return tuple(devices.values())
