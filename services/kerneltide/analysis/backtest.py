@@ -1,5 +1,6 @@
-"""Runs the live detector over past captures, with their own times for the log's."""
+"""Runs the live detector over past captures and pulses, with their own times for the log's."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from kerneltide.analysis.pipeline import measuring
 from kerneltide.analysis.sources import Loader
 from kerneltide.events.losses import Notice
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
@@ -18,6 +20,7 @@ from kerneltide.fleet.state import Detection
 @dataclass
 class Backtest:
     windows: int = 0
+    pulses: int = 0
     #: The most windows that any one GPU had, and the share of computation that has a baseline.
     longest_series: int = 0
     watched_share: float = 0.0
@@ -31,24 +34,35 @@ class Backtest:
 
 def backtest_sources(loader: Loader, config: FleetConfig) -> Backtest:
     loader.tell_jobs_apart(as_history=True)
-    summaries = [s for capture in loader.captures(measuring) for s in capture.summaries]
-    if not summaries:
+    captures = loader.captures(measuring, or_pulses=True)
+    summaries = in_time_order([s for capture in captures for s in capture.summaries])
+    result = backtest(interleaved(summaries, loader.pulses()), config)
+    if not (summaries or result.pulses):
         raise loader.nothing_found()
-    result = backtest(in_time_order(summaries), config)
     result.notices = loader.notices
     return result
 
 
-def backtest(summaries: Iterable[Summary], config: FleetConfig) -> Backtest:
-    """Feed summaries in the order given."""
+def interleaved(summaries: Iterable[Summary], pulses: Iterable[Pulse]) -> Iterable[Summary | Pulse]:
+    """Merge by time. Each kind keeps its order."""
+    kinds: list[Iterable[Summary | Pulse]] = [pulses, summaries]
+    return heapq.merge(*kinds, key=end_ms)
+
+
+def backtest(messages: Iterable[Summary | Pulse], config: FleetConfig) -> Backtest:
+    """Feed summaries and pulses in the order given."""
     fleet, result = Fleet(config, counting=False), Backtest()
     detections: dict[int, Detection] = {}
-    for summary in summaries:
-        info = summary.capture
-        counted = fleet.add(summary, end_ms(summary))
-        result.windows += counted and bool(info.events)
-        result.simulated |= info.simulated
-        if state := fleet.state.workloads.get(info.source.workload):
+    for message in messages:
+        if isinstance(message, Pulse):
+            workload = message.workload
+            result.pulses += fleet.add_pulse(message, end_ms(message))
+            result.simulated |= message.simulated
+        else:
+            info, workload = message.capture, message.capture.source.workload
+            result.windows += fleet.add(message, end_ms(message)) and bool(info.events)
+            result.simulated |= info.simulated
+        if state := fleet.state.workloads.get(workload):
             detections[id(state.detection)] = state.detection
             # It remembers only the latest few.
             result.alerts += state.detection.incidents.resolved
@@ -69,9 +83,11 @@ def backtest(summaries: Iterable[Summary], config: FleetConfig) -> Backtest:
     return result
 
 
-def end_ms(summary: Summary) -> int:
-    """When a window ended, which stands for the time at which the log would have taken it."""
-    return min(summary.t1_ns, summary.capture.end_ns) // 10**6
+def end_ms(message: Summary | Pulse) -> int:
+    """When it ended, which stands for the time at which the log would have taken it."""
+    if isinstance(message, Pulse):
+        return message.time_ns // 10**6
+    return min(message.t1_ns, message.capture.end_ns) // 10**6
 
 
 def in_time_order(summaries: list[Summary]) -> list[Summary]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kerneltide.events.delivery import Loss, undecodable
 from kerneltide.events.losses import REASONS, Notice, notice
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.window import Window
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.partition import PartitionLinker
@@ -73,7 +74,8 @@ def _link(entries: Iterable[Entry], config: LinkerConfig) -> Iterator[Window | L
         except WireError as error:
             yield undecodable(entry.origin, error)
         else:
-            yield from linkers[entry.origin.partition].add(message, entry.origin)
+            if not isinstance(message, Pulse):
+                yield from linkers[entry.origin.partition].add(message, entry.origin)
     for number in sorted(linkers):
         yield from linkers[number].finish()
 

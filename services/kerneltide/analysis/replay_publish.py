@@ -7,6 +7,7 @@ from kerneltide.analysis.replay import Losses, name_of, opened, read_entries
 from kerneltide.analysis.sources import Input
 from kerneltide.events.delivery import undecodable
 from kerneltide.events.losses import Notice
+from kerneltide.events.pulse import Pulse
 from kerneltide.log.protocol import Log
 from kerneltide.log.recording.entry import Progress
 from kerneltide.log.recording.writer import Tally
@@ -38,7 +39,10 @@ def republish(
             if due_at > time.monotonic():
                 producer.flush()
                 _sleep_until(due_at)
-            producer.send(message.side, encode(message), key=message.capture.source.key)
+            if isinstance(message, Pulse):
+                producer.send("cpu", encode(message), key=message.key)
+            else:
+                producer.send(message.side, encode(message), key=message.capture.source.key)
             tally.add(entry)
         producer.flush()
     notices += losses.notices()

@@ -1,4 +1,4 @@
-"""The one loader: linked windows from trace files, folders, recordings and ranges of the log.
+"""The one loader: linked windows and pulses, from trace files, recordings and the log.
 
 A path that does not exist is refused before anything is read. After that, a source that cannot be
 read becomes a `bad_file` notice and hides no other, and a file that only happens to lie in a
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from kerneltide.analysis.result import CaptureResult, Options, by_capture
 from kerneltide.base.errors import InputError
@@ -26,6 +26,10 @@ from kerneltide.log.recording.selection import Selection
 from kerneltide.log.recording.sniff import is_recording
 from kerneltide.readers.bystanders import is_bystander
 from kerneltide.readers.files import discover, read_file
+
+if TYPE_CHECKING:
+    from kerneltide.events.pulse import Pulse
+    from kerneltide.log.recording.entry import Entry
 
 _Answer = TypeVar("_Answer")
 
@@ -91,19 +95,40 @@ class Loader:
     def failures(self) -> list[str]:
         return [found.message for found in self.notices if found.code == "bad_file"]
 
-    def captures(self, add: Callable[[CaptureResult, Window], None]) -> list[CaptureResult]:
-        """Have `add` put each window into its capture's result. A capture counts once."""
+    def captures(
+        self, add: Callable[[CaptureResult, Window], None], *, or_pulses: bool = False
+    ) -> list[CaptureResult]:
+        """Have `add` put each window into its capture's result. A capture counts once.
+
+        With `or_pulses`, sources that hold only pulses are no error.
+        """
         kept: dict[str, CaptureResult] = {}
         for results in self.map(lambda windows, name: by_capture(windows, name, add)):
             for result in results:
                 if (first := kept.setdefault(result.info.id, result)) is not result:
                     detail = f"It is {first.path}."
                     self.notices.append(notice(result.path, "duplicate_capture", detail=detail))
+        if not kept and self._has_pulses():
+            if or_pulses:
+                return []
+            if not (self.failures or self._selects):
+                advice = "`kerneltide drift` reads those"
+                raise InputError(f"{self._names}: no captures, only pulses; {advice}")
         if not kept and (self.failures or not self._selects):
             raise self.nothing_found()
         if not kept and all(found.code != "nothing_selected" for found in self.notices):
             self.notices.append(notice(self._names, "nothing_selected"))
         return list(kept.values())
+
+    def pulses(self) -> Iterator["Pulse"]:
+        """Yield the selected pulses in time order, each once. Trace files have none.
+
+        This reads the sources again, and leaves it to `captures` to report their damage.
+        """
+        if self._logged:
+            from kerneltide.analysis.pulses import in_time_order
+
+            yield from in_time_order(self._entries())
 
     def map(self, work: Work[_Answer], only: Sequence[Input] | None = None) -> Iterator[_Answer]:
         """Yield `work`'s answer for each input, in order. It may run in another process."""
@@ -142,6 +167,20 @@ class Loader:
     def nothing_found(self, unselected: str = "no capture matches the selection") -> InputError:
         cause = unselected if self._selects else "no traces found"
         return InputError("\n".join(self.failures) or f"{self._names}: {cause}")
+
+    @property
+    def _logged(self) -> list[Input]:
+        return [i for i in self.inputs if not isinstance(i.where, Path) or is_recording(i.where)]
+
+    def _has_pulses(self) -> bool:
+        return bool(self._logged) and any(entry.node for entry in self._entries())
+
+    def _entries(self) -> Iterator["Entry"]:
+        from kerneltide.analysis.replay import opened, read_entries
+
+        for source in self._logged:
+            with suppress(InputError), opened(source.where) as where:
+                yield from read_entries(where, source.selection, [])
 
     @property
     def _selects(self) -> bool:

@@ -6,6 +6,7 @@ with the line that was running, and a stack lists its frames from the outermost.
 """
 
 import msgspec
+import numpy as np
 
 from kerneltide.columns.table import Code, Int, Table, Text
 from kerneltide.events.capture import Device, Source, StepTimes
@@ -109,3 +110,12 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
     def key(self) -> bytes:
         """The message key that keeps a node's pulses in order."""
         return Source(self.workload, self.host).key
+
+    def only(self, positions: list[int]) -> "Pulse":
+        """The pulse of the processes at these rising positions in `ranks`."""
+        if len(positions) == len(self.ranks):
+            return self
+        stacks = self.stacks.take(np.isin(self.stacks.process, positions))
+        stacks = stacks.replace(process=np.searchsorted(positions, stacks.process))
+        ranks = tuple(self.ranks[at] for at in positions)
+        return msgspec.structs.replace(self, ranks=ranks, stacks=stacks.compact())

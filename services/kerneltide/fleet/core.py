@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Self
 
 from kerneltide.events.fleet import AcceptBaseline
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.context import Context
@@ -42,6 +43,7 @@ class Fleet:
         self.state = state or FleetState()
         self.counters: dict[str, WorkloadCounters] = {}
         self.outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
+        self.pulse_outcomes: Counter[str] = Counter()
         self.linger_ms = int(self.config.metrics.linger_minutes * 60_000)
         self.sources = sum(len(workload.sources) for workload in self.state.workloads.values())
 
@@ -49,6 +51,10 @@ class Fleet:
     def restore(cls, config: FleetConfig, data: bytes | None) -> Self:
         """Raises `SnapshotError`. Counters start from zero, and without data so does the rest."""
         return cls(config, None if data is None else decode_state(data))
+
+    @property
+    def repeats(self) -> int:
+        return self.outcomes["repeat"] + self.pulse_outcomes["repeat"]
 
     def snapshot(self) -> bytes:
         with self.lock:
@@ -60,9 +66,17 @@ class Fleet:
             self.state.now_ms = max(self.state.now_ms, log_time_ms)
             outcome = self._add(summary)
             self.outcomes[outcome] += 1
-            if self.state.now_ms >= self.state.swept_ms + _SWEEP_MS:
-                self._sweep()
+            self._sweep_if_due()
             return outcome in ("counted", "old")
+
+    def add_pulse(self, pulse: Pulse, log_time_ms: int) -> bool:
+        """Count a pulse and check it. False if all of it is a repeat, or past a limit."""
+        with self.lock:
+            self.state.now_ms = max(self.state.now_ms, log_time_ms)
+            outcome = self._add_pulse(pulse)
+            self.pulse_outcomes[outcome] += 1
+            self._sweep_if_due()
+            return outcome == "counted"
 
     def accept(self, event: AcceptBaseline, log_time_ms: int) -> None:
         with self.lock:
@@ -77,6 +91,8 @@ class Fleet:
         """Take any message of `summaries`; those that are not for this stage change nothing."""
         if isinstance(message, Summary):
             self.add(message, log_time_ms)
+        elif isinstance(message, Pulse):
+            self.add_pulse(message, log_time_ms)
         elif isinstance(message, AcceptBaseline):
             self.accept(message, log_time_ms)
 
@@ -96,19 +112,51 @@ class Fleet:
         if not state.repeats.admit(capture_id, summary.index, state.now_ms, limits.max_captures):
             return "repeat"
         workload = self._workload(source.workload)
-        if workload is None or (presence := self._presence(workload, summary)) is None:
+        presence = workload and self._presence(workload, source.host, source.rank)
+        if workload is None or presence is None:
             return "over_limit"
         self._note(workload, presence, summary)
         if self.counting:
-            if source.workload not in self.counters:
-                self.counters[source.workload] = WorkloadCounters(limits)
-            self.counters[source.workload].add(summary)
+            self._counters(source.workload).add(summary)
         monitor = self.monitor(workload)
         fresh = monitor.observe(summary, presence.until_ms(self.linger_ms))
         if presence.ended:
             monitor.end_source(source.host, source.rank)
         self._count_waits(source.workload, workload)
         return "counted" if fresh else "old"
+
+    def _add_pulse(self, pulse: Pulse) -> str:
+        now_ms = self.state.now_ms
+        pulse = self.state.repeats.unseen(pulse, now_ms, self.config.metrics.max_captures)
+        if not pulse.ranks:
+            return "repeat"
+        if (workload := self._workload(pulse.workload)) is None:
+            return "over_limit"
+        present: dict[int, Presence] = {}
+        for at, own in enumerate(pulse.ranks):
+            if presence := self._presence(workload, pulse.host, own.source.rank):
+                presence.note_pulse(own, now_ms)
+                present[at] = presence
+        if not present:
+            return "over_limit"
+        pulse = pulse.only(list(present))
+        workload.ongoing = any(own.ending is None for own in pulse.ranks)
+        for presence in present.values():
+            self._note_report(workload, presence, pulse.simulated)
+        if self.counting:
+            self._counters(pulse.workload).add_pulse(pulse)
+        monitor = self.monitor(workload)
+        monitor.observe_pulse(pulse, max(p.until_ms(self.linger_ms) for p in present.values()))
+        for own in pulse.ranks:
+            if own.ending:
+                monitor.end_source(pulse.host, own.source.rank)
+        self._count_waits(pulse.workload, workload)
+        return "counted"
+
+    def _counters(self, name: str) -> WorkloadCounters:
+        if name not in self.counters:
+            self.counters[name] = WorkloadCounters(self.config.metrics)
+        return self.counters[name]
 
     def _workload(self, name: str) -> WorkloadState | None:
         workloads = self.state.workloads
@@ -123,8 +171,8 @@ class Fleet:
             workloads[name] = WorkloadState(Detection(name))
         return workloads[name]
 
-    def _presence(self, workload: WorkloadState, summary: Summary) -> Presence | None:
-        key = (summary.capture.source.host, summary.capture.source.rank)
+    def _presence(self, workload: WorkloadState, host: str, rank: int) -> Presence | None:
+        key = (host, rank)
         if key not in workload.sources:
             if self.sources >= self.config.metrics.max_sources:
                 return None
@@ -144,12 +192,15 @@ class Fleet:
         has_events = summary.capture.events
         if was_ongoing or presence.ongoing or not has_events:
             workload.ongoing = presence.ongoing
+        self._note_report(workload, presence, summary.capture.simulated)
+
+    def _note_report(self, workload: WorkloadState, presence: Presence, simulated: bool) -> None:
         workload.last_ms = self.state.now_ms
         workload.until_ms = max(workload.until_ms, presence.until_ms(self.linger_ms))
         if presence.ended and len(workload.sources) <= _FEW_SOURCES:
             workload.until_ms = self._until_ms(workload)
         workload.interval_ms = presence.interval_ms or workload.interval_ms
-        workload.simulated = workload.simulated or summary.capture.simulated
+        workload.simulated = workload.simulated or simulated
 
     def _until_ms(self, workload: WorkloadState) -> int:
         times_ms = (presence.until_ms(self.linger_ms) for presence in workload.sources.values())
@@ -161,8 +212,10 @@ class Fleet:
             if name in self.counters and key in workload.sources:
                 self.counters[name].source(*key).wait_caused_ns += wait_ns
 
-    def _sweep(self) -> None:
+    def _sweep_if_due(self) -> None:
         state = self.state
+        if state.now_ms < state.swept_ms + _SWEEP_MS:
+            return
         state.swept_ms = now_ms = state.now_ms
         state.repeats.expire(now_ms)
         for name, workload in list(state.workloads.items()):

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kerneltide.columns.table import Array, Table
-from kerneltide.events.capture import CaptureInfo, Device
+from kerneltide.events.capture import Device, StepTimes
 from kerneltide.events.losses import LINKED, REASONS
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.simulation import IDLE_CAUSES, PATH_KINDS, Simulation
 from kerneltide.events.status import CUT_SHORT, known
 from kerneltide.events.summary import Summary
@@ -88,17 +89,20 @@ class WorkloadCounters:
         self._add_outcomes(summary)
         if summary.index == 0:
             self.captures += bool(info.events)
-            self._add_wall_times(info)
+            self._add_report(info.step_times, info.cut_short)
             for reason, count in info.dropped_captures.items():
                 self.dropped_captures[_known_reason(reason)] += count
-            for reason, count in info.cut_short.items():
-                self.cut_short[known(reason, CUT_SHORT)] += max(count, 0)
         if info.events:
             self.latest = summary
             source.add(summary)
             self._add_names(summary)
         self._add_steps(summary)
         self._add_simulation(summary.simulation)
+
+    def add_pulse(self, pulse: Pulse) -> None:
+        for own in pulse.ranks:
+            self.source(pulse.host, own.source.rank)
+            self._add_report(own.step_times, own.cut_short)
 
     def _add_outcomes(self, summary: Summary) -> None:
         for gpu in summary.gpus:
@@ -122,8 +126,11 @@ class WorkloadCounters:
             self.collectives.add(collectives, collectives.name, collectives.dur_ns)
             self.collective_bytes.add(collectives, collectives.name, collectives.size_bytes)
 
-    def _add_wall_times(self, info: CaptureInfo) -> None:
-        if times := info.step_times:
+    def _add_report(self, times: StepTimes | None, cut_short: dict[str, int]) -> None:
+        """Count what a pulse says, or a released agent's report."""
+        for reason, count in cut_short.items():
+            self.cut_short[known(reason, CUT_SHORT)] += max(count, 0)
+        if times:
             for wall_ns, profiled in zip(times.wall_ns, times.profiled, strict=False):
                 timing = "profiled" if profiled else "unprofiled"
                 self.steps[timing] += 1

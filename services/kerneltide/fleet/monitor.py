@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import KernelTotals, Summary
 from kerneltide.fleet.context import Context
 from kerneltide.fleet.counters import MAX_GPUS_PER_SOURCE
@@ -55,6 +56,11 @@ class Monitor:
     def settle(self) -> None:
         """Every method that lets detectors report ends with this."""
         self.state.incidents.settle(self.context.config.page_share, self.context.now_ms)
+
+    def observe_pulse(self, pulse: Pulse, until_ms: int) -> None:
+        for detector in self.detectors.values():
+            detector.on_pulse(pulse, until_ms)
+        self.settle()
 
     def _compare(
         self, group: PeerGroup, gpu: Gpu, summary: Summary, table: KernelTotals, until_ms: int

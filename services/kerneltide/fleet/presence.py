@@ -2,6 +2,7 @@
 
 import msgspec
 
+from kerneltide.events.pulse import RankPulse
 from kerneltide.events.status import NOT_CAPTURED, known
 from kerneltide.events.summary import Summary
 
@@ -19,6 +20,16 @@ class Presence(msgspec.Struct, gc=False):
     ended: bool = False
     #: The reason in its latest report for taking no captures; empty if it gave none.
     not_captured: str = ""
+    #: The pid in its latest pulse. Only pulses say whether that process goes on, as its last
+    #: capture takes another way through the log and may arrive after its end.
+    pulse_pid: int | None = None
+
+    def note_pulse(self, own: RankPulse, now_ms: int) -> None:
+        if self.ended:
+            self.capture_ms = 0
+        self.last_ms, self.pulse_pid = now_ms, own.source.pid
+        self.ongoing, self.ended = own.ending is None, own.ending is not None
+        self._note_reason(own.not_captured)
 
     def note(self, summary: Summary, now_ms: int) -> None:
         info = summary.capture
@@ -28,10 +39,15 @@ class Presence(msgspec.Struct, gc=False):
             if self.capture_ms and not self.ended:
                 self.interval_ms = max(now_ms - self.capture_ms, self.interval_ms * 3 // 4)
             self.capture_ms = now_ms
-        self.ended = not info.ongoing and (self.ongoing or (self.ended and not has_events))
-        self.ongoing = info.ongoing
-        if not has_events:
-            self.not_captured = info.not_captured and known(info.not_captured, NOT_CAPTURED)
+        reason = self.not_captured
+        if info.source.pid != self.pulse_pid:
+            self.ended = not info.ongoing and (self.ongoing or (self.ended and not has_events))
+            self.ongoing = info.ongoing
+            reason = reason if has_events else info.not_captured
+        self._note_reason(reason)
+
+    def _note_reason(self, reason: str) -> None:
+        self.not_captured = reason and known(reason, NOT_CAPTURED)
         if self.not_captured:
             # Or a day's pause would pass for the usual interval, and delay the alert for silence.
             self.capture_ms = 0

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kerneltide.events.delivery import Loss
 from kerneltide.events.fleet import AcceptBaseline
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
@@ -38,12 +39,12 @@ class FleetStage(Stage):
         return [self._fleets[number].snapshot()]
 
     def handle(self, message: object, record: Record, out: Outbox) -> None:
-        if not isinstance(message, Summary | AcceptBaseline | Loss):
+        if not isinstance(message, Summary | Pulse | AcceptBaseline | Loss):
             raise WireError(f"a {type(message).__name__} does not belong on the summaries topic")
         fleet = self._fleets[record.partition.number]
-        repeats = fleet.outcomes["repeat"]
+        repeats = fleet.repeats
         fleet.handle(message, record.time_ms)
-        if fleet.outcomes["repeat"] > repeats:
+        if fleet.repeats > repeats:
             out.count_repeat()
 
 

@@ -19,7 +19,7 @@ class Row(Struct, array_like=True, gc=False):
     pass
 
 
-# These five are plain values, which the working classes hold as they are.
+# These are plain values, which the working classes hold as they are.
 
 
 class Impact(Row):
@@ -59,6 +59,14 @@ class SeenWindows(Row):
     first_seen_ms: int
     through: int = 0
     beyond: tuple[int, ...] = ()
+
+
+class SeenPulse(Row):
+    """The latest pulse of a process, and the log time at which it came."""
+
+    number: int
+    end_ns: int
+    last_ms: int
 
 
 class Columns(Struct):
@@ -271,6 +279,7 @@ class Presence(Row):
     ongoing: bool
     ended: bool
     not_captured: str = ""
+    pulse_pid: int | None = None
 
 
 class WorkloadState(Struct):
@@ -286,6 +295,7 @@ class WorkloadState(Struct):
 
 class Repeats(Struct):
     seen: dict[str, SeenWindows] = field(name="marks")
+    runs: dict[str, SeenPulse] = {}
 
 
 class FleetState(Struct):

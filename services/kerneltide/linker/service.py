@@ -24,6 +24,7 @@ from kerneltide.log.consume.stage import Outbox, Stage, origin_of
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.log.topics import RAW_TOPICS
 from kerneltide.wire import codec
+from kerneltide.wire.pulses import is_pulse, node_of
 
 #: The most messages to read again in one turn, unless one capture has more.
 _REFILL_MESSAGES = 256
@@ -94,6 +95,11 @@ class LinkerStage(Stage):
 
     def snapshot(self, number: int) -> list[bytes]:
         return checkpoint.snapshot(self._owned[number].core)
+
+    def pass_on(self, value: bytes, out: Outbox) -> bool:
+        if passes := is_pulse(value):
+            out.send_encoded("linked", value, node_of(value).key)
+        return passes
 
     def handle(self, message: object, record: Record, out: Outbox) -> None:
         if not isinstance(message, Batch | EndMarker):

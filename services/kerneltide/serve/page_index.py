@@ -10,6 +10,7 @@ from kerneltide.events.summary import Summary
 from kerneltide.log.protocol import Log, Record
 from kerneltide.reports.page.listing import ListedCapture
 from kerneltide.serve.page_log import new_assembler, partition_of
+from kerneltide.wire.pulses import is_pulse
 
 CAPTURES_PER_SOURCE = 60
 #: A large job keeps fewer for each source, down to one.
@@ -51,7 +52,8 @@ class CaptureIndex:
             return sorted(self._captures.values(), key=lambda c: (c.start_ms, c.logged_ms))
 
     def _read(self, start: int, end: int) -> Iterator[Record]:
-        return (r for r in records(self._log, self._partition, start, end) if r.key == self._key)
+        found = records(self._log, self._partition, start, end)
+        return (r for r in found if r.key == self._key and not is_pulse(r.value))
 
     def _read_back(self, end: int, wanted: int) -> list[Record]:
         """The workload's last `wanted` records, or as many as the limits allow."""

@@ -12,6 +12,7 @@ from kerneltide.log.partitioner import partition_for
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.log.topics import Topic
 from kerneltide.wire.parts import Assembler
+from kerneltide.wire.pulses import is_pulse
 
 _Message = TypeVar("_Message", Summary, Graph, Window)
 
@@ -54,7 +55,7 @@ def find_windows(
         for record in records(log, partition, start, end):
             if time.monotonic() > deadline_s:
                 return
-            if record.key == key:
+            if record.key == key and not is_pulse(record.value):
                 yield record
 
     read, log_end = (0, 0), log.end_offsets([partition])[partition]

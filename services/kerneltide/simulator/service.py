@@ -8,6 +8,7 @@ from kerneltide.log.consume.stage import Outbox, Stage, origin_of
 from kerneltide.log.protocol import Record
 from kerneltide.simulator.summary import simulate
 from kerneltide.wire.errors import WireError
+from kerneltide.wire.pulses import is_pulse, node_of
 
 #: Forgetting a window only costs work: the fleet stage drops its repeat.
 _RECENT_WINDOWS = 10_000
@@ -20,6 +21,11 @@ class SimulateStage(Stage):
 
     def __init__(self) -> None:
         self._recent: OrderedDict[tuple[str, int], None] = OrderedDict()
+
+    def pass_on(self, value: bytes, out: Outbox) -> bool:
+        if passes := is_pulse(value):
+            out.send_encoded("summaries", value, node_of(value).workload.encode())
+        return passes
 
     def handle(self, message: object, record: Record, out: Outbox) -> None:
         if isinstance(message, Loss):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.context import Context
 from kerneltide.fleet.drift.alarms import Slowdown
@@ -24,6 +25,9 @@ class Detector:
 
     def on_summary(self, summary: Summary, position: int, until_ms: int) -> None:
         """A source's window number `position` has come. It counts as alive until `until_ms`."""
+
+    def on_pulse(self, pulse: Pulse, until_ms: int) -> None:
+        """A node's pulse has come, less any repeats. Its ranks count as alive until `until_ms`."""
 
     def on_slowdown(self, slowdown: Slowdown) -> None:
         """A series of this detector's kind is slower than its baseline or its peers."""

@@ -221,7 +221,7 @@ class Loop:
             value: bytes | None = record.value
             if self.stage.takes_parts:
                 value = owned.parts.add(record.value, record.offset)
-            if value is not None and is_new:
+            if value is not None and is_new and not self.stage.pass_on(value, self._outbox):
                 self.stage.handle(codec.decode(value), record, self._outbox)
         except MemoryError:
             raise

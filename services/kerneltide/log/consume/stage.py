@@ -72,7 +72,12 @@ class Outbox:
         key: bytes | None,
         partition: int | None = None,
     ) -> None:
-        for value in parts.split(codec.encode(message)):
+        self.send_encoded(topic, codec.encode(message), key, partition)
+
+    def send_encoded(
+        self, topic: Topic, data: bytes, key: bytes | None, partition: int | None = None
+    ) -> None:
+        for value in parts.split(data):
             self.waiting.append(Outgoing(topic, value, key, partition))
             self.nbytes += len(value)
 
@@ -131,6 +136,10 @@ class Stage:
 
     def revoke(self, number: int) -> None:
         """Forget a partition."""
+
+    def pass_on(self, value: bytes, out: Outbox) -> bool:
+        """Send on a message that needs no decoding here, and return True. Else it is handled."""
+        return False
 
     def handle(self, message: object, record: Record, out: Outbox) -> None:
         """Take the next message. If this raises, the record goes to the dead-letter topic."""

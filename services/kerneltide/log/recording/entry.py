@@ -7,14 +7,15 @@ import msgspec
 
 from kerneltide.base.wording import utc_text
 from kerneltide.events.batch import Batch, EndMarker
-from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.capture import CaptureInfo, Source
 from kerneltide.events.delivery import Origin
 from kerneltide.events.losses import Notice, notice
+from kerneltide.events.pulse import Pulse
 from kerneltide.log.protocol import Record
 from kerneltide.log.recording.selection import Selection
 from kerneltide.wire.codec import WireError, codec_for, decode, peek
 
-_FIELDS: dict[type, str] = {Batch: "batch", EndMarker: "marker"}
+_FIELDS: dict[type, str] = {Batch: "batch", EndMarker: "marker", Pulse: "pulse"}
 _NAMES_SHOWN = 8
 
 #: Called with how much has been read, and of how much.
@@ -22,11 +23,12 @@ Progress = Callable[[int, int], None] | None
 
 
 class RecordedMessage(msgspec.Struct, frozen=True):
-    """Gives a recording its Avro schema. Each row has one of the three kinds of content."""
+    """Gives a recording its Avro schema. Each row has one of the four kinds of content."""
 
     origin: Origin
     batch: Batch | None
     marker: EndMarker | None
+    pulse: Pulse | None
     undecodable: bytes | None
     #: Marks the file's last row. Avro alone cannot tell that a file was cut between blocks.
     last: bool
@@ -34,11 +36,13 @@ class RecordedMessage(msgspec.Struct, frozen=True):
 
 class Entry(NamedTuple):
     origin: Origin
-    #: None if the message cannot be decoded.
+    #: None for a pulse, and if the message cannot be decoded.
     capture: CaptureInfo | None
     #: The field of `RecordedMessage` that holds `content`.
     field: str
     content: Any
+    #: The workload and host of a pulse.
+    node: Source | None = None
 
     @classmethod
     def from_record(cls, record: Record) -> "Entry":
@@ -50,7 +54,7 @@ class Entry(NamedTuple):
             codec: Any = codec_for(kind)
             if not record.value.startswith(codec.header):
                 content = codec.to_record(codec.from_record(content))
-            return cls(origin, _capture_of(content), _FIELDS[kind], content)
+            return cls._of(origin, _FIELDS[kind], content)
         except WireError:
             return cls(origin, None, "undecodable", record.value)
 
@@ -59,22 +63,43 @@ class Entry(NamedTuple):
         origin = codec_for(Origin).from_record(row.get("origin", {}))
         for field in _FIELDS.values():
             if content := row.get(field):
-                return cls(origin, _capture_of(content), field, content)
+                return cls._of(origin, field, content)
         return cls(origin, None, "undecodable", row.get("undecodable") or b"")
+
+    @classmethod
+    def _of(cls, origin: Origin, field: str, content: dict[str, Any]) -> "Entry":
+        if field != "pulse":
+            return cls(origin, _capture_of(content), field, content)
+        if not content.keys() >= {"workload", "host", "time_ns", "ranks"}:
+            raise WireError("the pulse lacks its workload, host, time or ranks")
+        return cls(origin, None, field, content, Source(content["workload"], content["host"]))
+
+    @property
+    def span_ns(self) -> tuple[int, int]:
+        """The event time that it covers. Where that is unknown, when it was appended."""
+        if self.capture:
+            return self.capture.start_ns, self.capture.end_ns
+        if self.node:
+            end_ns = self.content["time_ns"]
+            starts_ns = (own.get("start_ns", end_ns) for own in self.content["ranks"])
+            return min(starts_ns, default=end_ns), end_ns
+        return self.origin.time_ms * 1_000_000, self.origin.time_ms * 1_000_000
 
     def row(self, last: bool) -> dict[str, Any]:
         empty = dict.fromkeys([*_FIELDS.values(), "undecodable"])
         origin = msgspec.structs.asdict(self.origin)
         return {"origin": origin, **empty, self.field: self.content, "last": last}
 
-    def unpack(self) -> Batch | EndMarker:
+    def unpack(self) -> Batch | EndMarker | Pulse:
         """Raises `WireError`."""
         if self.field == "batch":
             return codec_for(Batch).from_record(self.content)
         if self.field == "marker":
             return codec_for(EndMarker).from_record(self.content)
+        if self.field == "pulse":
+            return codec_for(Pulse).from_record(self.content)
         message = decode(self.content)
-        if not isinstance(message, Batch | EndMarker):
+        if not isinstance(message, Batch | EndMarker | Pulse):
             raise WireError(f"a {type(message).__name__} does not belong on a raw topic")
         return message
 
@@ -88,23 +113,39 @@ def _capture_of(content: dict[str, Any]) -> CaptureInfo:
 def select(
     entries: Iterable[Entry], selection: Selection, where: str, notices: list[Notice]
 ) -> Iterator[Entry]:
-    """Keep the selected captures' messages, and say what there was if that is none.
+    """Keep the selected captures' messages and pulses, and say what there was if that is none.
 
     Nobody knows whose an undecodable message is, so it is kept if it was appended in the range.
     """
     seen, selected = _Seen(), False
     for entry in entries:
-        if entry.capture is None:
-            appended_ns = entry.origin.time_ms * 1_000_000
-            if selection.overlaps(appended_ns, appended_ns):
+        source = entry.capture.source if entry.capture else entry.node
+        if source is None:
+            if selection.overlaps(*entry.span_ns):
                 yield entry
-        elif selection.admits(entry.capture):
+        elif kept := _selected(entry, source, selection):
             selected = True
-            yield entry
+            yield kept
         elif not selected:
-            seen.add(entry.capture)
+            seen.add(source.workload, *entry.span_ns)
     if not selected:
         notices.append(notice(where, "nothing_selected", 1, seen.describe()))
+
+
+def _selected(entry: Entry, source: Source, selection: Selection) -> Entry | None:
+    """A pulse is cut down to the selected rank."""
+    if entry.capture:
+        return entry if selection.admits(entry.capture) else None
+    if not (selection.admits_node(source) and selection.overlaps(*entry.span_ns)):
+        return None
+    if selection.rank is None:
+        return entry
+    try:
+        pulse = codec_for(Pulse).from_record(entry.content)
+    except WireError:
+        return entry
+    own = [at for at, each in enumerate(pulse.ranks) if each.source.rank == selection.rank]
+    return entry._replace(content=codec_for(Pulse).to_record(pulse.only(own))) if own else None
 
 
 class _Seen:
@@ -112,11 +153,11 @@ class _Seen:
         self._workloads: set[str] = set()
         self._start_ns, self._end_ns = 2**63, -(2**63)
 
-    def add(self, capture: CaptureInfo) -> None:
+    def add(self, workload: str, start_ns: int, end_ns: int) -> None:
         if len(self._workloads) < _NAMES_SHOWN:
-            self._workloads.add(capture.source.workload)
-        self._start_ns = min(self._start_ns, capture.start_ns)
-        self._end_ns = max(self._end_ns, capture.end_ns)
+            self._workloads.add(workload)
+        self._start_ns = min(self._start_ns, start_ns)
+        self._end_ns = max(self._end_ns, end_ns)
 
     def describe(self) -> str:
         if not self._workloads:

@@ -1,4 +1,4 @@
-"""Which captures to record or replay."""
+"""Which captures and pulses to record or replay."""
 
 from typing import TYPE_CHECKING
 
@@ -8,11 +8,11 @@ from kerneltide.base.errors import InputError
 from kerneltide.base.wording import utc_text
 
 if TYPE_CHECKING:  # It imports NumPy, which the help of a command does without.
-    from kerneltide.events.capture import CaptureInfo
+    from kerneltide.events.capture import CaptureInfo, Source
 
 
 class Selection(msgspec.Struct, frozen=True):
-    """Whole captures that reach into [since, until) of event time. None admits everything."""
+    """What reaches into [since, until) of event time, whole. None admits everything."""
 
     since_ns: int | None = None
     until_ns: int | None = None
@@ -28,13 +28,14 @@ class Selection(msgspec.Struct, frozen=True):
             )
 
     def admits(self, capture: "CaptureInfo") -> bool:
-        source = capture.source
         return (
-            self.workload in (None, source.workload)
-            and self.host in (None, source.host)
-            and self.rank in (None, source.rank)
+            self.admits_node(capture.source)
+            and self.rank in (None, capture.source.rank)
             and self.overlaps(capture.start_ns, capture.end_ns)
         )
+
+    def admits_node(self, source: "Source") -> bool:
+        return self.workload in (None, source.workload) and self.host in (None, source.host)
 
     def overlaps(self, start_ns: int, end_ns: int) -> bool:
         return (self.since_ns is None or end_ns >= self.since_ns) and (

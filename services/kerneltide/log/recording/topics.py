@@ -54,13 +54,12 @@ def _entries(
 def _oldest_ns(
     log: Log, starts: dict[Partition, int], ends: dict[Partition, int]
 ) -> dict[Partition, int]:
-    """When the first capture of each partition that has any began, to the second."""
+    """When the first message of each partition that has any began, to the second."""
     firsts = {p: (start, min(start + 1, ends[p])) for p, start in starts.items()}
     oldest_ns = {}
     for record in scan(log, firsts):
         if isinstance(record, Record):
-            capture = Entry.from_record(record).capture
-            start_ns = capture.start_ns if capture else record.time_ms * 1_000_000
+            start_ns, _ = Entry.from_record(record).span_ns
             oldest_ns[record.partition] = start_ns // _SECOND_NS * _SECOND_NS
     return oldest_ns
 

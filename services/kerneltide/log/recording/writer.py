@@ -20,15 +20,19 @@ from kerneltide.wire.codec import codec_for
 @dataclass
 class Tally:
     messages: int = 0
+    pulses: int = 0
     captures: set[str] = field(default_factory=set)
 
     def add(self, entry: Entry) -> None:
         self.messages += 1
+        self.pulses += entry.node is not None
         if entry.capture:
             self.captures.add(entry.capture.id)
 
     def __str__(self) -> str:
-        return f"{counted(len(self.captures), 'capture')}, {counted(self.messages, 'message')}"
+        pulses = [counted(self.pulses, "pulse")] if self.pulses else []
+        captures = counted(len(self.captures), "capture")
+        return ", ".join([captures, *pulses, counted(self.messages, "message")])
 
 
 def write_recording(path: Path, entries: Iterable[Entry], selection: Selection) -> Tally:
