@@ -35,6 +35,7 @@ class Agent:
 
     `steps` is the length of a capture; with `seconds`, captures are timed instead and `step`
     need not be called. `budget` is the share of the job's time that the agent may cost.
+    One scheduled capture in `stacks_every` has Python stacks, or none if it is 0.
     `kafka`, `prefix`, `data` and `spool` default to their KERNELTIDE_ variables.
     A bad argument is logged as a warning, and leaves the agent off.
     """
@@ -49,6 +50,7 @@ class Agent:
         seconds: float = 0.0,
         budget: float = 0.01,
         min_interval_s: float = 60.0,
+        stacks_every: int = 10,
         kafka: str | None = None,
         prefix: str | None = None,
         data: _Path | None = None,
@@ -71,6 +73,7 @@ class Agent:
                 seconds=seconds,
                 budget=budget,
                 min_interval_s=min_interval_s,
+                stacks_every=stacks_every,
                 spool_bytes=spool_bytes,
             )
 

@@ -56,6 +56,9 @@ def agent(
     report_interval: Annotated[
         str, _option("--report-interval", "DURATION", "How often step times are published.")
     ] = "30s",
+    stacks_every: Annotated[
+        int, _option("--stacks-every", "N", "One capture in N has stacks; 0 is none.", min=0)
+    ] = 10,
     device: Annotated[str, _option("--device", "TEXT", "Such as cuda; found if not set.")] = "",
     spool: Annotated[str, _option("--spool", "DIR", "Where captures wait for the log.")] = "",
     spool_limit: Annotated[str, _option("--spool-limit", "SIZE", "Its size limit.")] = "2GiB",
@@ -80,6 +83,7 @@ def agent(
             location,
             device=device,
             steps=steps,
+            stacks_every=stacks_every,
             seconds=_seconds(duration, "--duration"),
             budget=_share(budget),
             min_interval_s=_seconds(min_interval, "--min-interval"),

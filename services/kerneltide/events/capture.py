@@ -82,6 +82,8 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     not_captured: str = ""
     #: Captures that the agent has ended early since it last said so, by a key of `CUT_SHORT`.
     cut_short: dict[str, int] = {}
+    #: True where the agent added Python stacks, so that host times are longer than in its others.
+    agent_stacks: bool = False
     # `seal` works out the rest.
     content_hash: str = ""
     start_ns: int = 0

@@ -25,6 +25,8 @@ from kerneltide.agent.job.visits import Order, Verdict
 
 #: Steps get at least this long, or a busy machine would cut short most captures of quick steps.
 _MIN_LIMIT_S = 1.0
+#: Steps get this many times as long with stacks, which slow Python-bound steps the most.
+_STACKS_SLOWDOWN = 2
 #: Between looks for a safe point at which to stop.
 _STOP_PAUSES_S = (0.01, 0.1)
 _ADVICE: dict[CutShort, str] = {
@@ -148,7 +150,8 @@ class Captures:
         # Placed first, so that no capture can begin without it.
         limit = Order(self._at_limit, threading.get_ident(), 3600, _STOP_PAUSES_S)
         try:
-            recording = profiler.Recording(self._settings.device_types[device][0], self.cut_short)
+            activities = self._settings.device_types[device][0]
+            recording = profiler.Recording(activities, self.cut_short, stacks=plan.stacks)
         except BaseException:
             limit.cancel()
             raise
@@ -171,6 +174,7 @@ class Captures:
             return self._settings.seconds
         budget = self._schedule.budget
         steps_ns = 2 * plan.steps * budget.step_ns + budget.long_step_ns
+        steps_ns *= _STACKS_SLOWDOWN if plan.stacks else 1
         # The first step also waits for the other ranks to start their profilers.
         return max(steps_ns / 1e9, _MIN_LIMIT_S) + paused_ns / 1e9
 
@@ -203,6 +207,8 @@ class Captures:
         if not capture:
             return
         entered_ns = time.perf_counter_ns()
+        if capture.recording.displaced:
+            capture.cut_short_by = capture.cut_short_by or "other_profiler"
         cause: CutShort | None = capture.cut_short_by or "error"
         try:
             capture.limit.cancel()
@@ -224,7 +230,7 @@ class Captures:
         except Exception:
             self._courier.count_drop("spool_full")
             raise
-        self._courier.hand_over(path, capture.round_id)
+        self._courier.hand_over(path, capture.round_id, stacks=capture.recording.stacks)
 
     def _account(self, capture: _Capture, stopped_ns: int, cause: CutShort | None) -> None:
         plan, budget = capture.plan, self._schedule.budget

@@ -73,8 +73,8 @@ class Courier:
     def trace_path(self) -> Path:
         return self.folder.inbox / (new_name() + TRACE)
 
-    def hand_over(self, trace: Path, round_id: str) -> None:
-        self._tasks.put(lambda: self._put_trace(trace, round_id))
+    def hand_over(self, trace: Path, round_id: str, *, stacks: bool = False) -> None:
+        self._tasks.put(lambda: self._put_trace(trace, round_id, stacks))
 
     def count_drop(self, reason: str) -> None:
         self._tasks.put(lambda: self._dropped.update([reason]))
@@ -155,9 +155,9 @@ class Courier:
                 then(decision)
         return decision is not None
 
-    def _put_trace(self, trace: Path, round_id: str) -> None:
+    def _put_trace(self, trace: Path, round_id: str, stacks: bool) -> None:
         self._refresh_identity()
-        info = {"round_id": round_id, "ongoing": True, "devices": []}
+        info = {"round_id": round_id, "ongoing": True, "devices": [], "agent_stacks": stacks}
         with harmless("find out the GPUs' names"):
             info["devices"] = identity.devices(self._settings)
         try:

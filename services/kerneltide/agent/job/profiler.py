@@ -15,7 +15,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from kerneltide.agent.job import cupti, safe_point, torch_private
+from kerneltide.agent.job import cupti, python_tracer, safe_point, torch_private
 from kerneltide.agent.job.harmless import harmless
 from kerneltide.agent.job.status import CutShort
 
@@ -42,7 +42,9 @@ _turn = _Turn()
 class Recording:
     """Made and stopped at safe points of one thread. Any thread may call `cut_short`."""
 
-    def __init__(self, activities: list[str], cut_short: Callable[[CutShort], None]) -> None:
+    def __init__(
+        self, activities: list[str], cut_short: Callable[[CutShort], None], *, stacks: bool = False
+    ) -> None:
         import torch
 
         self.thread, self.pid = threading.get_ident(), os.getpid()
@@ -50,10 +52,12 @@ class Recording:
         self._annotation: Any = None
         self._module = torch.autograd.profiler
         self._device = next((name.lower() for name in activities if name != "CPU"), None)
-        self._profile: Any = torch_private.new_profile(self._device)
+        self.stacks = stacks and python_tracer.is_safe()
+        self._profile: Any = torch_private.new_profile(self._device, stacks=self.stacks)
         torch_private.load().before_compiling(_before_compiling)
         cupti.finish_teardown()
         _ours(self._profile.__enter__)
+        self._tracing = python_tracer.Tracing() if self.stacks else None
         self._open_annotations = torch_private.OpenAnnotations()
         #: Set if the job has started its profiler before this one could be stopped.
         self.overtaken = False
@@ -63,6 +67,11 @@ class Recording:
     def must_wait(self) -> bool:
         """Kineto has one session, and a stop would now end the job's."""
         return self.overtaken and _turn.theirs
+
+    @property
+    def displaced(self) -> bool:
+        """A Python profiler of the job's has taken the place of the one that records stacks."""
+        return bool(self._tracing and self._tracing.displaced)
 
     def mark_step(self, number: int | None) -> None:
         """End the step that is open, and open step `number`."""
@@ -90,7 +99,8 @@ class Recording:
                 getattr(getattr(torch, device, None), "synchronize", bool)()
         finally:
             try:
-                with cupti.teardown() if tear_down else nullcontext():
+                tracer = self._tracing.stopping() if self._tracing else nullcontext()
+                with cupti.teardown() if tear_down else nullcontext(), tracer:
                     _ours(torch_private.stop_profile, self._profile)
             finally:
                 _turn.ours = None
@@ -99,6 +109,7 @@ class Recording:
         """Leave the profiler to end with its thread."""
         _turn.ours = None
         self._open_annotations.close()
+        python_tracer.restore_getprofile()
 
     def export(self, path: Path) -> None:
         self._profile.export_chrome_trace(str(path))

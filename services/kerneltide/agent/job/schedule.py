@@ -18,6 +18,8 @@ WARM_UP_STEPS = 10
 MAX_TRIES = 3
 _MAX_PATIENCE_S = 10.0
 _MAX_PLANS = 8
+#: Early, so that owners are soon known, but not the first, whose host times people look at.
+_FIRST_WITH_STACKS = 2
 
 
 class Plan(NamedTuple):
@@ -27,6 +29,8 @@ class Plan(NamedTuple):
     #: When a request expires; 0 for a round of the schedule.
     expires_ms: int = 0
     tries: int = 0
+    #: Whether to record Python stacks.
+    stacks: bool = False
 
 
 class Schedule:
@@ -79,10 +83,12 @@ class Schedule:
             return
         self._vote_after = None
         self._rounds += 1
-        steps = self._settings.steps
+        steps, every = self._settings.steps, self._settings.stacks_every
+        # A timed capture starts inside a tap, whose frames the tracer would never see return.
+        stacks = every > 0 and not self._timed and (self._rounds - _FIRST_WITH_STACKS) % every == 0
         self._courier.vote(
             self._vote(f"round-{self._rounds}", LEAD_NS if self._soon else self._gap_ns()),
-            lambda decided: self._add(Plan(decided.start, decided.token, steps)),
+            lambda decided: self._add(Plan(decided.start, decided.token, steps, stacks=stacks)),
         )
 
     def after(self, plan: Plan, steps_left: int, *, soon: bool = False) -> None:

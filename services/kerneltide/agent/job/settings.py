@@ -36,6 +36,8 @@ class Settings:
     budget: float = 0.01
     min_interval_s: float = 60.0
     report_interval_s: float = 30.0
+    #: One scheduled capture in this many has Python stacks; none if 0.
+    stacks_every: int = 10
     spool: str = ""
     spool_bytes: int = DEFAULT_SPOOL_BYTES
 
@@ -43,6 +45,8 @@ class Settings:
         check_names(self.workload, self.host, self.labels)
         if self.steps not in range(1, MAX_STEPS + 1):
             raise InputError(f"steps must be from 1 to {MAX_STEPS}, not {self.steps!r}")
+        if not (isinstance(self.stacks_every, int) and self.stacks_every >= 0):
+            raise InputError(f"stacks_every must be 0 or more, not {self.stacks_every!r}")
         if self.device and self.device_type not in self.device_types:
             raise InputError(f"unknown device {self.device!r}; use {', '.join(self.device_types)}")
         if not 0 <= self.seconds <= MAX_SECONDS:

@@ -149,13 +149,14 @@ def load() -> Private:
     return Private()
 
 
-def new_profile(device: str | None) -> Any:
+def new_profile(device: str | None, *, stacks: bool = False) -> Any:
     import torch
 
     options: dict[str, object] = {"use_device": device} if device else {}
     if device == "cuda" and version() < (2, 4):
         options = {"use_cuda": True}
-    return torch.autograd.profiler.profile(use_kineto=True, record_shapes=True, **options)
+    options |= {"record_shapes": True, "with_stack": stacks}
+    return torch.autograd.profiler.profile(use_kineto=True, **options)
 
 
 def stop_profile(profile: Any) -> None:
