@@ -97,6 +97,9 @@ class Finding(msgspec.Struct, kw_only=True):
     #: Time per step in each stack, before the onset and since.
     stacks: tuple[StackChange, ...] = ()
     waits: tuple[Wait, ...] = ()
+    #: The modules that launch the slow kernel or operator, as "Block > Linear". It is set once, as
+    #: soon as a capture with stacks has shown them, which may be after the finding began.
+    module: str = ""
     #: The id of its incident, and the share of a step that all of the incident's findings cost.
     incident: str = ""
     incident_share: float = 0.0
@@ -143,7 +146,7 @@ class Finding(msgspec.Struct, kw_only=True):
         if self.name == EVERY_OPERATOR:
             return f"all operators are {slower}"
         noun = {"kernel": "kernel ", "op": "operator "}.get(self.kind, "")
-        return f"{noun}{name} is {slower}"
+        return f"{noun}{name} is {slower}" + f" in {label(self.module)}" * bool(self.module)
 
     def replay_command(self, connection: Sequence[str] = ()) -> str:
         """The command that analyses the slow stretch, on one of the sources that showed it."""

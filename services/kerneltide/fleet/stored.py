@@ -130,6 +130,7 @@ class Finding(Struct):
     waits: tuple[Wait, ...] = ()
     incident: str = ""
     incident_share: float = 0.0
+    module: str = ""
 
 
 class OpenFinding(Struct):
