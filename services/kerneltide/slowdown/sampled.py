@@ -1,0 +1,109 @@
+"""Adds up the stacks that pulses sampled. The fleet's snapshot stores these types as they are."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from kerneltide.events.pulse import Pulse
+from kerneltide.slowdown.frames import Activity, read_stack, shortened
+
+#: Limits on state: the stacks of one sum, and the ranks whose stacks are also kept apart.
+MAX_STACKS, MAX_WATCHED = 400, 4
+#: Stands for the stacks that there was no room for.
+OTHER_STACKS = "other stacks"
+#: A rank takes another's place among the watched if it works for this much more of its time.
+_TAKE_OVER_SHARE = 0.02
+_MAY_WAIT = (Activity.BACKWARD, Activity.RANKS, Activity.GPU)
+
+Steps = Literal["all", "usual", "slow"]
+
+
+class RankTime(msgspec.Struct, array_like=True, gc=False):
+    host: str
+    total_ns: int = 0
+    #: Outside the calls in which it may wait for other ranks or its GPU.
+    work_ns: int = 0
+
+    @property
+    def work_share(self) -> float:
+        return self.work_ns / max(self.total_ns, 1)
+
+
+class Sampled(msgspec.Struct):
+    #: Of all ranks together, without profiled steps.
+    steps: int = 0
+    wall_ns: int = 0
+    stacks: dict[str, int] = {}
+    on_gpu: bool = False
+    ranks: dict[int, RankTime] = {}
+    #: The stacks of the ranks that wait least. If others wait for a rank, it is among these.
+    watched: dict[int, dict[str, int]] = {}
+
+    def add(self, pulse: Pulse, which: Steps = "all", suspect: int | None = None) -> None:
+        """`suspect` is a rank to watch whatever its samples say."""
+        table = pulse.stacks
+        if which == "all":
+            self._add_steps(pulse)
+        else:
+            table = table.take((table.slow != 0) == (which == "slow"))
+        if not len(table):
+            return
+        times_ns = np.bincount(table.stack, table.time_ns, len(table.strings))
+        used = np.flatnonzero(times_ns > 0).tolist()
+        add_stacks(self.stacks, {table.strings[at]: int(times_ns[at]) for at in used})
+        works = np.zeros(len(table.strings))
+        works[used] = [read_stack(table.strings[at]).activity not in _MAY_WAIT for at in used]
+        totals_ns, works_ns = (
+            np.bincount(table.process, weights, len(pulse.ranks)).tolist()
+            for weights in (table.time_ns, table.time_ns * works[table.stack])
+        )
+        for at, own in enumerate(pulse.ranks):
+            rank = own.source.rank
+            held = self.ranks.setdefault(rank, RankTime(own.source.host))
+            held.host = own.source.host
+            held.total_ns += int(totals_ns[at])
+            held.work_ns += int(works_ns[at])
+            self.on_gpu |= bool(own.devices)
+            if own.world_size > 1 and totals_ns[at] and self._watches(rank, suspect):
+                rows = table.take(table.process == at)
+                sums = np.bincount(rows.stack, rows.time_ns)
+                found = np.flatnonzero(sums > 0).tolist()
+                add_stacks(self.watched[rank], {table.strings[i]: int(sums[i]) for i in found})
+
+    def _add_steps(self, pulse: Pulse) -> None:
+        for own in pulse.ranks:
+            if times := own.step_times:
+                plain_ns = [
+                    ns for ns, p in zip(times.wall_ns, times.profiled, strict=False) if not p
+                ]
+                self.steps += len(plain_ns)
+                self.wall_ns += sum(plain_ns)
+
+    def _watches(self, rank: int, suspect: int | None) -> bool:
+        if rank not in self.watched:
+            if len(self.watched) >= MAX_WATCHED:
+                others = ((self.ranks[r].work_share, r) for r in self.watched if r != suspect)
+                share, least = min(others)
+                if rank != suspect and self.ranks[rank].work_share < share + _TAKE_OVER_SHARE:
+                    return False
+                del self.watched[least]
+            self.watched[rank] = {}
+        return True
+
+
+def add_stacks(total: dict[str, int], more: Mapping[str, int]) -> None:
+    """Past the limit, the rarest stacks lose their library frames, and then their names."""
+    for stack, time_ns in more.items():
+        total[stack] = total.get(stack, 0) + time_ns
+    if len(total) > MAX_STACKS:
+        # Down to well under the limit, so that this is seldom needed.
+        _fold_rarest(total, MAX_STACKS // 4, shortened)
+        _fold_rarest(total, MAX_STACKS * 3 // 4, lambda _: OTHER_STACKS)
+
+
+def _fold_rarest(total: dict[str, int], spared: int, fold: Callable[[str], str]) -> None:
+    for stack in sorted(total, key=lambda stack: (-total[stack], stack))[spared:]:
+        time_ns, folded = total.pop(stack), fold(stack)
+        total[folded] = total.get(folded, 0) + time_ns
