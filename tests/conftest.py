@@ -21,6 +21,8 @@ def pytest_configure():
     # Here and not in a fixture, so that it also holds at import and for session fixtures.
     for name in [name for name in os.environ if name.startswith("KERNELTIDE_")]:
         del os.environ[name]
+    # Or what a command prints would depend on the terminal that runs the tests.
+    os.environ["COLUMNS"] = "120"
 
 
 @pytest.fixture(scope="session")

@@ -180,7 +180,9 @@ def test_the_page_may_load_only_its_own_files(port):
 
 def test_the_list_follows_the_log_and_stays_within_its_limit(log, own_port, monkeypatch):
     monkeypatch.setattr(page_index, "CAPTURES_PER_SOURCE", 3)
-    assert view(own_port, "fleet") == {"workloads": [], "alerts": []}
+    assert view(own_port, "fleet") == {
+        key: [] for key in ("workloads", "alerts", "earlier_alerts", "delays")
+    }
     for last in (2, 5):
         simulate(log, pages.rounds(JOB, last))
         listed = [capture["id"] for capture in view(own_port, "rank", rank=0)["captures"]]

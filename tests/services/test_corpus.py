@@ -19,6 +19,8 @@ from tests.support import processes
 from tests.support.pipeline import Scrape, records_of, stored, stored_values
 
 KINDS = ("computation", "exposed_comm", "exposed_memcpy", "idle")
+#: The MTIA trace's device events, which we cannot read and so count as lost.
+UNREAD = {"kineto-mtia-inference": 1313}
 TOKEN = "hf_planted0token0for0this0test"
 
 
@@ -39,7 +41,8 @@ def corpus(shared, tmp_path_factory):
 
 
 def all_events(expected):
-    return sum(gpu["gpu_events"] for gpus in expected.values() for gpu in gpus)
+    read = sum(gpu["gpu_events"] for gpus in expected.values() for gpu in gpus)
+    return read + sum(UNREAD.values())
 
 
 def assert_metrics(expected, value):
@@ -47,7 +50,11 @@ def assert_metrics(expected, value):
     for workload, gpus in expected.items():
         events = value("kerneltide_gpu_events_total", workload=workload)
         linked = value("kerneltide_gpu_events_total", workload=workload, outcome="linked")
-        assert events == sum(gpu["gpu_events"] for gpu in gpus), workload
+        unread = value(
+            "kerneltide_gpu_events_total", workload=workload, outcome="unsupported_device"
+        )
+        assert unread == UNREAD.get(workload, 0), workload
+        assert events - unread == sum(gpu["gpu_events"] for gpu in gpus), workload
         assert linked == sum(gpu["linked"] for gpu in gpus), workload
         for gpu, kind in ((gpu, kind) for gpu in gpus for kind in KINDS):
             labels = {"workload": workload, "gpu": str(gpu["device"]), "kind": kind}

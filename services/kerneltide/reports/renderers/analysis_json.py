@@ -27,9 +27,14 @@ _Entry = dict[str, Any]
 
 def to_json(result: Result) -> _Entry:
     workloads = result.by_workload()
+
+    def named(name: str) -> _Entry:
+        """A lone workload's findings are the same whatever it is called."""
+        return {"workload": name} if len(workloads) > 1 else {}
+
     return {
         "findings": [
-            {**finding._asdict(), "workload": name}
+            finding._asdict() | named(name)
             for name, own in workloads.items()
             for finding in findings(own, Scope(own.captures))
         ],
@@ -39,7 +44,7 @@ def to_json(result: Result) -> _Entry:
             for device in capture.devices
         ],
         "stragglers": [
-            {**_in_us(straggler), "workload": name}
+            _in_us(straggler) | named(name)
             for name, own in workloads.items()
             for straggler in merged_stragglers(own.rounds)
         ],
