@@ -18,7 +18,7 @@ def summary(findings: Sequence[Finding]) -> str:
     text = lead.text or lead.headline(digits=0)
     if not lead.text and lead.kind in ("kernel", "op"):
         alike = [each for each in findings if each.kind == lead.kind]
-        where = f"on {_scope(_places(alike))}"
+        where = f"on {_scope(_places(alike), lead.peer_count)}"
         if len(alike) == 1:
             text += f" {where}"
         else:
@@ -63,12 +63,12 @@ def _places(findings: Sequence[Finding]) -> list[Place]:
     return sorted({place for each in located for place in each.places})
 
 
-def _scope(places: Sequence[Place]) -> str:
-    hosts = {place.host for place in places}
-    count = counted(len(places), "GPU" if places[0].device >= 0 else "rank")
-    if len(hosts) > 1:
-        return f"{count} of {len(hosts):,} hosts"
-    return count + f" of {label(places[0].host)}" * bool(places[0].host)
+def _scope(places: Sequence[Place], peer_count: int) -> str:
+    hosts, count = {place.host for place in places}, len(places)
+    among = f"{count:,} of " * (peer_count > 1 and peer_count >= count)
+    text = among + counted(max(count, peer_count), "GPU" if places[0].device >= 0 else "rank")
+    where = counted(len(hosts), "host") if len(hosts) > 1 else label(places[0].host)
+    return text + f" ({where})" * bool(where)
 
 
 def _some(names: Sequence[str], separator: str) -> str:

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 import msgspec
 
 from kerneltide.fleet import grouping
-from kerneltide.fleet.findings import FAILURES, Finding
+from kerneltide.fleet.findings import FAILURES, SYMPTOMS, Finding
 from kerneltide.fleet.names import short_kernel
 from kerneltide.fleet.open_finding import OpenFinding
 
-#: A notice that is about to become critical, or is left over from a critical incident, is held
-#: back for this long. At the default interval that is three captures, as many as a test needs.
-_DOUBT_MS = 30 * 60_000
+#: A notice that may soon be critical, or is left over from a critical incident, is held back for
+#: this long. Small kernels are found five captures after large ones: 50 minutes by default.
+_DOUBT_MS = 60 * 60_000
+#: A notice that begins with so many findings probably has more to come.
+_MANY = 3
 #: Slower steps that are not the host's doing wait this long for the rest of the capture round,
 #: which may show a slow GPU or a straggler. Their labels are fixed halfway, since the scrape goes
 #: by the wall clock and messages are read a little later than they are logged.
@@ -48,25 +50,33 @@ class Incident(msgspec.Struct, kw_only=True):
         is_failure = findings[0].finding.kind in FAILURES
         if not self.critical:
             if sure and (is_failure or grouping.lost_together(sure) >= page_share):
-                self._become_critical(grouping.lead_of(findings).finding, now_ms)
+                self._become_critical(findings, now_ms)
             elif not self.labels:
-                self.labels = grouping.lead_of(findings).finding.labels()
-                in_doubt = not is_failure and grouping.lost_together(findings) >= page_share
+                self.labels = self.lead(findings).finding.labels()
+                is_large = len(findings) >= _MANY or grouping.lost_together(findings) >= page_share
+                in_doubt = is_large and not is_failure
                 self.notify_ms = now_ms + _DOUBT_MS * in_doubt
-        elif shrunk and grouping.lost_together(findings) < page_share / 2:
+        elif shrunk and grouping.lost_together(sure) < page_share / 2:
             self.critical, self.notify_ms = False, now_ms + _DOUBT_MS
-            self.labels = grouping.lead_of(findings).finding.labels()
+            self.labels = self.lead(findings).finding.labels()
         if self.critical:
             self._follow_lead(findings, now_ms)
 
-    def _become_critical(self, lead: Finding, now_ms: int) -> None:
+    def lead(self, findings: Sequence[OpenFinding]) -> OpenFinding:
+        """A critical incident is not put down to slower steps that may only have more to do."""
+        proven = [each for each in findings if each.sure or each.finding.kind not in SYMPTOMS]
+        return grouping.lead_of(proven if self.critical and proven else findings)
+
+    def _become_critical(self, findings: Sequence[OpenFinding], now_ms: int) -> None:
+        self.critical = True
+        lead = self.lead(findings).finding
         waits = lead.kind == "step" and any(c.kind in _GPU_CAUSES for c in lead.causes[:1])
-        self.critical, self.notify_ms = True, now_ms + _ROUND_MS * waits
+        self.notify_ms = now_ms + _ROUND_MS * waits
         self.fixed_ms = now_ms + _ROUND_MS // 2 * waits
         self.labels = _paging_labels(lead)
 
     def _follow_lead(self, findings: Sequence[OpenFinding], now_ms: int) -> None:
-        lead = grouping.lead_of(findings)
+        lead = self.lead(findings)
         if now_ms < self.fixed_ms:
             self.labels = _paging_labels(lead.finding)
         if not self.lead_resolved and lead.finding.severity != "page":

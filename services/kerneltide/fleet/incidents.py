@@ -131,6 +131,12 @@ class Incidents(msgspec.Struct):
 
     def settle(self, page_share: float, now_ms: int) -> None:
         """Bring the incidents up to date, once the detectors have had a message."""
+        for held in self.open.values():
+            finding = held.finding
+            # Its causes come later, and may show that the incident it joined does not explain it.
+            if finding.kind in SYMPTOMS and not held.placed and finding.incident != finding.id:
+                finding.incident = ""
+            held.placed = held.sure
         groups = _by_incident(held for held in self.open.values() if held.members)
         for held in groups.pop("", []):
             if joined := self._incident_for(held, groups):
@@ -168,7 +174,7 @@ class Incidents(msgspec.Struct):
         heard = (held for held in settled if held.until_ms >= now_ms)
         for name, group in _by_incident(heard).items():
             incident, lost_share = self.by_id[name], grouping.lost_together(group, exact=True)
-            lead = grouping.lead_of(group)
+            lead = incident.lead(group)
             group.sort(key=lambda held: (held is not lead, -held.lost_share(), held.finding.name))
             findings = [held.current() for held in group]
             for finding in findings:

@@ -24,6 +24,8 @@ class OpenFinding(msgspec.Struct):
     recovered: dict[Place, bool] = {}
     #: Its detector has had enough evidence to wake someone.
     sure: bool = False
+    #: It has been put in its incident for good.
+    placed: bool = False
 
     @property
     def until_ms(self) -> int:

@@ -128,9 +128,9 @@ class Finding(Struct):
     text: str = ""
     stacks: tuple[StackChange, ...] = ()
     waits: tuple[Wait, ...] = ()
+    module: str = ""
     incident: str = ""
     incident_share: float = 0.0
-    module: str = ""
 
 
 class OpenFinding(Struct):
@@ -139,6 +139,7 @@ class OpenFinding(Struct):
     ranks: dict[int, bool]
     recovered: dict[Place, bool] = {}
     sure: bool = False
+    placed: bool = False
 
 
 class Incident(Struct):

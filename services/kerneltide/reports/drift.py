@@ -49,6 +49,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 def backtest_json(result: Backtest) -> dict[str, Any]:
     return {
         "windows": result.windows,
+        "pulses": result.pulses,
         "alerts": [finding_json(finding) for finding in result.alerts],
         "watched_share": round(result.watched_share, 4),
         "over_limit": result.over_limit,
@@ -100,12 +101,13 @@ def _cause_line(cause: Cause) -> str:
 def backtest_text(result: Backtest) -> str:
     incidents = grouped(result.alerts)
     pages = sum(findings[0].severity == "page" for findings in incidents)
+    pulses = f" and {counted(result.pulses, 'pulse')}" * bool(result.pulses)
     lines = [
-        f"{counted(result.windows, 'window')}{' (simulated)' * result.simulated}: "
+        f"{counted(result.windows, 'window')}{pulses}{' (simulated)' * result.simulated}: "
         f"{counted(pages, 'page')}, {counted(len(incidents) - pages, 'notice')}. "
         f"{result.watched_share:.0%} of computation time has a baseline."
     ]
-    if result.longest_series <= MIN_BASELINE:
+    if result.windows and result.longest_series <= MIN_BASELINE:
         lines.append(f"A GPU needs over {MIN_BASELINE} captures to be compared with its own past.")
     if result.over_limit:
         lines.append(f"{counted(result.over_limit, 'window')} went past the [metrics] limits.")

@@ -20,6 +20,7 @@ _SCRIPTS = (
     "parts",
     "flame-model",
     "flame",
+    "evidence",
     "alerts",
     "operator-graph",
     "what-if",

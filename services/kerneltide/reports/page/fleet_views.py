@@ -11,6 +11,7 @@ from kerneltide.fleet import view
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.drift.gauges import GpuRatios
 from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.incidents import grouped
 from kerneltide.fleet.names import rank_ranges, short_operator
 from kerneltide.reports.page.listing import ListedCapture, added_gpus
 
@@ -28,8 +29,11 @@ def fleet_view(fleets: Sequence[Fleet], now_ms: int, connection: Sequence[str] =
     """`connection` is the options with which a command finds the log."""
     workloads = view.workloads(fleets, now_ms)
     simulated = {found.name: found.simulated for found in workloads}
-    firing = [finding for found in workloads if found.live for finding in found.firing]
-    firing.sort(key=lambda finding: (finding.severity != "page", -finding.lost_share))
+    incidents = grouped(finding for found in workloads if found.live for finding in found.firing)
+    incidents.sort(key=lambda findings: findings[0].urgency)
+    # Leads first, so that an incident with many findings cannot push another off the list.
+    firing = [findings[0] for findings in incidents]
+    firing += [finding for findings in incidents for finding in findings[1:]]
     earlier = [finding for found in workloads for finding in found.earlier]
     earlier.sort(key=lambda finding: -finding.resolved_ms)
 
@@ -44,7 +48,7 @@ def fleet_view(fleets: Sequence[Fleet], now_ms: int, connection: Sequence[str] =
 
 
 def _workload_line(found: view.WorkloadView) -> View:
-    severities = [finding.severity for finding in found.firing] if found.live else []
+    severities = [findings[0].severity for findings in grouped(found.firing)] if found.live else []
     return {
         "name": found.name,
         "simulated": found.simulated,
@@ -68,13 +72,21 @@ def _agent_status(found: view.WorkloadView) -> View:
 
 
 def alert_view(finding: Finding, simulated: bool = False, connection: Sequence[str] = ()) -> View:
-    places, text = finding.places or finding.first_places, finding.headline(digits=0)
+    places, headline = finding.places or finding.first_places, finding.headline(digits=0)
+
+    def sentence(text: str) -> str:
+        return text if text.startswith(f"{finding.workload} ") else text[:1].upper() + text[1:]
+
     return {
         "id": finding.id,
         "workload": finding.workload,
         "kind": finding.kind,
         "severity": finding.severity,
-        "text": text[:1].upper() + text[1:],
+        "text": sentence(finding.text or headline),
+        "headline": sentence(headline),
+        "incident": finding.incident,
+        "incident_lost_share": finding.incident_share,
+        "causes": [cause.as_json() for cause in finding.causes],
         "name": finding.name,
         "short_name": finding.short_name,
         "op": finding.op,
@@ -88,6 +100,7 @@ def alert_view(finding: Finding, simulated: bool = False, connection: Sequence[s
         "place_count": len(places),
         "ratio": finding.ratio,
         "lost_share": finding.lost_share,
+        "share_of": finding.share_of,
         "lost_per_step_ns": finding.lost_per_step_ns,
         "changed": finding.changed,
         "onset_ms": finding.onset_ns // 10**6,
@@ -98,6 +111,21 @@ def alert_view(finding: Finding, simulated: bool = False, connection: Sequence[s
         "silent": finding.silent,
         "simulated": simulated,
     }
+
+
+def _evidence(finding: Finding) -> View:
+    """What only an alert's own card shows, and would be too much for the fleet's list."""
+    waits = [
+        {
+            "ranks_label": rank_ranges(wait.ranks),
+            "rank_count": len(wait.ranks),
+            "where": wait.where,
+            "late": wait.late,
+            "stack": wait.stack,
+        }
+        for wait in finding.waits
+    ]
+    return {"stacks": list(finding.stacks), "waits": waits}
 
 
 def workload_view(
@@ -119,7 +147,7 @@ def workload_view(
         "name": name,
         "title": _title(name, captures),
         "simulated": simulated,
-        "alerts": [alert_view(finding, simulated, connection) for finding in findings],
+        "alerts": [alert_view(each, simulated, connection) | _evidence(each) for each in findings],
         "kernel_ratios": detail.drift.kernels if detail else {},
         "watched_share": detail.drift.watched if detail else None,
         "sources": max(len(sources), detail.overview.source_count if detail else 0),

@@ -1,13 +1,19 @@
-// The detectors' findings: a line for the fleet, and a card for the workload.
+// Incidents and their findings: a line for the fleet, and a card for the workload.
 
 const PLACES_SHOWN = 12;
+const KIND_NAMES = { step: "Steps", stall: "Stall", kernel: "Kernel", op: "Operator", gpu: "GPU", straggler: "Straggler" };
+
+function isFailure(alert) {
+  return ["hang", "crash", "memory"].includes(alert.kind);
+}
 
 function isAboutKernel(alert) {
   return alert.kind === "kernel" || alert.kind === "op";
 }
 
 function alertLink(alert) {
-  const query = isAboutKernel(alert) ? { kernel: alert.short_name } : { rank: alert.ranks_label || null };
+  const onEveryRank = alert.kind === "step" || alert.kind === "stall";
+  const query = isAboutKernel(alert) ? { kernel: alert.short_name } : { rank: (!onEveryRank && alert.ranks_label) || null };
   return links.workload(alert.workload, { alert: alert.id, ...query });
 }
 
@@ -30,7 +36,7 @@ function noMatch({ alert, kernel, rank }) {
 /** Makes a sorter that keeps alerts where they were first shown, as their costs go up and down. */
 function steadyOrder() {
   const firstShown = new Map();
-  const group = (alert) => (alert.resolved_ms ? 2 : alert.severity === "page" ? 0 : 1);
+  const group = (alert) => (alert.resolved_ms ? 3 : alert.severity !== "page" ? 2 : isFailure(alert) ? 0 : 1);
   return (alerts) => {
     for (const { id } of alerts) if (!firstShown.has(id)) firstShown.set(id, firstShown.size);
     return alerts.toSorted((a, b) => group(a) - group(b) || (a.resolved_ms ? 0 : firstShown.get(a.id) - firstShown.get(b.id)));
@@ -50,59 +56,78 @@ function severityBadge(alert) {
 
 function alertCost(alert) {
   const each = alert.lost_per_step_ns ? ` (${duration(alert.lost_per_step_ns)})` : "";
-  return `${percent(alert.lost_share)} of a step${each}`;
+  return !isFailure(alert) && `${percent(alert.lost_share)} of ${alert.share_of}${each}`;
 }
 
-function alertLine(alert) {
+/** Lists of one incident's findings, each with its lead first, in the order of their first findings. */
+function incidentsOf(alerts) {
+  const place = (alert) => (alert.resolved_ms ? 2 : 0) + (alert.severity === "page" ? 0 : 1);
+  return [...Map.groupBy(alerts, (alert) => alert.incident).values()].map((findings) => findings.toSorted((a, b) => place(a) - place(b)));
+}
+
+function incidentCost(findings) {
+  return `${counted(findings.length, "finding")} that together cost ${percent(Math.max(...findings.map((each) => each.incident_lost_share)))}`;
+}
+
+function alertLine(findings, mark = severityBadge) {
+  const [alert] = findings;
   const notes = [
     alert.workload,
     alert.ranks_label && `rank${alert.ranks.length > 1 ? "s" : ""} ${clipped(alert.ranks_label, 80)}`,
-    `costs ${alertCost(alert)}`,
+    findings.length > 1 ? incidentCost(findings) : alertCost(alert) && `costs ${alertCost(alert)}`,
     `since ${moment(alert.onset_ms)}`,
     alert.resolved_ms && `until ${moment(alert.resolved_ms)}`,
   ];
   return h("a.alert-line", { href: alertLink(alert) },
-    severityBadge(alert),
+    mark(alert),
     h("span.words", h("strong", alert.text), h("span.muted", notes.filter(Boolean).join(" · "))),
     simulatedBadge(alert.simulated));
 }
 
-function alertLines(name, alerts) {
-  return h("div.alert-lines", { "data-scroll": name }, alerts.map(alertLine));
+function alertLines(name, incidents, mark) {
+  return h("div.alert-lines", { "data-scroll": name }, incidents.map((findings) => alertLine(findings, mark)));
 }
 
-function alertCard(alert) {
+/** `incident` is all the findings of the alert's incident. */
+function alertCard(alert, incident) {
   const kernel = isAboutKernel(alert) ? alert.short_name : null;
   const sources = [...new Map(alert.places.map((place) => [`${place.rank} ${place.host}`, place])).values()];
   const places = sources.slice(0, PLACES_SHOWN).map((place) =>
     h("a.chip", { href: links.rank(alert.workload, place, kernel), title: `${place.host} ${place.uuid}`.trim() }, sourceName(place)));
-  const tone = alert.silent ? "warn" : alert.resolved_ms ? "good" : alert.severity === "page" ? "bad" : "warn";
+  // A firing finding has the colour of its incident, whichever finding leads that.
+  const shown = alert.resolved_ms ? alert : incident[0];
+  const tone = shown.silent ? "warn" : shown.resolved_ms ? "good" : shown.severity === "page" ? "bad" : "warn";
+  const [rest, others] = [alert.text.slice(alert.headline.length + 1).trim(), incident.filter((each) => each !== alert)];
+  const mark = (each) => (each.resolved_ms ? severityBadge(each) : badge("plain", each === incident[0] ? "Main cause" : KIND_NAMES[each.kind] ?? each.kind));
   return h(`section.card.alert.${tone}`, { "aria-label": "Alert" },
-    h("div.title", severityBadge(alert), h("h2", alert.text), simulatedBadge(alert.simulated)),
+    h("div.title", severityBadge(shown), h("h2", alert.headline), simulatedBadge(alert.simulated)),
+    rest && h("p.alert-text", rest),
     h("div.columns",
       h("div.stack",
         facts([
           kernel && [alert.kind === "op" ? "Operator" : "Kernel", h("code.clamped", { title: clipped(alert.name, 2000) }, alert.name)],
           alert.kind === "kernel" && alert.op && ["Operator", h("code", alert.op)],
-          ["Where", h("span.chips", places, sources.length > PLACES_SHOWN && `of ${counted(alert.place_count, "GPU")}`)],
+          ["Where", h("span.chips", places, sources.length > PLACES_SHOWN && `of ${counted(alert.place_count, alert.places[0].device < 0 ? "rank" : "GPU")}`)],
           alert.ranks.length > Math.min(sources.length, PLACES_SHOWN) && ["Ranks", clipped(alert.ranks_label, 400)],
           ["Costs", alertCost(alert)],
           ["Since", moment(alert.onset_ms)],
           ["Changed", alert.changed],
           alert.resolved_ms && [alert.silent ? "Expired" : "Resolved", moment(alert.resolved_ms)],
-          !OFFLINE && ["Replay", h("code.command", alert.replay)],
+          !OFFLINE && !isFailure(alert) && ["Replay", h("code.command", alert.replay)],
         ])),
-      alert.history.length > 1 && h("figure", h("figcaption", "How much slower, by capture"), driftChart(alert))));
+      historyFigure(alert)),
+    evidence(alert),
+    others.length > 0 && evidencePart("The same incident", incidentCost(incident), alertLines("incident", others.map((each) => [each]), mark)));
 }
 
-/** The alert that the address asks for in full, or else the first that fires; the others as lines. */
+/** The alert that the address asks for in full, or else the first that fires; other incidents as lines. */
 function workloadAlerts(alerts, query) {
-  const asks = query.alert || query.kernel || query.rank;
-  const open = asks ? askedFor(alerts, query) : alerts.find((alert) => !alert.resolved_ms);
-  const others = alerts.filter((alert) => alert !== open);
-  const title = open ? "Other alerts" : others.some((alert) => !alert.resolved_ms) ? "Alerts" : "Earlier alerts";
+  const [asks, incidents] = [query.alert || query.kernel || query.rank, incidentsOf(alerts)];
+  const open = asks ? askedFor(alerts, query) : incidents.map(([lead]) => lead).find((alert) => !alert.resolved_ms);
+  const others = incidents.filter((findings) => !findings.includes(open));
+  const title = open ? "Other alerts" : others.some(([lead]) => !lead.resolved_ms) ? "Alerts" : "Earlier alerts";
   return [
-    open ? alertCard(open) : asks && noMatch(query),
+    open ? alertCard(open, incidents.find((findings) => findings.includes(open))) : asks && noMatch(query),
     others.length > 0 && card(title, counted(others.length, "alert"), alertLines("others", others)),
   ];
 }

@@ -86,9 +86,11 @@ function onsetMarks(at, onsetsMs, label) {
 
 function driftChart(alert) {
   const { at, axis } = timeAxis(alert.onset_ms);
+  // Memory is drawn as a share of its limit, and all else as the change from the baseline.
+  const [zero, sign] = alert.kind === "memory" ? [0, ""] : [1, "+"];
   const series = (points, name) => ({
     x: points.map(([ms]) => at(ms)),
-    y: points.map(([, ratio]) => ratio - 1),
+    y: points.map(([, ratio]) => ratio - zero),
     name: chartText(clipped(alert.short_name, 50)),
     mode: "lines+markers",
     line: { color: colour(name), width: 2 },
@@ -96,7 +98,7 @@ function driftChart(alert) {
   });
   const before = alert.history.filter(([ms]) => ms < alert.onset_ms);
   const since = alert.history.slice(before.length);
-  return chart(`${alert.text}, since ${moment(alert.onset_ms)}`, () => ({
+  return chart(`${alert.headline}, since ${moment(alert.onset_ms)}`, () => ({
     traces: [
       { ...series([...before.slice(-1), ...since.slice(0, 1)], "bad"), mode: "lines", hoverinfo: "skip" },
       series(before, "computation"),
@@ -104,7 +106,7 @@ function driftChart(alert) {
     ],
     layout: {
       xaxis: axis,
-      yaxis: { tickformat: "+.0%", hoverformat: "+.1%", rangemode: "tozero", zeroline: true, zerolinecolor: colour("line") },
+      yaxis: { tickformat: `${sign}.0%`, hoverformat: `${sign}.1%`, rangemode: "tozero", zeroline: true, zerolinecolor: colour("line") },
       ...onsetMarks(at, [alert.onset_ms], `onset ${moment(alert.onset_ms)}`),
     },
   }));

@@ -1,21 +1,35 @@
 // The fleet: what is wrong anywhere, and every workload.
 
-const STATES = { running: ["good", "Running"], recent: ["plain", "Recent"], ended: ["plain", "Ended"] };
+const STATES = {
+  running: ["good", "Running"],
+  recent: ["plain", "Recent"],
+  ended: ["plain", "Ended"],
+  silent: ["warn", "No data", "Its agents did not say that it had ended"],
+  hung: ["bad", "Hung"],
+  crashed: ["bad", "Crashed"],
+};
+
+/** These states are shown even beside alerts. */
+function troubleBadge(state) {
+  return ["hung", "crashed", "silent"].includes(state) && badge(...STATES[state]);
+}
 
 function fleetPage() {
   const steady = steadyOrder();
   return loaded(() => api("fleet"), ({ workloads, alerts, earlier_alerts: earlier, delays }) => {
     if (!workloads.length) return [delayCaution(delays), noWorkloads()];
-    const running = workloads.filter((workload) => workload.state !== "ended");
+    const running = workloads.filter((workload) => !["ended", "crashed"].includes(workload.state));
     const note = `${counted(workloads.length, "workload")}, ${counted(sum(running.map((w) => w.sources)), "rank")}`;
+    const firing = incidentsOf(steady(alerts));
+    const over = incidentsOf(earlier.filter(({ incident }) => !alerts.some((alert) => alert.incident === incident)));
     return [
       heading("Fleet", null, note),
       delayCaution(delays),
-      card("Alerts", alerts.length > 0 && alertTotal(workloads, alerts.length), alerts.length
-        ? alertLines("firing", steady(alerts))
+      card("Alerts", alerts.length > 0 && alertTotal(workloads, firing.length), alerts.length
+        ? alertLines("firing", firing)
         : h("p.calm", "No alert is firing.")),
       card("Workloads", legend(TIME_KINDS), workloadTable(workloads)),
-      earlier.length > 0 && card("Earlier alerts", `The latest ${whole(earlier.length)}`, alertLines("earlier", earlier)),
+      over.length > 0 && card("Earlier alerts", `The latest ${whole(over.length)}`, alertLines("earlier", over)),
     ];
   }, { refresh: true });
 }
@@ -48,10 +62,11 @@ function noWorkloads() {
 function workloadTable(workloads) {
   const share = (kind) => (row) => (sum(Object.values(row.time_ns)) ? row.time_ns[kind] / sum(Object.values(row.time_ns)) : null);
   const state = (row) => [
+    troubleBadge(row.state),
     row.pages > 0 && badge("bad", counted(row.pages, "alert")),
     row.notices > 0 && badge("warn", counted(row.notices, "notice")),
     (row.not_captured || []).map((found) => notCapturedBadge(found, row.sources)),
-    !(row.pages || row.notices || row.not_captured) && (OFFLINE ? NOTHING : badge(...STATES[row.state])),
+    !(row.pages || row.notices || row.not_captured || troubleBadge(row.state)) && (OFFLINE ? NOTHING : badge(...STATES[row.state])),
   ];
   const name = (row) => h("span.named", h("a", { href: links.workload(row.name) }, nameCell(row.name)), simulatedBadge(row.simulated));
   return table({

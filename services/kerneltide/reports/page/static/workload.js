@@ -18,7 +18,7 @@ function workloadPage(workload, query) {
     const note = [size, ...new Set(data.gpus.map((gpu) => gpu.model).filter(Boolean))];
     if (data.watched_share) note.push(`${percent(data.watched_share, 0)} of computation has a baseline`);
     return [
-      heading(data.title, simulatedBadge(data.simulated), note.slice(0, 5).join(" · "), data.gpus.length > 0 && perfettoButton(() => ({ workload }))),
+      heading(data.title, [troubleBadge(data.state), simulatedBadge(data.simulated)], note.slice(0, 5).join(" · "), data.gpus.length > 0 && perfettoButton(() => ({ workload }))),
       delayCaution(data.delays),
       workloadAlerts(steady(data.alerts), query),
       agentStatus(data),
