@@ -13,7 +13,6 @@ from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.vendors import Vendor, VendorTable
 from kerneltide.readers import numbers
 from kerneltide.readers.files import read_file, read_with_record_ids
-from kerneltide.readers.formats.kineto_events import EVENTS
 from tests.support.trace_text import BASE_NS, HEADER, LAYOUTS, event, events, kernel, trace
 
 TOKEN = "hf_planted_secret"
@@ -85,20 +84,9 @@ def test_layout_and_chunking_change_nothing(read, any_chunking, layout):
     listed = frames * 20 + events(40) + plain + [kernel()] + plain
     after = HEADER | {"metadata": [{"ph": "M"}] * 3}
     capture, notices = read(trace(listed, layout, {"big": [[1, 2], {"a": "]"}] * 900}, after))
-    assert (capture, notices) == (read(trace([*events(40), kernel()]))[0], {})
-
-
-@pytest.mark.parametrize("layout", ["minified", "indented"])
-def test_a_run_is_passed_over_only_if_decoding_would_keep_nothing(layout):
-    rng, verdicts = random.Random(4), set()
-    needless = [event("python_function", "X X_train", 1), {"ph": "f", "cat": "ac2g"}]
-    for _ in range(200):
-        run = rng.choices([*needless, kernel()], [20, 20, 1], k=rng.randrange(1, 40))
-        text = bytearray(json.dumps([*run, {"ph": "M"}], **LAYOUTS[layout]).encode())
-        end = text.rindex(b"}", 0, text.rindex(b"{"))
-        verdicts.add(verdict := EVENTS.needless(text, 1, end))
-        assert verdict == all(each["cat"] != "kernel" for each in run)
-    assert verdicts == {True, False}
+    plain, _ = read(trace([*events(40), kernel()]))
+    assert (capture.info, notices) == (plain.with_info(with_stacks=True).info, {})
+    assert (capture.cpu, capture.gpu) == (plain.cpu, plain.gpu)
 
 
 @pytest.mark.parametrize(

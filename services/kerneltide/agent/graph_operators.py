@@ -10,10 +10,11 @@ from pathlib import Path
 
 from kerneltide.base.errors import InputError
 from kerneltide.events.capture import Capture
+from kerneltide.events.details import joined
 from kerneltide.events.losses import Notice, notice
 from kerneltide.events.raw import CpuKind, GpuEvents
 from kerneltide.events.vendors import Role
-from kerneltide.events.window import LinkedEvents
+from kerneltide.events.window import LinkedEvents, Window
 from kerneltide.linker.attribution import code_by_name
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
@@ -57,18 +58,20 @@ class GraphOperators:
         notices: list[Notice] = []
         windows = link(capture, self._config)
         named = operators.with_operators(windows, self._templates, str(path), notices)
-        return _with_origins(capture, LinkedEvents.concat([w.gpu for w in named])), notices
+        return _with_origins(capture, list(named)), notices
 
     def _learn(self, found: list[Template]) -> None:
         if found:
             self._templates = list(dict.fromkeys([*self._templates, *found]))[-MAX_TEMPLATES:]
 
 
-def _with_origins(capture: Capture, linked: LinkedEvents) -> Capture:
+def _with_origins(capture: Capture, named: list[Window]) -> Capture:
     """The capture keeps its id. One past the linker's limit on events stays as it is."""
-    if len(linked) != len(capture.gpu):
+    linked = LinkedEvents.concat([window.gpu for window in named])
+    if len(linked) != len(capture.gpu) or named[-1].lost_cpu:
         return capture
     columns = {name: getattr(linked, name) for name in GpuEvents.columns()}
     for name in OF_OPERATOR:
         columns[name] = columns[name] * (linked.graph_position >= 0)
-    return Capture(capture.info, capture.cpu, GpuEvents.made(linked.strings, columns).compact())
+    gpu = GpuEvents.made(linked.strings, columns).compact()
+    return Capture(capture.info, capture.cpu, gpu, joined([window.details for window in named]))

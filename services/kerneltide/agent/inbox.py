@@ -104,8 +104,10 @@ def _as_told(capture: Capture, told: CaptureInfo) -> Capture:
         format=capture.info.format,
         dropped=capture.info.dropped,
         mended=capture.info.mended,
+        with_stacks=capture.info.with_stacks,
     )
-    return seal(info, nested_in_steps(capture.cpu), capture.gpu)
+    sealed = seal(info, nested_in_steps(capture.cpu), capture.gpu)
+    return msgspec.structs.replace(sealed, details=capture.details)
 
 
 def _device_as_told(told: Device, read: CaptureInfo) -> Device:

@@ -13,6 +13,7 @@ from kerneltide.base.wording import utc_text
 from kerneltide.events.batch import SIDES, Batch, Side
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.control import CaptureRequest, Pause
+from kerneltide.events.details import joined
 from kerneltide.events.raw import CpuEvents, GpuEvents
 from kerneltide.log.protocol import Log
 from kerneltide.log.scan import all_partitions
@@ -91,13 +92,14 @@ class Reassembly:
             return
         known = self._position(info, batch.side)
         if batch.first <= known:
-            new = batch.events.take(slice(known - batch.first, None))
-            self._pieces[info.id, batch.side].append(msgspec.structs.replace(batch, events=new))
+            new = batch.part(known - batch.first, len(batch.events))
+            self._pieces[info.id, batch.side].append(new)
         if [self._position(info, side) for side in SIDES] == [info.cpu_events, info.gpu_events]:
-            events = [piece.events for side in SIDES for piece in self._pieces[info.id, side]]
+            pieces = [piece for side in SIDES for piece in self._pieces[info.id, side]]
+            events, details = [p.events for p in pieces], joined([p.details for p in pieces])
             cpu = CpuEvents.concat([table for table in events if isinstance(table, CpuEvents)])
             gpu = GpuEvents.concat([table for table in events if isinstance(table, GpuEvents)])
-            self._captures[info.id] = Capture(info, cpu, gpu)
+            self._captures[info.id] = Capture(info, cpu, gpu, details)
 
     def _position(self, info: CaptureInfo, side: Side) -> int:
         return sum(len(piece.events) for piece in self._pieces[info.id, side])

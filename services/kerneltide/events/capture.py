@@ -11,6 +11,7 @@ import numpy as np
 from kerneltide.columns.groups import distinct
 from kerneltide.columns.table import Array, constant, is_constant
 from kerneltide.events import bad_records
+from kerneltide.events.details import Details
 from kerneltide.events.overhead import holding_up
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
 from kerneltide.events.vendors import VendorTable
@@ -19,7 +20,9 @@ _Events = TypeVar("_Events", bound=Spans)
 _built_in_vendors = cache(VendorTable)
 #: Columns that the first release did not read from a file. They are no part of a capture's id,
 #: or a file that is shipped before and after an upgrade would count twice.
-_UNHASHED = frozenset(["arguments", "op_arguments", "op_position"])
+_UNHASHED = frozenset(
+    ["arguments", "forward_thread", "frames", "op_arguments", "op_position", "op_frames"]
+)
 
 
 class Source(msgspec.Struct, frozen=True, order=True):
@@ -84,6 +87,8 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     cut_short: dict[str, int] = {}
     #: True where the agent added Python stacks, so that host times are longer than in its others.
     agent_stacks: bool = False
+    #: True where the profiler traced Python's calls, which makes the host slower than it is.
+    with_stacks: bool = False
     # `seal` works out the rest.
     content_hash: str = ""
     start_ns: int = 0
@@ -127,9 +132,10 @@ class Capture(msgspec.Struct, frozen=True):
     info: CaptureInfo
     cpu: CpuEvents
     gpu: GpuEvents
+    details: Details | None = None
 
     def with_info(self, **changed: Any) -> "Capture":
-        return Capture(msgspec.structs.replace(self.info, **changed), self.cpu, self.gpu)
+        return msgspec.structs.replace(self, info=msgspec.structs.replace(self.info, **changed))
 
     def with_source(self, **changed: Any) -> "Capture":
         return self.with_info(source=msgspec.structs.replace(self.info.source, **changed))

@@ -36,6 +36,9 @@ REASONS: dict[str, Reason] = {
     "truncated": Reason("loss", "The file stops early; the whole events in it were kept."),
     "repaired": Reason("warning", "Damaged text was repaired; no event was lost."),
     "name_shortened": Reason("warning", "A name was over the length limit and was shortened."),
+    "detail_left_out": Reason(
+        "info", "A Python call or memory event is unusable or over a limit, so it was left out."
+    ),
     "unsupported_device": Reason("warning", "Device work of an unknown kind was left out."),
     "merged_ranks": Reason(
         "warning",

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kerneltide.columns.table import Code, Id, Int, Rising, Table, Text
+from kerneltide.columns.table import Code, Id, Int, Rising, Row, Table, Text
 
 
 class CpuKind(IntEnum):
@@ -70,6 +70,11 @@ class CpuEvents(Spans):
     correlation: Rising
     #: A collective's sequence number, or else autograd's.
     sequence: Id
+    #: On a node of a backward pass: PyTorch's number for the thread of its forward operator.
+    #: The reader clears it once it has set `frames`.
+    forward_thread: Int
+    #: The Python frames around it, as an id of the capture's `Frames`.
+    frames: Row
     collective: Text
     #: The kernel that an API call says it launches, where the profiler records that.
     kernel: Text
@@ -106,3 +111,5 @@ class GpuEvents(Spans):
     #: Position among the GPU events of its operator's call, where that was made in a graph's
     #: capture. All other events find their call through their launch.
     op_position: Id
+    #: That call's whole stack, as an id of the capture's `Frames`.
+    op_frames: Row

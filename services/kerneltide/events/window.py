@@ -1,12 +1,15 @@
 """What the linker makes: the joined events of one stretch of a capture."""
 
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from kerneltide.columns.table import Code, Id, Int, Row, Text
 from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.details import Details, MemoryEvents
 from kerneltide.events.raw import CpuEvents, GpuEvents, Spans
+from kerneltide.events.window_stacks import WindowStacks
 
 
 class HostEvents(CpuEvents):
@@ -81,7 +84,7 @@ class WindowHeader(msgspec.Struct, frozen=True, kw_only=True):
         return {name: getattr(self, name) for name in WindowHeader.__struct_fields__}
 
 
-class Window(WindowHeader, frozen=True, kw_only=True):
+class Window(WindowHeader, frozen=True, kw_only=True, dict=True):
     """The events of a capture that start in [t0, t1)."""
 
     host: HostEvents
@@ -91,6 +94,16 @@ class Window(WindowHeader, frozen=True, kw_only=True):
     #: Events that are in no window, by reason. Only a last window has any.
     lost_cpu: dict[str, int] = {}
     lost_gpu: dict[str, int] = {}
+    details: Details | None = None
+
+    @cached_property
+    def stacks(self) -> WindowStacks:
+        return WindowStacks(self.host, self.gpu, self.details)
+
+    @property
+    def memory(self) -> MemoryEvents:
+        """Those from its first host event up to the next window's first, so some may be past t1."""
+        return MemoryEvents.of() if self.details is None else self.details.memory
 
     @property
     def own_rows(self) -> slice:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from kerneltide.columns.groups import distinct
+from kerneltide.columns.nesting import Threads, innermost
 from kerneltide.columns.scans import where
 from kerneltide.columns.table import Array, constant
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents
 from kerneltide.events.window import HostEvents
 from kerneltide.linker.names import Names
-from kerneltide.linker.nesting import Threads, innermost
 
 
 def attribute(cpu: CpuEvents, names: Names) -> HostEvents:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
-from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side
+from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side, sides_of
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.raw import Spans
 from kerneltide.events.window import Window
@@ -27,29 +26,29 @@ class _SideState:
         self.wanted = min(total, limit)
         self.position = 0
         self.watermark_ns = start_ns
-        self.waiting: list[Any] = []
+        self.waiting: list[Batch] = []
         self.lost = {"gap": 0, "never_arrived": 0, "over_limit": total - self.wanted}
 
     @property
     def ended(self) -> bool:
         return self.watermark_ns == FOREVER_NS
 
-    def add(self, batch: Batch) -> Spans | None:
+    def add(self, batch: Batch) -> Batch | None:
         """Keep and return the part of the batch that is new."""
         stop = batch.first + len(batch.events)
         if self.ended or (stop <= self.position < self.wanted):
             return None
         first = min(max(batch.first, self.position), self.wanted)
         stop = min(stop, self.wanted)
-        events = batch.events.take(slice(max(first - batch.first, 0), max(stop - batch.first, 0)))
+        new = batch.part(max(first - batch.first, 0), max(stop - batch.first, 0))
         watermark_ns = FOREVER_NS if stop == self.wanted else batch.watermark_ns
         if stop < self.wanted and not self.watermark_ns <= watermark_ns < LATEST_NS:
             raise InvalidBatchError("the watermark goes back, or ends the side early")
-        check_times(events, self.watermark_ns, watermark_ns)
+        check_times(new.events, self.watermark_ns, watermark_ns)
         self.lost["gap"] += first - self.position
         self.position, self.watermark_ns = stop, watermark_ns
-        self.waiting.append(events)
-        return events
+        self.waiting.append(new)
+        return new
 
     def end(self) -> None:
         self.lost["never_arrived"] += self.wanted - self.position
@@ -97,11 +96,11 @@ class CaptureLinker:
         side = self._sides[batch.side]
         is_first = side.position == 0
         check_message(batch, self.info)
-        if (events := side.add(batch)) is None:
+        if (new := side.add(batch)) is None:
             return
-        self._waiting_rows += len(events)
+        self._waiting_rows += len(new.events)
         if not all(each.ended for each in self._sides.values()):
-            self._waiting_bytes += events.nbytes
+            self._waiting_bytes += new.events.nbytes + (new.details.nbytes if new.details else 0)
         if is_first and batch.side == "cpu":
             # Two publishers may label one capture differently. Taking one side's word keeps
             # the output independent of which topic was read first.
@@ -138,8 +137,8 @@ class CaptureLinker:
 def link(capture: Capture, config: LinkerConfig | None = None) -> Iterator[Window]:
     """Link a capture that is at hand whole."""
     linker = CaptureLinker(capture.info, config or LinkerConfig())
-    for events in (capture.cpu, capture.gpu):
-        linker.accept(Batch(capture.info, 0, FOREVER_NS, events))
+    for side in sides_of(capture):
+        linker.accept(side)
     return linker.windows()
 
 

@@ -1,12 +1,15 @@
 """Cuts a capture's joined events into windows, keeping what later windows need."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
 from kerneltide.columns.groups import distinct
 from kerneltide.columns.table import Array
+from kerneltide.events.batch import Batch
 from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.details import Details, joined
 from kerneltide.events.raw import CpuEvents, GpuEvents
 from kerneltide.events.window import DeviceSpan, HostEvents, LinkedEvents, RunningEvents, Window
 from kerneltide.linker.attribution import attribute
@@ -30,6 +33,7 @@ class WindowCutter:
         self._gpu = GpuEvents.of()
         self._owned: Array = np.zeros(0, np.int64)
         self._launched: Array = np.zeros(0, np.uint8)
+        self._details: Details | None = None
         self._running = RunningEvents.of()
         self._accounted_to_ns: dict[int, int] = {}
         self._emitted = 0
@@ -43,7 +47,8 @@ class WindowCutter:
 
     @property
     def nbytes(self) -> int:
-        return self._cpu.nbytes + self._gpu.nbytes + self._owned.nbytes + self._running.nbytes
+        held = (self._cpu, self._gpu, self._owned, self._launched, self._running, self._details)
+        return sum(part.nbytes for part in held if part is not None)
 
     @property
     def has_emitted(self) -> bool:
@@ -53,11 +58,12 @@ class WindowCutter:
         return time_ns - (time_ns - self.info.start_ns) % self._config.window_ns
 
     def cut(
-        self, cpu: list[CpuEvents], gpu: list[GpuEvents], until_ns: int, *, final: bool
+        self, cpu: list[Batch], gpu: list[Batch], until_ns: int, *, final: bool
     ) -> Iterator[Window]:
         """Add events, and yield the windows before `until_ns`. If `final`, one is the last."""
-        all_cpu = CpuEvents.concat([self._cpu, *cpu])
-        all_gpu = GpuEvents.concat([self._gpu, *gpu])
+        all_cpu = CpuEvents.concat([self._cpu, *(cast(CpuEvents, b.events) for b in cpu)])
+        all_gpu = GpuEvents.concat([self._gpu, *(cast(GpuEvents, b.events) for b in gpu)])
+        self._details = joined([self._details, *(batch.details for batch in (*cpu, *gpu))])
         cpu.clear()
         gpu.clear()
         due = int(all_gpu.start_ns.searchsorted(until_ns))
@@ -73,11 +79,15 @@ class WindowCutter:
         self.closed_ns = until_ns
         if final:
             self._cpu, self._gpu, self._owned = CpuEvents.of(), GpuEvents.of(), owned[:0].copy()
+            self._details = None
             return
         kept = np.flatnonzero(all_cpu.end_ns >= until_ns - self._config.retention_ns)
         self._cpu, self._owned = all_cpu.take(kept).compact(), owned[kept]
         self._launched = launched[kept]
         self._gpu = all_gpu.take(np.arange(due, len(all_gpu))).compact()
+        if self._details is not None:
+            ids = self._cpu.frames, self._gpu.op_frames
+            self._details = self._details.part(None, None, *ids)
 
     def closing(self, lost_cpu: dict[str, int], lost_gpu: dict[str, int]) -> Window:
         """Make an empty last window, to carry losses and the GPU time not yet accounted for."""
@@ -117,10 +127,25 @@ class WindowCutter:
                 own_host = own_host.compact()
             if own_gpu is not gpu:
                 own_gpu = own_gpu.compact()
-            yield self._window(t0_ns, t1_ns, own_host, own_gpu, lost=({}, {}) if last else None)
+            details = self._details_of(
+                own_host, own_gpu, host.start_ns[host_at:], host_to - host_at
+            )
+            yield self._window(t0_ns, t1_ns, own_host, own_gpu, ({}, {}) if last else None, details)
             host_at, gpu_at = host_to, gpu_to
             if not last:
                 _mark_with_operators(launched, launches, host.op)
+
+    def _details_of(
+        self, host: HostEvents, gpu: LinkedEvents, coming_starts_ns: Array, own_rows: int
+    ) -> Details | None:
+        """Take those that go with the first `own_rows` of the coming host events."""
+        if self._details is None:
+            return None
+        if not own_rows:
+            return self._details.part(0, 0, host.frames, gpu.op_frames)
+        to_ns = coming_starts_ns.item(own_rows) if own_rows < len(coming_starts_ns) else None
+        details, self._details = self._details, self._details.after(to_ns)
+        return details.part(None, to_ns, host.frames, gpu.op_frames)
 
     def _bounds(self, *coming_starts_ns: Array) -> tuple[int, int]:
         """The rest of the grid's cell around the next event, or as much as the limit allows."""
@@ -139,6 +164,7 @@ class WindowCutter:
         host: HostEvents,
         gpu: LinkedEvents,
         lost: tuple[dict[str, int], dict[str, int]] | None,
+        details: Details | None = None,
     ) -> Window:
         """Emit a window, which is the last if `lost` is given."""
         running = self._running
@@ -156,6 +182,7 @@ class WindowCutter:
             spans=self._account(active, None if lost else t1_ns),
             lost_cpu=lost[0] if lost else {},
             lost_gpu=dict(sorted({**self.info.dropped, **lost[1]}.items())) if lost else {},
+            details=details,
         )
         self._running = RunningEvents.of() if lost else active.take(active.end_ns > t1_ns)
         self._emitted += 1

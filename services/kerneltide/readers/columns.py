@@ -9,16 +9,18 @@ import msgspec
 import numpy as np
 
 from kerneltide.columns.dictionaries import Memo
-from kerneltide.columns.table import Array, constant, is_constant
+from kerneltide.columns.table import Array, Table, constant, is_constant
 from kerneltide.events.bad_records import strays
 from kerneltide.events.capture import Capture, CaptureInfo, seal, time_order, with_overhead
+from kerneltide.events.details import MemoryEvents
 from kerneltide.events.raw import CpuEvents, CpuKind, GpuEvents, Spans
 from kerneltide.events.vendors import VendorTable
 from kerneltide.readers import limits
 from kerneltide.readers.numbers import NO_TIME, integer, integers
 from kerneltide.readers.reading import Tally
+from kerneltide.readers.stacks import Calls, with_details
 
-_Events = TypeVar("_Events", bound=Spans)
+_Events = TypeVar("_Events", bound=Table)
 
 #: A clock that reads less than this at a trace's first event may well have started at 0.
 _YOUNG_CLOCK_NS = 60 * 10**9
@@ -108,7 +110,12 @@ class Columns(Generic[_Events]):
         arrays = {name: self.column(name) for name in {"start_ns", *self._data}}
         self._data = {}
         arrays = (table := self._table.of(self.strings, **arrays)).arrays()
-        strings, order = table.strings, time_order(table)
+        strings = table.strings
+        order = (
+            time_order(table)
+            if isinstance(table, Spans)
+            else arrays["start_ns"].argsort(kind="stable")
+        )
         del table
         if not keep.all():
             order = order[keep[order]]
@@ -129,6 +136,8 @@ class CaptureBuilder:
         self._syncs: list[dict[str, Array]] = []
         #: Set by `finish`: for each host row that is no overhead, its position when appended.
         self.cpu_order: Array = np.zeros(0, np.intp)
+        #: Their times are final: `finish` adds no base to them.
+        self.calls, self.memory = Calls.of(), MemoryEvents.of()
 
     def add_syncs(self, correlation: Array, **fields: Array) -> None:
         """Add synchronisation records, whose fields go to the calls with their correlation id."""
@@ -163,7 +172,20 @@ class CaptureBuilder:
         if len(capture.cpu) < len(cpu):
             self.cpu_order = np.delete(self.cpu_order, strays(cpu, gpu)[0])
         self._tally_bad_records(info, capture.info)
-        return with_overhead(capture, self._overhead(base_ns)) if self.overhead.rows else capture
+        if self.overhead.rows:
+            capture = with_overhead(capture, self._overhead(base_ns))
+        del cpu, gpu
+        return with_details(capture, self.calls, self._fitting(self.memory, capture.cpu))
+
+    def _fitting(self, memory: MemoryEvents, cpu: CpuEvents) -> MemoryEvents:
+        """Keep the latest of those that go with one host event, as many as a message holds."""
+        most = limits.MAX_MEMORY_EVENTS_IN_A_ROW
+        if len(memory) <= most:
+            return memory
+        row = cpu.start_ns[1:].searchsorted(memory.start_ns, "right")
+        kept = memory.take(np.append(row[:-most] != row[most:], np.ones(most, np.bool_)))
+        self.tally.add("detail_left_out", len(memory) - len(kept))
+        return kept
 
     def _tally_bad_records(self, given: CaptureInfo, sealed: CaptureInfo) -> None:
         found = Counter(sealed.bad_records) - Counter(given.bad_records)

@@ -13,6 +13,13 @@ MAX_NESTING = 200
 #: Of one event, one header field or one CSV row.
 MAX_EVENT_BYTES = 32 * MIB
 MAX_EVENTS = 100_000_000
+#: Of Python calls, and of memory events. Later ones are left out.
+MAX_DETAILS = 50_000_000
+#: Between the starts of two host events, where no batch can be cut. Earlier ones are left out.
+MAX_MEMORY_EVENTS_IN_A_ROW = 16_384
+MAX_FRAME_TEXT = 256
+#: A petabyte, so that the sizes of thousands of events add up inside an int64.
+MAX_MEMORY_BYTES = 2**50
 #: Longer names are shortened, not refused.
 MAX_NAME_BYTES = 64 * KIB
 #: A longer duration is taken for the wrapped difference of two bad clock readings.

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from kerneltide.base.errors import InputError
 from kerneltide.events.batch import BATCH_EVENTS, Batch, Side, batches_of
 from kerneltide.events.capture import Capture
@@ -20,7 +22,7 @@ def encode_capture(capture: Capture, rows: int = BATCH_EVENTS) -> Iterator[tuple
 
 def _fitted(batch: Batch) -> Iterator[bytes]:
     events = batch.events.compact()
-    batch = Batch(batch.capture, batch.first, batch.watermark_ns, events)
+    batch = replace(batch, events=events)
     excess = sum(map(len, events.strings)) // _MAX_DICTIONARY_CHARACTERS
     if not excess or len(events) <= 1:
         message = encode(batch)
@@ -28,6 +30,9 @@ def _fitted(batch: Batch) -> Iterator[bytes]:
             yield message
             return
         excess = len(message) // MAX_MESSAGE_BYTES
+    if len(events) <= 1 and batch.details is not None:
+        yield from _fitted(replace(batch, details=None))
+        return
     if len(events) <= 1:
         raise InputError(
             f"one event with its capture's labels takes over {MAX_MESSAGE_BYTES} bytes;"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -10,16 +10,24 @@ import numpy as np
 
 from kerneltide.columns.groups import lookup
 from kerneltide.columns.table import Array
+from kerneltide.events.details import Details, Frames, joined
 from kerneltide.events.raw import GpuKind
+from kerneltide.events.stacks import Stacks
 from kerneltide.events.vendors import Work
 from kerneltide.events.window import LinkedEvents, Window
 from kerneltide.linker.graphs.matching import Launch, Match, match
-from kerneltide.linker.graphs.templates import Origin, Template, records_graph_capture, templates_of
+from kerneltide.linker.graphs.templates import (
+    Origin,
+    Stack,
+    Template,
+    records_graph_capture,
+    templates_of,
+)
 
 __all__ = ["Attribution", "Template", "attribute", "records_graph_capture", "templates_of"]
 
 #: The columns that an `Origin` fills.
-ORIGIN_COLUMNS = ("op_name", "op_shapes", "op_arguments", "op_position")
+ORIGIN_COLUMNS = ("op_name", "op_shapes", "op_arguments", "op_position", "op_frames")
 #: The parts of a step's load bucket that add up to the size of the graph that served it.
 _LOAD = re.compile(r"\b(?:batch|tokens)=(\d{1,9})\b")
 
@@ -56,7 +64,26 @@ def attribute(capture_windows: Iterable[Window], templates: Sequence[Template]) 
         for part in parts if matched.origins else ():
             found[part.window].append((part.rows, matched, at))
             at += len(part.rows)
-    return Attribution(list(map(_with_origins, windows, found)), counts)
+    frames, ids = _frames_of({o.stack: None for m in matches.values() for o in m.origins}, windows)
+    named = [_with_origins(*pair, frames, ids) for pair in zip(windows, found, strict=True)]
+    return Attribution(named, counts)
+
+
+def _frames_of(stacks: Collection[Stack], windows: list[Window]) -> tuple[Frames, dict[Stack, int]]:
+    """Give stacks from another trace ids that this capture does not use."""
+    words: dict[str, int] = {}
+    nodes: dict[tuple[int, int, int], int] = {}
+    ends = []
+    for stack in stacks:
+        node = -1
+        for kind, name in stack:
+            node = nodes.setdefault((node, words.setdefault(name, len(words)), kind), len(nodes))
+        ends.append(node)
+    table, rows = Stacks.interned(list(words), *np.array(list(nodes), np.int64).reshape(-1, 3).T)
+    own = (w.details.frames.id for w in windows if w.details)
+    first_id = 1 + max((int(ids.max(initial=-1)) for ids in own), default=-1)
+    ids = lookup(rows + first_id, np.array(ends, np.intp), -1).tolist()
+    return Frames.numbered(table, first_id), dict(zip(stacks, ids, strict=True))
 
 
 def _launches(windows: list[Window]) -> Iterable[list[_Part]]:
@@ -88,7 +115,9 @@ def _described(windows: list[Window], parts: list[_Part], latest_ns: int) -> Lau
     )
 
 
-def _with_origins(window: Window, found: list[tuple[Array, Match, int]]) -> Window:
+def _with_origins(
+    window: Window, found: list[tuple[Array, Match, int]], frames: Frames, ids: dict[Stack, int]
+) -> Window:
     if not found:
         return window
     gpu = window.gpu
@@ -97,16 +126,20 @@ def _with_origins(window: Window, found: list[tuple[Array, Match, int]]) -> Wind
     coded: dict[int, Array] = {}
     for rows, matched, at in found:
         if id(matched) not in coded:
-            coded[id(matched)] = np.array([_coded(origin, words) for origin in matched.origins])
+            coded[id(matched)] = np.array(
+                [_coded(origin, words, ids) for origin in matched.origins]
+            )
         codes = coded[id(matched)][at : at + len(rows)]
         origins[rows] = np.where(codes[:, :1] >= 0, codes, origins[rows])
     columns = gpu.arrays() | dict(zip(ORIGIN_COLUMNS, origins.T.copy(), strict=True))
-    return msgspec.structs.replace(window, gpu=LinkedEvents.of(words, **columns))
+    gpu = LinkedEvents.of(words, **columns)
+    details = joined([window.details, Details(frames).part(None, None, gpu.op_frames)])
+    return msgspec.structs.replace(window, gpu=gpu, details=details)
 
 
-def _coded(origin: Origin, words: list[str]) -> list[int]:
+def _coded(origin: Origin, words: list[str], ids: dict[Stack, int]) -> list[int]:
     """The values of `ORIGIN_COLUMNS`, with text added to `words`; all -1 without an operator."""
     if not origin.op:
         return [-1] * len(ORIGIN_COLUMNS)
     words += origin.op, origin.shapes, origin.arguments
-    return [*range(len(words) - 3, len(words)), origin.position]
+    return [*range(len(words) - 3, len(words)), origin.position, ids[origin.stack]]

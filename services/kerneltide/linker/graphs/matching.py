@@ -106,5 +106,8 @@ def _agreed(origins: Sequence[Origin]) -> Origin:
     agreed = Origin(**{name: values[0] for name, values in fields if len(set(values)) == 1})
     if not agreed.op:
         return Origin()
+    if not agreed.stack:
+        shared = set(origins[0].stack).intersection(*(origin.stack for origin in origins))
+        agreed = agreed._replace(stack=tuple(f for f in origins[0].stack if f in shared))
     # Arguments mean nothing without their shapes, and a call cannot be counted without positions.
     return agreed if agreed.shapes and agreed.position >= 0 else agreed._replace(arguments="")

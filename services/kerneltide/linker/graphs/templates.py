@@ -7,13 +7,16 @@ order, and are the only record of the operators that those came from.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from kerneltide.columns.dictionaries import Memo
 from kerneltide.columns.scans import where
 from kerneltide.events.capture import Capture
 from kerneltide.events.raw import CpuKind
+from kerneltide.events.stacks import Stacks
 from kerneltide.events.vendors import Role
 from kerneltide.events.window import HostEvents, Window
 from kerneltide.events.words import marked
@@ -23,6 +26,8 @@ BEGIN_CAPTURE, _END = "StreamBeginCapture", "StreamEndCapture"
 _BATCH_SIZE = re.compile(r"capture_(\d{1,9})(?:_|$)")
 #: An operator's thread, name and start.
 _Call = tuple[str, str, int]
+#: The kind and the name of each frame, outermost first.
+Stack = tuple[tuple[int, str], ...]
 
 
 class Origin(NamedTuple):
@@ -33,6 +38,7 @@ class Origin(NamedTuple):
     arguments: str = ""
     #: Among the nodes of the same call of the operator.
     position: int = -1
+    stack: Stack = ()
 
 
 class Entry(NamedTuple):
@@ -87,7 +93,7 @@ def _captured(windows: list[Window], ran: set[int]) -> Iterator[tuple[list[Entry
     capturing: dict[str, tuple[list[Entry], int]] = {}
     busy_until_ns: dict[str, int] = {}
     nodes_of: Counter[_Call] = Counter()
-    for host, row in _calls(windows):
+    for host, row, stack in _calls(windows):
         name, thread = host.strings[host.name[row]], host.strings[host.thread[row]]
         start_ns = int(host.start_ns[row])
         end_ns = start_ns + int(host.dur_ns[row])
@@ -104,26 +110,31 @@ def _captured(windows: list[Window], ran: set[int]) -> Iterator[tuple[list[Entry
             # A captured backward pass launches from another thread than the capturing one.
             owner = next(iter(capturing)) if len(capturing) == 1 else thread
             if owner in capturing:
-                capturing[owner][0].append(_entry(host, row, nodes_of))
+                capturing[owner][0].append(_entry(host, row, stack, nodes_of))
 
 
-def _calls(windows: list[Window]) -> Iterator[tuple[HostEvents, int]]:
+def _calls(windows: list[Window]) -> Iterator[tuple[HostEvents, int, Stack]]:
     for window in windows:
         host = window.host
         marks = marked(host.strings, lambda name: BEGIN_CAPTURE in name or _END in name)
         wanted = np.isin(host.role, (Role.LAUNCH, Role.COPY)) | marks[host.name]
         own = window.own_rows
+        stacks = Memo(partial(_stack, window.stacks.table))
         for row in (where((wanted & (host.kind == CpuKind.API))[own]) + own.start).tolist():
-            yield host, row
+            yield host, row, stacks[window.stacks.host.item(row)]
 
 
-def _entry(host: HostEvents, row: int, nodes_of: Counter[_Call]) -> Entry:
+def _stack(table: Stacks, row: int) -> Stack:
+    return tuple(zip(table.kind.take(table.rows_to(row)).tolist(), table.path(row), strict=True))
+
+
+def _entry(host: HostEvents, row: int, stack: Stack, nodes_of: Counter[_Call]) -> Entry:
     origin = Origin()
     if (op := host.op[row]) >= 0:
         texts = (host.thread, host.name, host.shapes, host.arguments)
         thread, name, shapes, arguments = (host.strings[text[op]] for text in texts)
         call = thread, name, int(host.start_ns[op])
-        origin = Origin(name, shapes, arguments, nodes_of[call])
+        origin = Origin(name, shapes, arguments, nodes_of[call], stack)
         nodes_of[call] += 1
     is_kernel = bool(host.role[row] == Role.LAUNCH)
     return Entry(origin, is_kernel, host.strings[host.kernel[row]] if is_kernel else "")

@@ -16,6 +16,7 @@ from kerneltide.events.raw import Collective, CpuKind, GpuKind
 from kerneltide.events.vendors import BACKEND_ANNOTATION
 from kerneltide.readers.columns import CaptureBuilder
 from kerneltide.readers.formats.kineto_arguments import ArgumentsColumn
+from kerneltide.readers.formats.kineto_details import KinetoDetails, ThreadName
 from kerneltide.readers.formats.kineto_events import (
     ABSENT,
     EVENTS,
@@ -27,7 +28,13 @@ from kerneltide.readers.formats.kineto_events import (
     collective_of_inputs,
 )
 from kerneltide.readers.formats.kineto_header import Header, base_time_ns, capture_info
-from kerneltide.readers.formats.kineto_ranks import LABEL, Processes, of_rank, thread_column
+from kerneltide.readers.formats.kineto_ranks import (
+    LABEL,
+    Processes,
+    of_rank,
+    origin_of,
+    thread_column,
+)
 from kerneltide.readers.json.cursor import decoded
 from kerneltide.readers.json.document import Document
 from kerneltide.readers.limits import Refused
@@ -49,6 +56,7 @@ class Route(IntEnum):
     OTHER_DEVICE = 8
     UNKNOWN = 9
     IGNORED = 10
+    PYTHON = 11
 
 
 _ROUTES = {
@@ -64,7 +72,7 @@ _ROUTES = {
     "overhead": Route.OVERHEAD,
     "mtia_ccp_events": Route.OTHER_DEVICE,
     "hpu_op": Route.OTHER_DEVICE,
-    "python_function": Route.IGNORED,
+    "python_function": Route.PYTHON,
     # These lie on rows of their own or of a GPU, but are no work.
     "gpu_user_annotation": Route.IGNORED,
     "cuda_profiler_range": Route.IGNORED,
@@ -105,17 +113,19 @@ class KinetoReader:
         self._threads = cpu.pending_texts()
         self._overhead_names = self._builder.overhead.texts()
         self._overhead_threads = self._builder.overhead.pending_texts()
-        self._processes = Processes()
+        self._processes, self._details = Processes(), KinetoDetails(file.tally)
         self._other_device_events = 0
         self._unknown_events_of: Counter[Scalar] = Counter()
         self.knew_an_event = False
         self._record_ids, self._ids = file.record_ids, [np.zeros((2, 0), np.int64)]
         self._waiting: list[Event] = []
+        self._waiting_memory: list[Event] = []
         self._waiting_chunks = 0
 
     def add(self, events: list[Event]) -> None:
         routes, ignored = self._routes, int(Route.IGNORED)
         self._waiting += [e for e in events if e.ph == "X" and routes[e.cat] != ignored]
+        self._waiting_memory += [e for e in events if e.name == "[memory]" and e.ph != "X"]
         self._waiting_chunks += 1
         if len(self._waiting) >= _BATCH_EVENTS or self._waiting_chunks >= _BATCH_CHUNKS:
             self.flush()
@@ -129,10 +139,12 @@ class KinetoReader:
         parts = self._processes.split(self._builder, self._threads, self._overhead_threads)
         for rank, builder in parts:
             own = info if rank is None else of_rank(info, rank)
-            capture = builder.finish(
-                replace(own, source=replace(own.source, pid=self._name_threads(builder))),
-                0 if _counts_from_1970(builder, base_ns) else base_ns,
+            pid, thread_name = self._name_threads(builder)
+            own_base_ns = 0 if _counts_from_1970(builder, base_ns) else base_ns
+            builder.calls, builder.memory = self._details.of_process(
+                thread_name, own_base_ns, is_merged=rank is not None
             )
+            capture = builder.finish(replace(own, source=replace(own.source, pid=pid)), own_base_ns)
             if self._record_ids is not None:
                 if rank is not None:
                     raise Refused("it is merged from several ranks; give one rank's own trace")
@@ -143,18 +155,22 @@ class KinetoReader:
 
     def flush(self) -> None:
         events, self._waiting, self._waiting_chunks = self._waiting, [], 0
+        if memory := self._waiting_memory:
+            self._details.add_memory(memory, args_of(memory))
+            self._waiting_memory = []
         routes = self._routes.steady_column([event.cat for event in events])
         for add, first, last in (
             (self._add_cpu, Route.OP, Route.API),
             (self._add_gpu, Route.KERNEL, Route.MEMSET),
             (self._add_syncs, Route.SYNC, Route.SYNC),
             (self._add_others, Route.OVERHEAD, Route.UNKNOWN),
+            (self._details.add_calls, Route.PYTHON, Route.PYTHON),
         ):
             rows = ((routes >= first.value) & (routes <= last.value)).nonzero()[0]
             if len(rows):
                 some = events if len(rows) == len(events) else [events[i] for i in rows.tolist()]
                 add(some, args_of(some), routes[rows] - first.value)
-        self.knew_an_event = self.knew_an_event or bool((routes != Route.UNKNOWN.value).any())
+        self.knew_an_event = self.knew_an_event or bool((routes < Route.UNKNOWN.value).any())
 
     def _add_cpu(self, events: list[Event], args: list[Args], kind: Array) -> None:
         columns = _times(events) | _collectives(args, self._cpu_collectives)
@@ -171,6 +187,7 @@ class KinetoReader:
             columns["shapes"] = self._shapes.column(_compact([a.shapes for a in args]))
             columns["arguments"] = self._arguments.of(args, names, kind == int(CpuKind.OP))
             autograd = integers([a.autograd_sequence for a in args], -1)
+            columns["forward_thread"] = integers([a.forward_thread for a in args], 0)
             own = columns.get("sequence", autograd)
             columns["sequence"] = np.where(own >= 0, own, autograd)
         self._builder.cpu.append(
@@ -236,7 +253,7 @@ class KinetoReader:
         unknown = (n for pid, n in self._unknown_events_of.items() if _id_text(pid) not in hosts)
         return self._other_device_events + sum(unknown)
 
-    def _name_threads(self, builder: CaptureBuilder) -> int:
+    def _name_threads(self, builder: CaptureBuilder) -> tuple[int, ThreadName]:
         """Return the pid of most host events. A thread of another is named "pid/tid"."""
         counts = np.bincount(builder.cpu.column("thread"), minlength=len(builder.cpu.strings))
         events_of: dict[str, int] = defaultdict(int)
@@ -252,7 +269,11 @@ class KinetoReader:
         builder.overhead.spell(
             self._overhead_threads, lambda ids: "" if _id_text(ids[1]) in ("", "0") else name(ids)
         )
-        return max(integer(main if builder is self._builder else LABEL.sub("", main), -1), -1)
+        if builder is self._builder:
+            return max(integer(main, -1), -1), name
+        own = {origin_of(ids) for ids, number in self._threads.items() if counts[number]}
+        pid = max(integer(LABEL.sub("", main), -1), -1)
+        return pid, lambda ids: name(ids) if origin_of(ids) in own else None
 
 
 def _counts_from_1970(builder: CaptureBuilder, base_ns: int) -> bool:

@@ -1,11 +1,9 @@
 """The fields that we read of a Kineto event. The decoder passes over all others."""
 
 import math
-import re
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec import Raw, Struct, field
 
 from kerneltide.events.raw import Collective
@@ -19,9 +17,6 @@ Scalar = str | int | float | None
 #: Stands for an id that is missing, where -1 is a value that traces use.
 ABSENT = NO_TIME
 _NOTHING = Raw(b"")
-_EVENT_FOLLOWS = re.compile(rb'\}\s*+,\s*+\{\s*+"ph"')
-_ARRAY_END = re.compile(rb"\]\s*+[,}]")
-_PYTHON_FRAME = re.compile(rb'"X",\s{0,99}+"cat": ?+"python_function"')
 
 
 class Args(Struct, gc=False):
@@ -34,6 +29,7 @@ class Args(Struct, gc=False):
     strides: Raw = field(name="Input Strides", default=_NOTHING)
     shapes: Raw = field(name="Input Dims", default=_NOTHING)
     autograd_sequence: Any = field(name="Sequence number", default=-1)
+    forward_thread: Any = field(name="Fwd thread id", default=0)
     device: Any = ABSENT
     stream: Any = ABSENT
     correlation: Any = 0
@@ -56,6 +52,12 @@ class Args(Struct, gc=False):
     target_rank: Any = field(name="Dst Rank", default=-1)
     flop: Raw = field(name="kernel_flop", default=_NOTHING)
     gigabytes: Raw = field(name="kernel_num_gb", default=_NOTHING)
+    reserved_bytes: Any = field(name="Total Reserved", default=0)
+    allocated_bytes: Any = field(name="Total Allocated", default=0)
+    changed_bytes: Any = field(name="Bytes", default=ABSENT)
+    address: Any = field(name="Addr", default=0)
+    device_id: Any = field(name="Device Id", default=0)
+    device_type: Any = field(name="Device Type", default=0)
     #: Added by tools that merge the traces of several ranks.
     rank: Any = None
 
@@ -74,34 +76,7 @@ class Event(Struct, gc=False):
     args: Args | list[Any] | Scalar = None
 
 
-def _all_spans_are_python(text: bytearray, start: int, end: int) -> bool:
-    """Tell whether every `"X"` goes on as the first does, with the category of a Python frame."""
-    # A search for one byte is far faster than one for three.
-    letter = text.find(b"X", start, end)
-    if letter < 0 or (first := text.find(b'"X"', letter - 1, end)) < 0:
-        return True
-    if not (frame := _PYTHON_FRAME.match(text, first)):
-        return False
-    codes, width = np.frombuffer(text, np.uint8), len(frame[0])
-    at = (codes[first:end] == ord("X")).nonzero()[0] + (first - 1)
-    at = at[(codes[at] == ord('"')) & (codes[at + 2] == ord('"'))]
-    if at[-1] + width > end:
-        return False
-    windows = np.ndarray(end - width + 1, f"V{width}", text, strides=(1,))
-    return bool(windows[at].tobytes() == frame[0] * len(at))
-
-
-def _holds_no_wanted_event(text: bytearray, start: int, end: int) -> bool:
-    """Python stacks, flows and memory events come in long runs, and are often most of a file."""
-    return (
-        _EVENT_FOLLOWS.match(text, end) is not None
-        and _all_spans_are_python(text, start, end)
-        and text.find(b"\0", start, end) < 0
-        and not (text.find(b"]", start, end) >= 0 and _ARRAY_END.search(text, start, end))
-    )
-
-
-EVENTS = Records(Event, "ph|cat|name|pid|tid|ts|dur|args|bp|id", _holds_no_wanted_event)
+EVENTS = Records(Event, "ph|cat|name|pid|tid|ts|dur|args|bp|id")
 
 
 def args_of(events: list[Event]) -> list[Args]:

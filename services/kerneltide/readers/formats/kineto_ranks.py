@@ -74,7 +74,7 @@ class Processes:
     ) -> Iterator[tuple[int | None, CaptureBuilder]]:
         """Yield each rank (-1 if unknown) with its rows, or None and all rows if not merged."""
         part_of: dict[int, int] = {}
-        if len(set(map(_origin, threads)) or self._origins) > 1:
+        if len(set(map(origin_of, threads)) or self._origins) > 1:
             cpu, gpu = self._of_rows(builder.cpu, threads), np.concatenate(self._gpu)
             origins, used = list(self._origins), np.union1d(cpu, gpu).tolist()
             labelled = _ranks_by_label({number: origins[number] for number in used})
@@ -98,11 +98,11 @@ class Processes:
     def _of_rows(self, columns: Columns[CpuEvents], threads: Memo[int]) -> Array:
         origin = np.zeros(len(columns.strings), np.int32)
         for thread, number in threads.items():
-            origin[number] = self._origins[_origin(thread)]
+            origin[number] = self._origins[origin_of(thread)]
         return origin[columns.column("thread")]
 
 
-def _origin(thread: tuple[Any, ...]) -> Origin:
+def origin_of(thread: tuple[Any, ...]) -> Origin:
     pid, _, *rank = thread
     return pid, rank[0] if rank else -1
 

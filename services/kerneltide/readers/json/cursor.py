@@ -1,7 +1,7 @@
 """Walks through a JSON document of any size while holding about one chunk of it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -12,8 +12,6 @@ from kerneltide.readers.json.scanner import OVERLAP_BYTES, Scanner
 from kerneltide.readers.reading import Tally
 
 T = TypeVar("T")
-#: Tells whether the records between two positions of a text can be passed without decoding.
-Needless = Callable[[bytearray, int, int], bool]
 
 _KEY = re.compile(rb'"((?:[^"\\]|\\.){0,4000}+)"\s*+:')
 _BETWEEN_OBJECTS = re.compile(rb'\}\s*+,\s*+\{\s*+"')
@@ -45,8 +43,7 @@ def decoded(value: bytes) -> Any:
 class Records(Generic[T]):
     """How to decode an array of objects, and the keys by which to find one after damage."""
 
-    def __init__(self, kind: type[T], first_keys: str, needless: Needless | None = None) -> None:
-        self.needless = needless
+    def __init__(self, kind: type[T], first_keys: str) -> None:
         self.one = msgspec.json.Decoder(kind)
         self.many: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
         record = rb'\{(?<![:\[]\{)(?<![:\[] \{)\s*+"(?:%s)"\s*+:' % first_keys.encode()
@@ -128,9 +125,7 @@ class Cursor(Scanner):
         while not self._take_end(records):
             self._hold(content.CHUNK_BYTES // 2)
             end = self._last_boundary()
-            if end > self._at and records.needless and records.needless(self._text, self._at, end):
-                self._at = end + 1
-            elif end > self._at and (
+            if end > self._at and (
                 batch := self._all_at_once(records.many, end)
                 or self._with_names_repaired(records.many, end)
             ):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kerneltide.linker.nesting import innermost
+from kerneltide.columns.nesting import innermost
 
 
 def plain(is_span, end, until):
