@@ -74,16 +74,19 @@ def test_a_gpus_properties(read):
 
 @pytest.mark.parametrize("window_ns", [10**9, 100_000, 1000])
 def test_a_call_counts_once_wherever_windows_are_cut(read, window_ns):
-    listed = [operator("aten::outer", 5e9, 90), operator("aten::mm", 5e9 + 1, 50, ["float"])]
-    for i in (1, 2, 3):
+    listed = [
+        operator("aten::outer", 5e9, 90, ["float"]),
+        operator("aten::mm", 5e9 + 1, 50, ["float"]),
+    ]
+    # The last launch is the outer operator's own.
+    for i in (1, 2, 3, 7):
         listed.append(event("cuda_runtime", "cudaLaunchKernel", 5e9 + 10 * i, correlation=i))
         listed.append(kernel(ts=5e9 + 80 * i, correlation=i))
     calls = []
     for window in link(read(trace(listed))[0], LinkerConfig(window_ns=window_ns)):
         host, gpu = window.host, window.gpu
         assert set(gpu.text(gpu.op_arguments)) <= {'{"types":["float"]}'}
-        inner = set(host.op[gpu.launch].tolist())
-        rows = [*inner, *(host.op[row] for row in inner)]
+        rows = dict.fromkeys(host.op[gpu.launch].tolist())
         calls += [host.strings[host.name[row]] for row in rows if not host.launched_before[row]]
     assert calls == ["aten::mm", "aten::outer"]
 

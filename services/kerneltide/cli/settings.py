@@ -10,6 +10,7 @@ from typer.core import TyperOption
 
 from kerneltide.base.errors import InputError
 from kerneltide.cli.commands import COMMANDS, load_command
+from kerneltide.measure.efficiency import settings as efficiency
 
 _Section = TypeVar("_Section")
 
@@ -19,7 +20,7 @@ MAX_FILE_BYTES = 2**20
 #: Keys that are read with `section`, and are no command's option.
 _FILE_ONLY = {
     *("launch_retention", "clock_skew", "max_capture_events", "step_patterns", "vendors"),
-    *("max_window_events", "secrets", "metrics", "drift"),
+    *("max_window_events", "secrets", "metrics", "drift", "efficiency"),
 }
 #: In a variable or at the top of the file, these are set for the agent. Taken as a selection, they
 #: would hide every trace file from these commands.
@@ -78,6 +79,7 @@ def bind(command: Any, name: str) -> Any:
         use_file(context.meta["config"] or os.environ.get("KERNELTIDE_CONFIG"))
         own = _values.get(name, {})
         _check_keys(name, own, keys)
+        _use_efficiency()
         given = {key: value for key, value in _values.items() if key not in own_only} | own
         context.default_map = {
             option.name: _as_typed(given[key], option.multiple)
@@ -95,6 +97,14 @@ def bind(command: Any, name: str) -> Any:
             option.show_envvar = False
         part.params.append(config_option(None if hasattr(part, "commands") else use))
     return command
+
+
+def _use_efficiency() -> None:
+    """Put the user's GPU models and formulas in force, for whatever this process measures."""
+    try:
+        efficiency.use(section("efficiency", efficiency.EfficiencyConfig))
+    except ValueError as error:
+        raise InputError(f"{_path}: in efficiency: {error}") from None
 
 
 def _check_keys(name: str, own: object, options: set[str]) -> None:

@@ -180,7 +180,7 @@ def seal(
     launches = cpu.correlation[(cpu.kind == CpuKind.API) & (cpu.correlation != 0)]
     sealed = msgspec.structs.replace(
         info,
-        devices=tuple(info.device(index) for index in distinct(gpu.device)),
+        devices=tuple(_device(info, index) for index in distinct(gpu.device)),
         content_hash=content_hash,
         start_ns=start_ns,
         end_ns=end_ns,
@@ -199,6 +199,17 @@ def with_overhead(capture: Capture, overhead: CpuEvents) -> Capture:
     cpu = _sorted(CpuEvents.concat([capture.cpu, overhead]))
     whole = Capture(capture.info, cpu, capture.gpu)
     return whole.with_info(cpu_events=len(cpu), overhead_events=len(overhead))
+
+
+def _device(info: CaptureInfo, index: int) -> Device:
+    """On ROCm, events may number the GPUs after the processors, while the header counts from 0.
+
+    A GPU that the header does not list is like those that it does, if they are all alike.
+    """
+    if any(device.index == index for device in info.devices):
+        return info.device(index)
+    alike = {msgspec.structs.replace(device, index=index, uuid="") for device in info.devices}
+    return alike.pop() if len(alike) == 1 else Device(index)
 
 
 def _extent_ns(info: CaptureInfo, *tables: Spans) -> tuple[int, int]:

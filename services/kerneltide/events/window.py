@@ -31,7 +31,7 @@ class HostEvents(CpuEvents):
     step_number: Id
     #: On a step annotation: its load, such as a batch size, if its name has one.
     bucket: Text
-    #: 1 on a launch, and on the operators around it, if it has a GPU event in an earlier window.
+    #: 1 on an operator that is the innermost around a launch with a GPU event in an earlier window.
     #: Counting a call only where this is 0 counts it once, wherever windows are cut.
     launched_before: Code
 

@@ -133,7 +133,8 @@ class WindowCutter:
             yield self._window(t0_ns, t1_ns, own_host, own_gpu, ({}, {}) if last else None, details)
             host_at, gpu_at = host_to, gpu_to
             if not last:
-                _mark_with_operators(launched, launches, host.op)
+                operators = host.op[launches[launches >= 0]]
+                launched[operators[operators >= 0]] = 1
 
     def _details_of(
         self, host: HostEvents, gpu: LinkedEvents, coming_starts_ns: Array, own_rows: int
@@ -201,15 +202,6 @@ class WindowCutter:
             self._accounted_to_ns[device] = to_ns
             spans.append(DeviceSpan(device, from_ns, to_ns))
         return tuple(spans)
-
-
-def _mark_with_operators(marks: Array, rows: Array, op: Array) -> None:
-    for _ in range(MAX_CONTEXT_DEPTH + 1):
-        if not len(rows := rows[rows >= 0]):
-            return
-        rows = rows[marks[rows] == 0]
-        marks[rows] = 1
-        rows = op[rows]
 
 
 def _nearest(host: HostEvents, open_rows: Array, last_ns: int) -> Array:

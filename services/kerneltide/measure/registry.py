@@ -3,6 +3,8 @@
 from typing import Any
 
 from kerneltide.measure import kernels, operators, savings, simulation, steps, timeline
+from kerneltide.measure.efficiency.operators import EFFICIENCY
+from kerneltide.measure.efficiency.utilization import STEP_FLOPS
 from kerneltide.measure.scope import AnyMeasure, Measure
 
 #: In the order of a report. Collectives follow these; `ranks` adds them up, by matching them.
@@ -12,8 +14,10 @@ MEASURES: list[AnyMeasure] = [
     simulation.PATH,
     operators.OPERATORS,
     kernels.KERNELS,
+    EFFICIENCY,
     savings.SAVINGS,
     steps.STEPS,
+    STEP_FLOPS,
     operators.HOST_TIMES,
 ]
 

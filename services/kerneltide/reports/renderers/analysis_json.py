@@ -8,6 +8,8 @@ import msgspec
 
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.events.raw import CpuKind
+from kerneltide.measure.efficiency.operators import EFFICIENCY
+from kerneltide.measure.efficiency.utilization import Usage, step_usages, usage
 from kerneltide.measure.kernels import KERNELS, GpuTime
 from kerneltide.measure.operators import HOST_TIMES, OPERATORS, graph_launches
 from kerneltide.measure.registry import named_measures
@@ -47,6 +49,10 @@ def to_json(result: Result) -> _Entry:
             _in_us(straggler) | named(name)
             for name, own in workloads.items()
             for straggler in merged_stragglers(own.rounds)
+        ],
+        "utilization": [
+            {"workload": name, **_usage_entry(usage(Scope(own.captures)))}
+            for name, own in workloads.items()
         ],
         "rounds": [_round_entry(one) for one in result.rounds],
         "captures": [_capture_entry(capture) for capture in result.captures],
@@ -90,6 +96,13 @@ def _gpu_entry(gpu: Gpu) -> _Entry:
         "idle_causes": list(map(_in_us, gpu[IDLE])),
         "savings": list(map(_in_us, gpu[SAVINGS])),
         "steps": list(map(_step_entry, gpu_steps(gpu))),
+        "utilization": _usage_entry(usage(gpu))
+        | {
+            "steps": [
+                {"number": known(step.number), "bucket": step.bucket, **_usage_entry(step.usage)}
+                for step in step_usages(gpu)
+            ]
+        },
         **_measures(gpu, by_gpu=True),
     }
 
@@ -100,6 +113,11 @@ def _measures(scope: Scope, *, by_gpu: bool) -> _Entry:
         for measure in named_measures()
         if ("device" in measure.table.columns()) == by_gpu
     }
+
+
+def _usage_entry(used: Usage) -> _Entry:
+    figures = {"utilization": used.utilization, "covered": used.covered, "tflops": used.tflops}
+    return figures | {"flops": round(used.flops), "elapsed_us": used.elapsed_ns / 1000}
 
 
 def _round_entry(one: Round) -> _Entry:
@@ -153,6 +171,7 @@ def _capture_entry(capture: CaptureResult) -> _Entry:
         "joined_comm_us": capture.joined_comm_ns / 1000,
         "steps": list(map(_step_entry, host_steps(capture))),
         "host_ops": [_in_us(t) | {"kind": CpuKind(t.kind).name.lower()} for t in scope[HOST_TIMES]],
+        "host_efficiency": [] if capture.devices else list(map(_in_us, scope[EFFICIENCY])),
         **_measures(scope, by_gpu=False),
     }
 

@@ -1,0 +1,1 @@
+"""How close operators come to what their GPU can do. docs/efficiency.md has the formulas."""
