@@ -102,8 +102,10 @@ install_python39() {
 
 # PyPI's PyTorch brings gigabytes of CUDA libraries. But conda-forge has new releases later, and
 # built the old ones without Kineto.
-frameworks_from_pypi() { # NAME PYTHON_VERSION REQUIREMENT...
+frameworks_from_pypi() { # NAME PYTHON_VERSION TORCH REQUIREMENT...
   from_conda "$1" "python=$2 pip" || die "Install micromamba."
+  # Building an old DeepSpeed imports PyTorch.
+  pip_install "$cache/envs/$1/bin/python" --no-compile --upgrade "$3"
   DS_ACCELERATOR=cpu pip_install "$cache/envs/$1/bin/python" --no-compile --upgrade "${@:3}"
 }
 

@@ -166,6 +166,8 @@ class Loader:
 
     def nothing_found(self, unselected: str = "no capture matches the selection") -> InputError:
         cause = unselected if self._selects else "no traces found"
+        if labels := [pair for each in self._given for pair in each.selection.labels]:
+            cause += f" ({', '.join(map('='.join, labels))})"
         return InputError("\n".join(self.failures) or f"{self._names}: {cause}")
 
     @property

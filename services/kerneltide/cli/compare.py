@@ -46,7 +46,8 @@ def compare(
 ) -> None:
     """Rank kernels and operators by the time that they gained or lost, or gate CI on it."""
     from kerneltide.analysis.compare import comparison, gate
-    from kerneltide.analysis.compare.runs import side_of
+    from kerneltide.analysis.compare.sides import on_equal_terms, read_side
+    from kerneltide.analysis.compare.wall_times import WallTimes
     from kerneltide.reports.sections.comparison import comparison_document
 
     limit = None if fail_above is None else gate.parse_limit(fail_above)
@@ -60,11 +61,12 @@ def compare(
         ("--test", test, test_label, test_steps),
     ):
         wanted = None if steps is None else _parse_steps(steps, f"{option}-steps")
-        pieces, loader = request.load(sources.inputs(texts))
-        run = side_of(pieces, loader.paths, label.strip())
+        wall = WallTimes(wanted)
+        pieces, loader = request.load(sources.inputs(texts), wall)
+        run = read_side(label.strip(), pieces, wall, loader)
         runs.append(comparison.with_steps(run, wanted, f"{option}-steps") if wanted else run)
         failures += loader.failures
-    compared = comparison.compare(*runs)
+    compared = comparison.compare(*on_equal_terms(*runs))
     verdict = None if limit is None else gate.judge(compared, limit)
     request.show(comparison_document(compared, verdict, request.geometric, failures))
     if failures:

@@ -35,7 +35,7 @@ def report(
     if keys and texts and (words := list(filter(_is_bare_word, texts))) != texts:
         # The parser takes all but the first key of `--group-by A B` for sources.
         keys, texts = keys + words, [text for text in texts if text not in words]
-    pieces, loader = request.load(sources.inputs(texts), simulate=True)
+    pieces, loader = request.load(sources.inputs(texts))
     ranked = sweep(pieces, loader.paths, keys, request.geometric)
     request.show(report_document(ranked, loader.failures))
     if loader.failures:

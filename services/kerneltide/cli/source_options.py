@@ -19,10 +19,12 @@ from kerneltide.log.recording.selection import Selection
 if TYPE_CHECKING:
     from kerneltide.analysis.sources import Input
 
-KINDS = "A trace, a recording or a folder; FROM..TO of the log; or PATH@FROM..TO."
+KINDS = "A trace, a recording or a folder; FROM..TO or LABEL=VALUE of the log, or of PATH@."
 SourcesArgument = Annotated[list[str] | None, typer.Argument(metavar="[SOURCE]...", help=KINDS)]
 
 _RANGE = re.compile(r"(?:(?P<path>.+)@)?(?P<since>[^/@]*?)\.\.(?P<until>[^/@]*)")
+_LABEL = r"[A-Za-z_][\w.\-]*=[^,/]+"
+_LABELS = re.compile(rf"(?:(?P<path>.+)@)??(?P<labels>{_LABEL}(?:,{_LABEL})*)")
 _TIME = "such as 2h (ago), 14:30 or 2026-03-01T14:30Z; local unless it has a zone"
 
 
@@ -43,15 +45,22 @@ class Sources(msgspec.Struct, frozen=True):
     def _parsed(self, text: str) -> tuple[Path | LogLocation, Selection]:
         if not text:
             raise InputError(f"a source is empty. {KINDS}")
-        if os.path.lexists(text) or not (span := _RANGE.fullmatch(text)):
+        if os.path.lexists(text) or not (part := _LABELS.fullmatch(text) or _RANGE.fullmatch(text)):
             return Path(text), self.selection
-        ends: dict[str, Any] = {
-            f"{e}_ns": parse_time_ns(span[e], text) for e in ("since", "until") if span[e]
-        }
-        if len(ends) == 2 and ends["since_ns"] >= ends["until_ns"]:
-            raise InputError(f"the range {text} does not start before it ends")
-        where = Path(span["path"]) if span["path"] else self.location
-        return where, Selection(**msgspec.structs.asdict(self.selection) | ends)
+        chosen = _labels(part["labels"]) if part.re is _LABELS else _ends(part, text)
+        where = Path(part["path"]) if part["path"] else self.location
+        return where, Selection(**msgspec.structs.asdict(self.selection) | chosen)
+
+
+def _labels(text: str) -> dict[str, Any]:
+    return {"labels": tuple(tuple(label.split("=", 1)) for label in text.split(","))}
+
+
+def _ends(span: re.Match[str], text: str) -> dict[str, Any]:
+    ends = {f"{e}_ns": parse_time_ns(span[e], text) for e in ("since", "until") if span[e]}
+    if len(ends) == 2 and ends["since_ns"] >= ends["until_ns"]:
+        raise InputError(f"the range {text} does not start before it ends")
+    return ends
 
 
 def _option(name: str, metavar: str, text: str) -> Any:

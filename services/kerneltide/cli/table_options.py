@@ -23,6 +23,7 @@ from kerneltide.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from kerneltide.analysis.compare.model import Piece
+    from kerneltide.analysis.compare.wall_times import WallTimes
     from kerneltide.analysis.result import Options
     from kerneltide.analysis.sources import Input, Loader
     from kerneltide.reports.document import Document
@@ -36,7 +37,7 @@ class TableRequest(msgspec.Struct, frozen=True):
     top: int
 
     def load(
-        self, inputs: "list[Input]", *, simulate: bool = False
+        self, inputs: "list[Input]", wall: "WallTimes | None" = None
     ) -> "tuple[list[Piece], Loader]":
         from kerneltide.analysis.compare.pieces import load_pieces
         from kerneltide.analysis.sources import Loader
@@ -44,7 +45,7 @@ class TableRequest(msgspec.Struct, frozen=True):
 
         with progress_bar("Reading") as progress:
             loader = Loader(inputs, self.options, progress)
-            pieces = load_pieces(loader, simulate=simulate)
+            pieces = load_pieces(loader, wall)
         for output in self.outputs:
             refuse_overwrite(output, loader.files)
         warn(loader.notices)

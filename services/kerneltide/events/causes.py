@@ -4,6 +4,16 @@ from typing import Any
 
 import msgspec
 
+from kerneltide.base.names import shown_kernel
+
+#: The names of the other kinds say what they are.
+_WORDS = {
+    "host": "host time in {}",
+    "kernel": "GPU time in {}",
+    "communication": "communication ({})",
+    "copy": "copies ({})",
+}
+
 
 class Cause(msgspec.Struct, frozen=True):
     """One part of a change. The parts of a slowdown add up to it."""
@@ -17,6 +27,12 @@ class Cause(msgspec.Struct, frozen=True):
     added_ns: int = 0
     #: Frames from the outermost.
     stack: tuple[str, ...] = ()
+
+    @property
+    def words(self) -> str:
+        """What follows "94% of that is" in a sentence."""
+        name = shown_kernel(self.name) if self.kind == "kernel" else self.name
+        return (_WORDS.get(self.kind, "{}") if name != self.kind else "{}").format(name)
 
     def as_json(self) -> dict[str, Any]:
         added_us, stack = self.added_ns / 1000, list(self.stack)

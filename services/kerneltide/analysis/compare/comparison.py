@@ -27,6 +27,7 @@ from kerneltide.analysis.compare.noise import (
 from kerneltide.base.errors import InputError
 from kerneltide.columns.table import Array
 from kerneltide.events.vendors import VendorTable, Work
+from kerneltide.slowdown.explanation import Explanation, explain
 
 #: With less of their time in kernels that both have, two runs are compared by operator.
 _ALIKE_SHARE = 0.5
@@ -55,6 +56,10 @@ class Comparison:
     #: These two have one-sided noise, as the gate asks only whether the test is slower.
     length: Change
     computation: Change
+    #: Of every step, captured or not. None unless both sides have that.
+    wall: Change | None
+    #: Why a step takes longer. Its causes add up to the change in `wall`, or else in `length`.
+    explanation: Explanation
     #: How the median kernel, weighted by time, changed; as multiples of its baseline.
     typical_kernel: Change | None
     #: Largest change first. Empty if a side does not record them.
@@ -79,13 +84,22 @@ def compare(baseline: Run, test: Run) -> Comparison:
     neutral = (lambda key: key) if alike else _without_vendor
     has_shapes = all(any(key.shapes for key in side.keys) for side in (before, after))
     shapes = _differences(before, after, pairing, lambda key: neutral(by_shapes(key)))
+    length = pairing.change(before.length_ms, after.length_ms, ONE_SIDED)
+    wall = _wall_change(baseline, test)
+    # Causes are per step, and a workbook has nothing to find them in.
+    change, why = wall or (length if ratio == 1 else None), Explanation((), (), ())
+    if change and baseline.profile and test.profile:
+        step_ns = change.baseline_ms * 1e6, change.test_ms * 1e6
+        why = explain(baseline.profile, test.profile, step_ns)
     return Comparison(
         baseline=baseline,
         test=test,
         unit=unit,
         pairing=pairing,
         length_ratio=ratio,
-        length=pairing.change(before.length_ms, after.length_ms, ONE_SIDED),
+        length=length,
+        wall=wall,
+        explanation=why,
         computation=pairing.change(before.computation_ms, after.computation_ms, ONE_SIDED),
         typical_kernel=_typical_kernel(before, after, pairing),
         kernels=kernels,
@@ -95,9 +109,20 @@ def compare(baseline: Run, test: Run) -> Comparison:
     )
 
 
+def _wall_change(baseline: Run, test: Run) -> Change | None:
+    """Wall times say nothing of a step's load, so they do not serve where that varies."""
+    loads = {moment.bucket for run in (baseline, test) for moment in run.samples[Unit.STEP].moments}
+    if not (baseline.wall and test.wall) or len(loads) > 1:
+        return None
+    pairing = Pairing.of(baseline.wall, test.wall)
+    return pairing.change(baseline.wall.length_ms, test.wall.length_ms, ONE_SIDED)
+
+
 def with_steps(run: Run, wanted: Callable[[int], bool], option: str) -> Run:
     steps = run.samples[Unit.STEP]
     rows = [row for row, moment in enumerate(steps.moments) if wanted(moment.number)]
+    if not rows and run.wall:
+        return replace(run, captures=[])
     if not rows:
         numbers = [moment.number for moment in steps.moments if moment.number >= 0]
         has = f"steps {min(numbers)} to {max(numbers)}" if numbers else "no numbered whole step"

@@ -9,6 +9,7 @@ from kerneltide.analysis.compare.model import Unit
 from kerneltide.analysis.compare.noise import Change
 from kerneltide.base.errors import InputError
 
+WALL_TIME = "step wall time"
 _UNPROVEN = "over the limit, but noise could explain that; profile more steps"
 _TOO_NOISY = "noise this large could hide a slowdown; profile more steps"
 _LONE_CAUTION = 3
@@ -55,16 +56,19 @@ def why_inconclusive(comparison: Comparison) -> str:
 
 
 def judge(comparison: Comparison, limit: float) -> Verdict:
+    if (wall := comparison.wall) and _is_over(wall, limit + _noise(wall)):
+        return Verdict(Outcome.FAIL, limit, _said(WALL_TIME, wall))
     if reason := why_inconclusive(comparison):
         return Verdict(Outcome.INCONCLUSIVE, limit, reason)
     if reason := _regression(comparison, limit):
         return Verdict(Outcome.FAIL, limit, reason)
-    computation, length = comparison.computation, comparison.length
+    computation, length = comparison.computation, wall or comparison.length
     computing, lasting = _said("computation", computation), _said(_name(comparison), length)
     if _is_over(computation, limit):
         return Verdict(Outcome.INCONCLUSIVE, limit, f"{computing}: {_UNPROVEN}")
-    # Noise excuses step time only where the kernels vouch for the run.
-    if _is_over(length, max(limit, _noise(length)) if computation.baseline_ms else limit):
+    # Noise excuses step time only where the kernels vouch for the run, as they cannot for pauses.
+    excused = _noise(length) if computation.baseline_ms and not wall else 0
+    if _is_over(length, max(limit, excused)):
         return Verdict(Outcome.INCONCLUSIVE, limit, f"{lasting}: {_UNPROVEN}")
     for said, change, doubt in (
         (computing, computation, _COMPUTATION_DOUBT),
@@ -89,6 +93,8 @@ def _regression(comparison: Comparison, limit: float) -> str:
     may_be_over = _is_over(computation, limit - noise * (_LONE_CAUTION if lone else 2))
     if typical and may_be_over and _is_over(typical, max(limit, _noise(typical))):
         return _said("the typical kernel", typical)
+    if comparison.wall:
+        return ""
     if comparison.length_ratio != 1:
         # A capture lacks the pause after its last iteration, so its length is not in proportion.
         return ""
@@ -99,7 +105,7 @@ def _regression(comparison: Comparison, limit: float) -> str:
 
 
 def _name(comparison: Comparison) -> str:
-    return f"{comparison.unit} time"
+    return WALL_TIME if comparison.wall else f"{comparison.unit} time"
 
 
 def _is_over(change: Change, ratio: float) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from kerneltide.analysis.result import CaptureResult
 from kerneltide.base.names import stem
 from kerneltide.columns.table import Array
 from kerneltide.measure.scope import Scope
+
+if TYPE_CHECKING:
+    from kerneltide.slowdown.explanation import StepProfile
 
 #: TraceLens's names for the fields of a `Timeline`, in their order.
 TYPES = (
@@ -152,6 +155,10 @@ class Run:
     #: The paths of those with many bad GPU records.
     damaged: tuple[str, ...] = ()
     notes: list[str]
+    #: Only for a side of a comparison: stretches of all its steps, and how many steps those are.
+    wall: Samples = field(default_factory=Samples)
+    wall_steps: int = 0
+    profile: "StepProfile | None" = None
 
     @cached_property
     def scope(self) -> Scope:

@@ -24,6 +24,8 @@ ZEROS_IN_GEOMETRIC_MEAN = (
 )
 #: From this share of bad GPU records on, a total may be off by enough to decide a gate.
 _BAD_SHARE = 0.01
+#: What a side of a comparison may have only one of, and the way out.
+_ONLY_ONE = {"workload": "choose one with --workload", "config": "give one's report"}
 
 
 def merge(configuration: Configuration) -> Run:
@@ -63,17 +65,19 @@ def merge(configuration: Configuration) -> Run:
 
 def side_of(pieces: Sequence[Piece], given: Sequence[Path], name: str) -> Run:
     """Merge one side of a comparison. Its folders are repeats; its workloads cannot be."""
-    for key, advice in (
-        ("workload", "choose one with --workload"),
-        ("config", "give one's report"),
-    ):
-        if len(found := sorted({p.labels[key] for p in pieces if key in p.labels})) > 1:
-            raise InputError(f"{name}: has more than one {key} ({', '.join(found[:8])}); {advice}")
+    for key in _ONLY_ONE:
+        refuse_several(name, key, {p.labels[key] for p in pieces if key in p.labels})
     run = merge(Configuration(name, {}, list(pieces)))
     if len(folders := [group.name for group in configurations(pieces, given)]) > 1:
         listed = _listed(folders)
         run.notes.append(f"These {len(folders)} folders are taken as repeats of one run: {listed}.")
     return run
+
+
+def refuse_several(side: str, key: str, found: set[str]) -> None:
+    if len(found) > 1:
+        listed = ", ".join(sorted(found)[:8])
+        raise InputError(f"{side}: has more than one {key} ({listed}); {_ONLY_ONE[key]}")
 
 
 def _listed(names: Sequence[str]) -> str:

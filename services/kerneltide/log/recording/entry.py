@@ -133,18 +133,18 @@ def select(
 
 
 def _selected(entry: Entry, source: Source, selection: Selection) -> Entry | None:
-    """A pulse is cut down to the selected rank."""
+    """A pulse is cut down to the selected processes."""
     if entry.capture:
         return entry if selection.admits(entry.capture) else None
     if not (selection.admits_node(source) and selection.overlaps(*entry.span_ns)):
         return None
-    if selection.rank is None:
+    if selection.rank is None and not selection.labels:
         return entry
     try:
         pulse = codec_for(Pulse).from_record(entry.content)
     except WireError:
         return entry
-    own = [at for at, each in enumerate(pulse.ranks) if each.source.rank == selection.rank]
+    own = [at for at, r in enumerate(pulse.ranks) if selection.admits_process(r.source, r.labels)]
     return entry._replace(content=codec_for(Pulse).to_record(pulse.only(own))) if own else None
 
 

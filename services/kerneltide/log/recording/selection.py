@@ -19,6 +19,8 @@ class Selection(msgspec.Struct, frozen=True):
     workload: str | None = None
     host: str | None = None
     rank: int | None = None
+    #: Names and values, all of which it must have.
+    labels: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         since_ns, until_ns = self.since_ns, self.until_ns
@@ -30,12 +32,16 @@ class Selection(msgspec.Struct, frozen=True):
     def admits(self, capture: "CaptureInfo") -> bool:
         return (
             self.admits_node(capture.source)
-            and self.rank in (None, capture.source.rank)
+            and self.admits_process(capture.source, capture.labels)
             and self.overlaps(capture.start_ns, capture.end_ns)
         )
 
     def admits_node(self, source: "Source") -> bool:
         return self.workload in (None, source.workload) and self.host in (None, source.host)
+
+    def admits_process(self, source: "Source", labels: dict[str, str]) -> bool:
+        has_labels = all(labels.get(name) == value for name, value in self.labels)
+        return has_labels and self.rank in (None, source.rank)
 
     def overlaps(self, start_ns: int, end_ns: int) -> bool:
         return (self.since_ns is None or end_ns >= self.since_ns) and (

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from kerneltide.analysis.compare.comparison import VISIBLE_MS, Comparison, Difference
-from kerneltide.analysis.compare.gate import Verdict, why_inconclusive
+from kerneltide.analysis.compare.gate import WALL_TIME, Verdict, why_inconclusive
 from kerneltide.analysis.compare.model import TYPES, Times, Unit
 from kerneltide.analysis.compare.noise import Change
 from kerneltide.analysis.compare.runs import STEP_TIME, ZEROS_IN_GEOMETRIC_MEAN, percent_of
+from kerneltide.analysis.compare.wall_times import STRETCHES
 from kerneltide.base.names import shown_kernel
+from kerneltide.base.wording import ranges
 from kerneltide.measure.section import Cell, Section
 from kerneltide.reports.document import TOP_BARS, Chart, Document, format_ms, sheet, unless_nan
 from kerneltide.reports.sections.run_sheets import RunSheets, run_warnings, timeline_chart
@@ -30,7 +32,7 @@ def comparison_document(
         layout += [replace(one, title="") for one in sheets.timelines(brief=False)]
         bars = {run.name: sheets.mean(run)[0] for run in runs}
         charts.append(timeline_chart("GPU time over the whole capture, mean of ranks", bars))
-    layout += [_overall(comparison), *_change_sheets(comparison)]
+    layout += [_overall(comparison), *_causes(comparison), *_change_sheets(comparison)]
     layout += _timeline_differences(comparison, sheets) if baseline.ranks else []
     return Document(
         kind="comparison",
@@ -54,12 +56,19 @@ def comparison_document(
             "length_ratio": comparison.length_ratio,
             "inconclusive": bool(why_inconclusive(comparison)),
             "gate": verdict,
+            "causes": [cause.as_json() for cause in comparison.explanation.causes],
         },
     )
 
 
+def _has_captures(comparison: Comparison) -> bool:
+    return bool(comparison.baseline.captures or not comparison.wall)
+
+
 def _measures(comparison: Comparison) -> dict[str, Change]:
-    measures = {f"{comparison.unit} time": comparison.length}
+    measures = {WALL_TIME: comparison.wall} if comparison.wall else {}
+    if _has_captures(comparison):
+        measures[f"{comparison.unit} time"] = comparison.length
     if comparison.baseline.ranks:
         measures["computation"] = comparison.computation
     return measures
@@ -77,6 +86,8 @@ def _findings(comparison: Comparison, verdict: Verdict | None) -> list[str]:
         found.append(
             f"{name.capitalize()} goes {times}: {change.ratio or 0:+z.1%}, {change.status}."
         )
+    if comparison.wall and comparison.wall.status == "slower":
+        found += _why(comparison, comparison.wall)
     leading = comparison.kernels if comparison.kernels_alike else comparison.operators
     real = [one for one in leading or comparison.operators if one.change.status != "within noise"]
     for word, sign in (("loss", 1), ("gain", -1)):
@@ -84,6 +95,27 @@ def _findings(comparison: Comparison, verdict: Verdict | None) -> list[str]:
             size = f"{format_ms(abs(one.change.delta_ms))} per {comparison.unit}"
             found.append(f"Largest {word}: {_short(one)}, {size} ({one.change.status}).")
     return found
+
+
+def _why(comparison: Comparison, change: Change) -> list[str]:
+    causes, _, late = comparison.explanation
+    known = [c for c in causes if c.kind != "unexplained" and c.added_ns >= change.delta_ms * 1e5]
+    parts = [f"{c.added_ns / change.delta_ms / 1e6:.0%} is {c.words}" for c in known[:3]]
+    where = f" The others wait for rank{'s' * (len(late) > 1)} {ranges(late)}." * bool(late)
+    return [f"Of the added time, {'; '.join(parts)}.{where}"] * bool(parts)
+
+
+def _causes(comparison: Comparison) -> list[Section]:
+    rows = [
+        (cause.added_ns / 1e6, cause.kind, cause.words, " > ".join(cause.stack))
+        for cause in comparison.explanation.causes
+    ]
+    heads = ["added ms", "kind", "cause", "stack"]
+    is_real = (comparison.wall or comparison.length).status in ("slower", "noise unknown")
+    title = f"Why a {comparison.unit} takes longer"
+    return [
+        sheet("Causes", heads, rows, title, ["added ms", "cause"] * is_real, ranked=True)
+    ] * bool(rows)
 
 
 def _short(difference: Difference) -> str:
@@ -134,6 +166,15 @@ def _notes(comparison: Comparison, geometric: bool) -> list[str]:
         f"Times are per {unit} and GPU, from samples of {pairing.used[0]} and {pairing.used[1]}. "
         "A change above zero is time lost."
     ]
+    if comparison.wall:
+        steps = f"{comparison.baseline.wall_steps:,} and {comparison.test.wall_steps:,}"
+        about_wall = (
+            f"Step wall time is the mean of {steps} steps, pauses included, but not the profiled "
+            f"ones or a process's first. Its noise is judged over {STRETCHES} stretches of them."
+        )
+        if not _has_captures(comparison):
+            return [about_wall]
+        notes.append(about_wall)
     if pairing.degrees:
         over = "captures" if pairing.by_capture else f"{unit}s"
         notes.append(f"Noise is how far chance could move a change, at 95%, judged over {over}.")
