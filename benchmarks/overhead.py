@@ -29,6 +29,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.measuring import CACHE, KERNELTIDE, Verdicts, compile_sources, spread
+from kerneltide.events.batch import Batch
 from kerneltide.log.location import LogLocation
 from kerneltide.log.scan import all_partitions
 from kerneltide.wire.codec import decode
@@ -141,7 +142,8 @@ def measure(watched: Run, plain: Run, captures: int) -> dict[str, float]:
 def delivered(folder: Path) -> int:
     with closing(LogLocation(data=str(folder)).open()) as log:
         records = (r for p in all_partitions(log, "cpu") for r in read_partition(log, p))
-        infos = [decode(record.value).capture for record in records]
+        messages = [decode(record.value) for record in records]
+        infos = [message.capture for message in messages if isinstance(message, Batch)]
     return len({info.id for info in infos if info.cpu_events})
 
 

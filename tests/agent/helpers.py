@@ -3,6 +3,8 @@
 from contextlib import closing
 from pathlib import Path
 
+from kerneltide.events.batch import Batch
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.raw import CpuEvents
 from kerneltide.log.scan import all_partitions
 from kerneltide.wire.codec import decode
@@ -11,9 +13,23 @@ from tests.support.logs import read_partition
 JOBS = Path(__file__).parent / "jobs"
 
 
-def batches(location, topic="cpu"):
+def messages(location, kind, topic="cpu"):
     with closing(location.open()) as log:
-        return [decode(r.value) for p in all_partitions(log, topic) for r in read_partition(log, p)]
+        records = (r for p in all_partitions(log, topic) for r in read_partition(log, p))
+        return [message for r in records if isinstance(message := decode(r.value), kind)]
+
+
+def batches(location, topic="cpu"):
+    return messages(location, Batch, topic)
+
+
+def reports(location):
+    """Each process's part of each pulse. A node's are in the order in which they were sent."""
+    return [own for pulse in messages(location, Pulse) for own in pulse.ranks]
+
+
+def endings(location):
+    return [(own.ending.how, own.ending.name) for own in reports(location) if own.ending]
 
 
 def published(location):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kerneltide.log.location import LogLocation
 from kerneltide.log.topics import TopicsConfig
-from tests.agent.helpers import JOBS, published, traces
+from tests.agent.helpers import JOBS, reports, traces
 from tests.support import tools
 from tests.support.processes import KERNELTIDE, Process, checkout_env, run
 from tests.support.waiting import wait_until
@@ -108,7 +108,7 @@ def check_unharmed(name, ran):
 
 def check_published(name, ran):
     """Each rank has the framework's count of steps, and a forward pass in each of its captures."""
-    infos, captured = published(ran.location), traces(ran.location)
+    infos, captured = reports(ran.location), traces(ran.location)
     for rank, result in enumerate(results(ran.folder)):
         times = [i.step_times for i in infos if i.step_times and max(i.source.rank, 0) == rank]
         assert sum(len(own.wall_ns) for own in times) == (name in STEPPED) * result["steps"]

@@ -13,7 +13,7 @@ import pytest
 
 from kerneltide.log.location import LogLocation
 from kerneltide.log.topics import TopicsConfig
-from tests.agent.helpers import JOBS, dropped, published, step_numbers, traces
+from tests.agent.helpers import JOBS, dropped, endings, published, reports, step_numbers, traces
 from tests.support.processes import KERNELTIDE, run
 from tests.support.waiting import wait_until
 
@@ -71,18 +71,17 @@ def ended_well(job):
     done, location = job
     assert done.returncode == 0, done.stderr
     assert "could not" not in done.stderr and "Traceback" not in done.stderr
-    assert any(not info.ongoing for info in published(location))
+    assert ("clean", "") in endings(location)
     return done.stdout, location
 
 
 def cut_short(location):
-    return sum((Counter(info.cut_short) for info in published(location)), Counter())
+    return sum((Counter(info.cut_short) for info in reports(location)), Counter())
 
 
 def reasons(location):
     """What the job's reports said of why it is not captured, each time that changed."""
-    reports = [info for info in published(location) if info.ongoing and not info.events]
-    return [reason for reason, _ in groupby(info.not_captured for info in reports)]
+    return [reason for reason, _ in groupby(info.not_captured for info in reports(location))]
 
 
 @runs("two_optimizers", "--steps", "2")
@@ -91,12 +90,12 @@ def test_an_unchanged_job_is_captured_and_its_losses_are_the_same(job, torch_pyt
     digest, profiled_steps = output.split()
     assert "kerneltide:" not in job.done.stderr
     assert torch_python.run(SINGLE, "two_optimizers").stdout.split() == [digest, "0"]
-    infos, (info, cpu) = published(location), traces(location)[0]
+    infos, (info, cpu) = reports(location), traces(location)[0]
     first, second = step_numbers(cpu)
     names = cpu.text(cpu.name)
     assert second == first + 1 and names.count("aten::addmm") == 4
     assert "[[32],[8,16],[16,32]" in cpu.text(cpu.shapes)[names.index("aten::addmm")]
-    assert info.ongoing and info.round_id and not infos[-1].ongoing
+    assert info.ongoing and info.round_id and infos[-1].ending
     flags = [flag for i in infos if i.step_times for flag in i.step_times.profiled]
     assert len(flags) == 600 and flags[first - 1 : first + 3] == [False, True, True, False]
     assert int(profiled_steps) - sum(flags) in (0, 1)
@@ -112,7 +111,7 @@ def test_every_step_is_published_once_with_its_own_time(job):
     output, location = ended_well(job)
     steps = [
         step
-        for times in (info.step_times for info in published(location) if info.step_times)
+        for times in (info.step_times for info in reports(location) if info.step_times)
         for step in zip(count(times.first_step), times.wall_ns, times.profiled)
     ]
     assert [number for number, _, _ in steps] == list(range(500))
@@ -125,7 +124,7 @@ def test_every_step_is_published_once_with_its_own_time(job):
 @runs("new_optimizer", "--steps", "3")
 def test_no_step_is_lost_when_another_optimizer_takes_over(job):
     output, location = ended_well(job)
-    times = [info.step_times for info in published(location) if info.step_times]
+    times = [info.step_times for info in reports(location) if info.step_times]
     assert sum(len(own.wall_ns) for own in times) == int(output)
     ((_, cpu),) = traces(location)
     assert cpu.text(cpu.name).count("aten::addmm") == 6
@@ -145,9 +144,9 @@ def test_a_fork_or_a_long_evaluation_ends_a_capture_and_no_more(job):
     _, location = ended_well(job)
     ((_, cpu),) = traces(location)
     assert cpu.text(cpu.name).count("aten::addmm") == 6
-    infos = published(location)
+    infos = published(location) + reports(location)
     assert cut_short(location) == {"fork": 1, "time_limit": 1}
-    assert len({info.source for info in infos}) == sum(not info.ongoing for info in infos) == 1
+    assert len({info.source for info in infos}) == len(endings(location)) == 1
 
 
 @runs("full_inbox")
@@ -184,7 +183,7 @@ def test_a_job_that_always_forks_in_a_capture_is_told(job):
     _, location = ended_well(job)
     assert traces(location) == [] and job.done.stderr.count("persistent_workers=True") == 1
     # The program's own agent takes over from the launcher's, and keeps its labels.
-    assert published(location)[0].labels.items() >= {"team": "a", "release": "7"}.items()
+    assert reports(location)[-1].labels.items() >= {"team": "a", "release": "7"}.items()
     assert "no optimizer" not in job.done.stderr
 
 
@@ -194,14 +193,14 @@ def test_a_crash_is_delivered_but_is_no_clean_end(job):
     assert done.returncode == 1 and done.stderr.endswith("ValueError: the job's own\n")
     assert "kerneltide" not in done.stderr.replace(str(SINGLE), "")
     assert [len(step_numbers(cpu)) for _, cpu in traces(location)] == [2, 2]
-    infos = published(location)
-    assert all(info.ongoing for info in infos) and any(info.step_times for info in infos)
+    assert endings(location) == [("exception", "ValueError")]
+    assert any(info.step_times for info in reports(location))
 
 
 @runs("exit_with_3")
 def test_nor_is_an_exit_with_an_error(job):
     assert job.done.returncode == 3 and len(traces(job.location)) == 1
-    assert all(info.ongoing for info in published(job.location))
+    assert endings(job.location) == [("status", "3")]
 
 
 @runs("backward", "--steps", "3")
@@ -243,7 +242,7 @@ def test_a_signal_handlers_exception_is_not_lost_in_a_visit(job):
 @runs("awkward.forked_server", *TIMED)
 def test_of_a_forking_server_only_the_worker_is_a_source(job):
     output, location = ended_well(job)
-    assert {info.source.pid for info in published(location)} == {int(output)}
+    assert {info.source.pid for info in published(location) + reports(location)} == {int(output)}
     assert len(traces(location)) == 1 and "kerneltide:" not in job.done.stderr
 
 
@@ -277,7 +276,7 @@ def test_without_a_private_name_there_are_step_times_and_one_warning(job):
     _, location = ended_well(job)
     (warning,) = job.done.stderr.splitlines()
     assert "no torch._C._current_graph_task_id" in warning
-    assert sum(len(i.step_times.wall_ns) for i in published(location) if i.step_times) == 600
+    assert sum(len(i.step_times.wall_ns) for i in reports(location) if i.step_times) == 600
     assert reasons(location)[-1] == "unsupported_torch"
 
 

@@ -3,14 +3,15 @@
 import contextlib
 import logging
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
 from kerneltide.agent.graph_operators import GraphOperators
-from kerneltide.agent.job.folder import ENTRY, TRACE
+from kerneltide.agent.job.folder import BEAT, ENTRY, TRACE
 from kerneltide.agent.publish import without_events
 from kerneltide.agent.spool import Spool, pack
 from kerneltide.base.errors import InputError, KerneltideError
@@ -24,6 +25,8 @@ from kerneltide.readers.files import read_file
 _MAX_TRIES = 3
 #: A trace this old that still has no entry was left by a job that died.
 _ORPHAN_AGE_S = 3600
+#: How many entries may be read ahead of the spool, each of which is held in memory.
+_READ_AHEAD = 8
 _logger = logging.getLogger(__name__)
 
 
@@ -33,17 +36,55 @@ class Entry(msgspec.Struct, frozen=True):
     trace: bool
 
 
+class _Read(NamedTuple):
+    info: CaptureInfo
+    #: None if the entry or its trace is bad.
+    packed: list[bytes] | None
+
+
+class Inbox:
+    """Reads traces on a thread of its own, so that pulses do not wait for a long one."""
+
+    def __init__(self, spool: Spool, vendors: VendorTable, graphs: GraphOperators) -> None:
+        self._spool, self._vendors, self._graphs = spool, vendors, graphs
+        self._reader = ThreadPoolExecutor(1, "inbox")
+        self._reading: dict[Path, Future[_Read]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._reading)
+
+    def poll(self, *, wait: bool = False) -> None:
+        """Spool what has been read, in order, and begin on what is new. Beats are left."""
+        for path, reading in list(self._reading.items()):
+            if not (wait or reading.done()):
+                break
+            _take(path, self._reading.pop(path).result(), self._spool)
+        paths = sorted(self._spool.folder.inbox.glob("*"))
+        for path in paths:
+            is_new = path not in self._reading and not path.name.endswith(BEAT + ENTRY)
+            if path.name.endswith(ENTRY) and is_new and len(self._reading) < _READ_AHEAD:
+                self._reading[path] = self._reader.submit(_read, path, self._vendors, self._graphs)
+        if not self._reading:
+            self._remove_orphans([path for path in paths if not path.name.endswith(ENTRY)])
+
+    def close(self) -> None:
+        self._reader.shutdown(cancel_futures=True)
+
+    def _remove_orphans(self, paths: list[Path]) -> None:
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > _ORPHAN_AGE_S:
+                    path.unlink()
+                    if TRACE in path.name:
+                        self._spool.count_drop(Source().workload, "never_arrived")
+
+
 def empty_inbox(spool: Spool, vendors: VendorTable, graphs: GraphOperators | None = None) -> None:
-    paths = sorted(spool.folder.inbox.glob("*"))
-    for path in paths:
-        if path.name.endswith(ENTRY):
-            _take(path, spool, vendors, graphs or GraphOperators())
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime > _ORPHAN_AGE_S:
-                path.unlink()
-                if TRACE in path.name:
-                    spool.count_drop(Source().workload, "never_arrived")
+    with contextlib.closing(Inbox(spool, vendors, graphs or GraphOperators())) as inbox:
+        inbox.poll()
+        while inbox.busy:
+            inbox.poll(wait=True)
 
 
 def read_entry(path: Path) -> Entry:
@@ -53,25 +94,35 @@ def read_entry(path: Path) -> Entry:
         raise InputError(f"{path}: not an inbox entry of version 1: {error}") from None
 
 
-def _take(path: Path, spool: Spool, vendors: VendorTable, graphs: GraphOperators) -> None:
-    name = path.name.removesuffix(ENTRY)
-    trace, tries = path.with_name(name + TRACE), path.with_name(name + ".tries")
-    workload = Source().workload
+def _files(entry: Path) -> tuple[str, Path, Path]:
+    """An entry's name, its trace, and the count of tries to read that."""
+    name = entry.name.removesuffix(ENTRY)
+    return name, entry.with_name(name + TRACE), entry.with_name(name + ".tries")
+
+
+def _read(path: Path, vendors: VendorTable, graphs: GraphOperators) -> _Read:
+    (_, trace, tries), info = _files(path), CaptureInfo()
     try:
         entry = read_entry(path)
-        info, workload = entry.info, entry.info.source.workload
+        info = entry.info
         if entry.trace:
             _count_try(tries)
             read = read_file(trace, vendors=vendors).captures
             captures = [graphs.named(_as_told(c, info), trace)[0] for c in read]
         else:
             captures = [without_events(msgspec.structs.replace(info, dropped_captures={}))]
-        packed = [pack(capture) for capture in captures]
+        return _Read(info, [pack(capture) for capture in captures])
     except InputError as error:
         _logger.warning("dropped %s", error)
-        spool.count_drop(workload, "bad_file")
+        return _Read(info, None)
+
+
+def _take(path: Path, read: _Read, spool: Spool) -> None:
+    name, trace, tries = _files(path)
+    if read.packed is None:
+        spool.count_drop(read.info.source.workload, "bad_file")
     else:
-        _spool(spool, name, packed, info)
+        _spool(spool, name, read.packed, read.info)
     for done in (path, trace, tries):
         done.unlink(missing_ok=True)
 

@@ -7,9 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 from kerneltide.agent.graph_operators import GraphOperators
-from kerneltide.agent.inbox import empty_inbox
-from kerneltide.agent.job.folder import ENTRY, QUEUED, Folder, spool_root
+from kerneltide.agent.inbox import Inbox, empty_inbox
+from kerneltide.agent.job.folder import BEAT, ENTRY, QUEUED, Folder, spool_root
+from kerneltide.agent.job.pauses import stored_pauses
 from kerneltide.agent.launch import destination_of
+from kerneltide.agent.pulses import Pulses
 from kerneltide.agent.requests import RequestRelay
 from kerneltide.agent.sender import Sender
 from kerneltide.agent.spool import Spool, SpoolBusy
@@ -19,6 +21,8 @@ from kerneltide.log.location import LogLocation
 #: How long a shipper whose jobs have ended waits for the log to come back.
 LINGER_S = 3600.0
 _TICK_S = 0.25
+#: After SIGTERM, which a scheduler sends to the jobs too, how long it waits to tell of their end.
+_LAST_WORDS_S = 2.0
 _DESTINATION = "destination"
 
 
@@ -36,6 +40,8 @@ def ship(
         closing(location.open()) as log,
         closing(Sender(log, spool)) as sender,
         closing(RequestRelay(log, folder)) as relay,
+        closing(Inbox(spool, vendors, graphs)) as inbox,
+        closing(Pulses(spool)) as pulses,
     ):
         with contextlib.suppress(OSError):
             (folder.path / _DESTINATION).write_text(destination_of(location))
@@ -44,9 +50,10 @@ def ship(
         while not stop.is_set() and _still_ours(folder, lock.st_ino):
             # Asked first: an agent writes its last entry before it lets go.
             has_agents = folder.has_agents()
-            empty_inbox(spool, vendors, graphs)
+            pulses.poll(relay.until_ms)
+            inbox.poll()
             more = sender.send()
-            if has_agents:
+            if has_agents or pulses.busy or inbox.busy:
                 needed_s = time.monotonic()
             elif not spool.pending or time.monotonic() - needed_s > LINGER_S:
                 return
@@ -55,6 +62,12 @@ def ship(
             else:
                 relay.confirm_pauses()
                 stop.wait(_TICK_S)
+        deadline_s = time.monotonic() + _LAST_WORDS_S
+        while pulses.busy and _still_ours(folder, lock.st_ino) and time.monotonic() < deadline_s:
+            time.sleep(_TICK_S)
+            pulses.poll(relay.until_ms)
+            if sender.ready:
+                sender.send()
 
 
 def drain(
@@ -67,13 +80,19 @@ def drain(
         for folder in _folders_for(destination_of(location), root):
             # A folder that is busy has a shipper, which delivers it.
             with contextlib.suppress(SpoolBusy), Spool(folder, limit_bytes) as spool:
-                while spool.pending or any(folder.inbox.glob("*" + ENTRY)):
+                with closing(Pulses(spool)) as pulses:
+                    pulses.poll(stored_pauses(folder.path), hurry=True)
+                while spool.pending or _has_traces(folder):
                     while spool.pending:
                         spool.send_some(producer)
                     empty_inbox(spool, vendors, graphs)
                 folder.trouble.unlink(missing_ok=True)
                 sent += spool.sent
     return sent
+
+
+def _has_traces(folder: Folder) -> bool:
+    return any(not path.name.endswith(BEAT + ENTRY) for path in folder.inbox.glob("*" + ENTRY))
 
 
 def waiting_for_other_logs(location: LogLocation, root: str) -> list[Path]:

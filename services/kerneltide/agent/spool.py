@@ -1,4 +1,4 @@
-"""A bounded queue on disk of captures that are encoded but not yet acknowledged."""
+"""A bounded queue on disk of captures and pulses that are encoded but not yet acknowledged."""
 
 import fcntl
 import logging
@@ -9,16 +9,20 @@ from typing import Literal, Self
 
 import msgspec
 
-from kerneltide.agent.job.folder import BLOCK_BYTES, QUEUED, Folder, new_name
+from kerneltide.agent.job.folder import BEAT, BLOCK_BYTES, QUEUED, Folder, new_name
 from kerneltide.agent.publish import publish_capture, without_events
 from kerneltide.base.atomic import atomic_output
 from kerneltide.base.errors import InputError, KerneltideError
 from kerneltide.events.batch import Side
 from kerneltide.events.capture import Capture, CaptureInfo, Source
+from kerneltide.events.pulse import Pulse
 from kerneltide.log.protocol import Producer
 from kerneltide.wire.batches import encode_capture
+from kerneltide.wire.codec import encode
 
 _FLUSH_BYTES = 8 << 20
+#: A full spool keeps this share for pulses. By default that is hours of them on a node of 8 ranks.
+_PULSE_SHARE = 1 / 8
 _logger = logging.getLogger(__name__)
 
 
@@ -56,6 +60,11 @@ def pack(capture: Capture) -> bytes:
     return msgspec.msgpack.encode(Spooled(1, info.source, info.gpu_events, messages, has_events))
 
 
+def pack_pulse(pulse: Pulse) -> bytes:
+    source = Source(pulse.workload, pulse.host)
+    return msgspec.msgpack.encode(Spooled(1, source, 0, [("cpu", encode(pulse))], False))
+
+
 def unpack(path: Path) -> Spooled:
     try:
         return msgspec.msgpack.decode(path.read_bytes(), type=Spooled)
@@ -64,7 +73,7 @@ def unpack(path: Path) -> Spooled:
 
 
 class Spool:
-    """Belongs to one process at a time. When it is full, the oldest capture makes room."""
+    """Belongs to one process at a time. When it is full, the oldest capture or pulse goes."""
 
     def __init__(self, folder: Folder, limit_bytes: int) -> None:
         self.folder, self.limit_bytes = folder, limit_bytes
@@ -161,7 +170,10 @@ class Spool:
         self._write_ledger()
 
     def _drop_oldest(self) -> None:
-        path = next(iter(self._sizes))
+        pulses = [path for path in self._sizes if path.name.endswith(BEAT + QUEUED)]
+        crowding = sum(map(self._sizes.__getitem__, pulses)) > _PULSE_SHARE * self.limit_bytes
+        captures = (path for path in self._sizes if not path.name.endswith(BEAT + QUEUED))
+        path = pulses[0] if crowding else next(captures, None) or pulses[0]
         if spooled := self._read(path):
             self._remove(path)
             reason = "spool_full" if spooled.has_events else "step_times_dropped"

@@ -54,8 +54,8 @@ def agent(
         str, _option("--min-interval", "DURATION", "The least time between captures.")
     ] = "60s",
     report_interval: Annotated[
-        str, _option("--report-interval", "DURATION", "How often step times are published.")
-    ] = "30s",
+        str, _option("--report-interval", "DURATION", "How often a pulse is sent.")
+    ] = "5s",
     stacks_every: Annotated[
         int, _option("--stacks-every", "N", "One capture in N has stacks; 0 is none.", min=0)
     ] = 10,

@@ -2,7 +2,10 @@
 
 Times of day come from the node's clock. Fields called totals count from the process's start, so
 a pulse that is lost or repeated distorts none of them. A frame reads `augment (data/load.py:88)`,
-with the line that was running, and a stack lists its frames from the outermost.
+with the line that was running, and a stack lists its frames from the outermost. The path of a
+library's frame starts with `site-packages/` or `stdlib/`. A frame in square brackets is no function
+of Python's: `[garbage collection]`, a built-in that may wait for a device such as `[item]`, or
+what stands for `[frames left out]` and `[other stacks]`.
 """
 
 import msgspec
@@ -16,12 +19,16 @@ FRAME_SEPARATOR = "\n"
 
 
 class StackTimes(Table):
-    """Where the ranks' working threads were, by sampling. A rank's rows estimate its wall time."""
+    """Where the ranks' working threads were, by sampling.
+
+    A rank's rows estimate the wall time of its steps in the pulse that were not profiled. A step
+    that is still running is in them once it has become slow. A server's rows cover all its time.
+    """
 
     #: Position in the pulse's `ranks`.
     process: Int
     stack: Text
-    #: 1 for samples of a step that took far longer than usual.
+    #: 1 for samples of a step that took over three times the recent median.
     slow: Code
     time_ns: Int
 
@@ -66,6 +73,8 @@ class RankPulse(msgspec.Struct, frozen=True, kw_only=True):
     began_ns: int
     start_ns: int
     end_ns: int
+    #: The time between its pulses; 0 if unknown.
+    interval_ns: int = 0
     #: Empty if the process wrote this itself. Else it is alive but silent, and the shipper repeats
     #: its last totals: "stopped" by a signal, or "blocked", as when a thread holds the GIL.
     silent: str = ""
@@ -81,14 +90,16 @@ class RankPulse(msgspec.Struct, frozen=True, kw_only=True):
     cpu_ns: int = 0
     gc_ns: int = 0
     compile_ns: int = 0
-    #: Memory in use, and the use at which there would be none left; 0 where unknown.
+    #: Memory in use, and the use at which there would be none left; 0 where unknown. The host's
+    #: limit falls as others take memory. A device's use is the most that tensors have held.
     host_bytes: int = 0
     host_limit_bytes: int = 0
     device_bytes: int = 0
     device_limit_bytes: int = 0
     #: Where the working thread was at `end_ns`.
     stack: tuple[str, ...] = ()
-    #: Set in a process's last pulse.
+    #: Set in a process's last pulse. If it says "clean" and the process then exits with a status
+    #: other than 0, one more pulse says that.
     ending: Ending | None = None
     #: As in `CaptureInfo`.
     not_captured: str = ""

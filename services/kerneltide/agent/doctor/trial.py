@@ -17,11 +17,13 @@ from typing import Self
 from kerneltide.agent.job.folder import Folder
 from kerneltide.agent.remote import Reassembly
 from kerneltide.events.batch import SIDES
-from kerneltide.events.capture import Capture, CaptureInfo
+from kerneltide.events.capture import Capture
+from kerneltide.events.pulse import Pulse, RankPulse
 from kerneltide.events.status import NOT_CAPTURED, OTHER
 from kerneltide.log.location import LogLocation
 from kerneltide.log.scan import all_partitions
 from kerneltide.log.topics import TopicsConfig
+from kerneltide.wire.codec import decode, type_of
 
 #: Options of `kerneltide agent` with which captures follow each other as closely as they can.
 OFTEN = ("--budget", "100%", "--min-interval", "0", "--report-interval", "2s")
@@ -46,6 +48,8 @@ class Trial:
         for partition in all_partitions(self._log, *SIDES):
             self._reader.seek(partition, 0)
         self._arrived = Reassembly()
+        #: Step times and the agent's status, oldest first.
+        self.reports: list[RankPulse] = []
         (folder / "running").touch()
         own = ["--workload", "trial", "--data", self.location.data, "--spool", str(folder)]
         agent = [sys.executable, "-P", "-m", "kerneltide", "agent", *own, *options]
@@ -78,14 +82,9 @@ class Trial:
         return [capture for capture in self._arrived.captures if capture.info.events]
 
     @property
-    def reports(self) -> list[CaptureInfo]:
-        """Step times and the agent's status, oldest first."""
-        return [capture.info for capture in self._arrived.captures if not capture.info.events]
-
-    @property
     def not_captured(self) -> str:
         """The latest reason that the agent gave for taking no captures."""
-        return next((info.not_captured for info in self.reports[::-1] if info.ongoing), "")
+        return self.reports[-1].not_captured if self.reports else ""
 
     def wait_for(self, condition: Callable[[], object], deadline_s: float) -> bool:
         """Read the log until `condition` holds. False if the job or the time ends first."""
@@ -116,7 +115,10 @@ class Trial:
     def _read(self, timeout_s: float) -> bool:
         records = self._reader.poll(timeout_s).records
         for record in records:
-            self._arrived.add(record.value)
+            if type_of(record.value) is Pulse:
+                self.reports += decode(record.value).ranks
+            else:
+                self._arrived.add(record.value)
         return bool(records)
 
     def _kill(self) -> None:

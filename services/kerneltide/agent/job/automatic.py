@@ -16,8 +16,9 @@ from importlib.util import find_spec
 from types import FrameType, ModuleType
 from typing import Any
 
-from kerneltide.agent.job import profiler, torch_private, visits
+from kerneltide.agent.job import exits, linux, profiler, torch_private, visits
 from kerneltide.agent.job.exits import at_exit
+from kerneltide.agent.job.folder import Folder, write_whole
 from kerneltide.agent.job.harmless import harmless, warn_once
 from kerneltide.agent.job.iterations import Iterations
 from kerneltide.agent.job.model_calls import ModelCalls
@@ -29,6 +30,8 @@ from kerneltide.agent.job.visits import Order, Verdict
 
 #: How long a process may hold a model without training it before it is taken for a server.
 STEPLESS_S = 600.0
+#: And before its pulses say so, unless they are very frequent. Most jobs have begun by then.
+_IDLE_S = 30.0
 _NO_STEPS = (
     "this process has stepped no optimizer, so nothing of it has been captured; "
     "for inference, add --duration 500ms"
@@ -177,6 +180,14 @@ class _Starter:
                 self._iterations.finish()
             self._warn_if_idle()
             self.stop()
+            self._tell_of_children()
+
+    def _tell_of_children(self) -> None:
+        """Before Linux 6.15, only a launcher such as torchrun sees how its workers ended."""
+        for pid, status in exits.children_statuses().items():
+            live = Folder.for_destination(self._settings.spool, self._settings.destination).live
+            if live.is_dir():
+                write_whole(live / linux.status_name(pid), b"%d" % status)
 
     # A process that makes a model, which launchers do not, and is not seen to run it.
 
@@ -199,8 +210,9 @@ class _Starter:
         self._has_model = True
         with harmless("watch for steps"):
             at_exit(self._on_exit)
+            interval_s = self._settings.report_interval_s
             self._timers = [
-                threading.Timer(self._settings.report_interval_s, self._report_idle),
+                threading.Timer(max(interval_s, min(6 * interval_s, _IDLE_S)), self._report_idle),
                 threading.Timer(STEPLESS_S, self._warn_if_idle),
             ]
             for timer in self._timers:

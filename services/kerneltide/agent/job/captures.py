@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from kerneltide.agent.job import identity, profiler, safe_point, torch_private, visits
+from kerneltide.agent.job import identity, profiler, safe_point, torch_private, visits, vitals
 from kerneltide.agent.job.courier import Courier
 from kerneltide.agent.job.harmless import harmless, warn_once
 from kerneltide.agent.job.safe_point import Obstacle
@@ -226,7 +226,8 @@ class Captures:
     def _export(self, capture: _Capture) -> None:
         path = self._courier.trace_path()
         try:
-            capture.recording.export(path)
+            with vitals.own_io():
+                capture.recording.export(path)
         except Exception:
             self._courier.count_drop("spool_full")
             raise

@@ -8,16 +8,15 @@ import os
 import queue
 import threading
 import time
-from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kerneltide.agent.job import identity, torch_private
+from kerneltide.agent.job import exits, identity, torch_private
 from kerneltide.agent.job.agreement import Agreement, Decision, Vote, alone
-from kerneltide.agent.job.exits import failing
 from kerneltide.agent.job.folder import TRACE, Folder, new_name
 from kerneltide.agent.job.harmless import harmless, warn_once
+from kerneltide.agent.job.heart import Heart
 from kerneltide.agent.job.pauses import PauseSwitch
 from kerneltide.agent.job.settings import Settings
 from kerneltide.agent.job.status import CutShort, NotCaptured
@@ -29,7 +28,6 @@ CLOSE_WAIT_S = 5.0
 _VOTING_TICK_S = 0.1
 #: How often an idle courier looks after the shipper and the spool.
 _UPKEEP_S = 2.0
-_STEPS_PER_REPORT = 10_000
 _instances = itertools.count()
 
 
@@ -41,34 +39,35 @@ class Courier:
         self.folder = Folder.for_destination(settings.spool, settings.destination)
         self.folder.create()
         self._supervisor = Supervisor(settings, self.folder)
-        self._identity = identity.identity(settings)
+        self._identity = identity.Identity(settings)
+        self.heart = Heart(settings, self.folder, self._identity)
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         self._agreement = Agreement(f"kerneltide/{restarts}/{name or next(_instances)}")
         self._votes: list[tuple[Vote, Callable[[Decision], None]]] = []
         # Unlike a lock, this is safe to use from a signal handler or a finaliser.
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._dropped: Counter[str] = Counter()
-        self._cut_short: Counter[CutShort] = Counter()
         self._seen_requests: set[str] = set()
         self._switch = PauseSwitch(self.folder.path, settings.workload)
         #: What the switch last said: "paused", "unknown" or "".
         self.pause = "unknown"
         #: A change is reported at once.
         self.not_captured: NotCaptured = ""
-        self._said_not_captured: NotCaptured = ""
-        self._reported_ns = time.time_ns()
-        self._last_name = ""
-        self._failed = False
-        #: Step number, wall time, and whether it was profiled.
-        self.steps: deque[tuple[int, int, bool]] = deque(maxlen=10 * _STEPS_PER_REPORT)
+        self._last_trace = ""
+        self._ending: tuple[exits.Ending, bool] | None = None
         self.has_room = True
-        self.cpu_ns = 0
+        self._cpu_ns = 0
         self._thread = threading.Thread(target=self._run, name="kerneltide", daemon=True)
 
     # Called on the job's threads. None of these waits.
 
     def start(self) -> None:
+        self.heart.start()
         self._thread.start()
+
+    @property
+    def cpu_ns(self) -> int:
+        """What the agent's threads have used."""
+        return self._cpu_ns + self.heart.cpu_ns
 
     def trace_path(self) -> Path:
         return self.folder.inbox / (new_name() + TRACE)
@@ -77,19 +76,23 @@ class Courier:
         self._tasks.put(lambda: self._put_trace(trace, round_id, stacks))
 
     def count_drop(self, reason: str) -> None:
-        self._tasks.put(lambda: self._dropped.update([reason]))
+        self.heart.dropped.append(reason)
 
     def count_cut_short(self, cause: CutShort) -> None:
-        self._tasks.put(lambda: self._cut_short.update([cause]))
+        self.heart.cut_short.append(cause)
 
     def vote(self, vote: Vote, then: Callable[[Decision], None]) -> None:
         self._tasks.put(lambda: self._votes.append((vote, then)))
 
     def close(self) -> None:
         """This one waits, for a few seconds at most."""
-        self._failed = failing()
+        if self._ending:
+            return
+        self._ending = exits.ending(self.heart.last_step_ns), exits.exiting()
         self._tasks.put(None)
-        self._thread.join(CLOSE_WAIT_S + 2)
+        self._thread.join(CLOSE_WAIT_S + 1)
+        # In case this thread is held up by another rank.
+        self.heart.end(*self._ending, 1)
 
     # The rest runs on the courier's thread.
 
@@ -98,8 +101,7 @@ class Courier:
         fresh, self._seen_requests = sorted(names - self._seen_requests), names
         if not fresh:
             return []
-        self._refresh_identity()
-        source = self._identity["source"]
+        source = self._identity.fields()["source"]
         return [
             request
             for request in (json.loads((self.folder.requests / n).read_bytes()) for n in fresh)
@@ -113,19 +115,22 @@ class Courier:
         upkeep_s = 0.0
         while task:
             with harmless("hand over a capture"):
-                self.pause = self._switch.state()
+                self.pause = self.heart.pause = self._switch.state()
                 task()
-            if task is not self._on_tick or time.monotonic() >= upkeep_s or self._has_news():
+            self.heart.say(self.not_captured)
+            if task is not self._on_tick or time.monotonic() >= upkeep_s:
                 upkeep_s = time.monotonic() + min(_UPKEEP_S, self._settings.report_interval_s)
                 self._keep_up()
             self._votes = [pair for pair in self._votes if not self._settle(*pair)]
-            self.cpu_ns = time.thread_time_ns()
+            self._cpu_ns = time.thread_time_ns()
+            self.heart.courier = threading.get_native_id(), self._cpu_ns
             try:
                 task = self._tasks.get(timeout=_VOTING_TICK_S if self._votes else TICK_S)
             except queue.Empty:
                 task = self._on_tick
         with harmless("hand over the last steps"):
             self._finish()
+        self.heart.let_go()
         self._supervisor.close()
 
     def _report_pause(self) -> None:
@@ -136,12 +141,7 @@ class Courier:
             self._supervisor.check()
         with harmless("write to the spool"):
             self.has_room = self.folder.inbox_bytes() < self._settings.spool_bytes // 2
-            due = time.time_ns() - self._reported_ns > self._settings.report_interval_s * 1e9
-            if due or self._has_news() or len(self.steps) >= _STEPS_PER_REPORT:
-                self._report()
-
-    def _has_news(self) -> bool:
-        return self.not_captured != self._said_not_captured
+            self.heart.has_room = self.has_room
 
     def _settle(self, vote: Vote, then: Callable[[Decision], None]) -> bool:
         decision: Decision | None = alone(vote)
@@ -156,45 +156,17 @@ class Courier:
         return decision is not None
 
     def _put_trace(self, trace: Path, round_id: str, stacks: bool) -> None:
-        self._refresh_identity()
         info = {"round_id": round_id, "ongoing": True, "devices": [], "agent_stacks": stacks}
         with harmless("find out the GPUs' names"):
             info["devices"] = identity.devices(self._settings)
+        name = trace.name.removesuffix(TRACE)
         try:
-            self._put(trace.name.removesuffix(TRACE), info, trace=True)
+            self.folder.put_entry(name, self._identity.fields() | info, trace=True)
         except OSError:
-            self._dropped["spool_full"] += 1
+            self.count_drop("spool_full")
             trace.unlink(missing_ok=True)
             raise
-
-    def _report(self, *, last: bool = False) -> None:
-        """Say that the job lives, with its step times and the captures that it had to skip."""
-        self._refresh_identity()
-        start_ns, self._reported_ns = self._reported_ns, time.time_ns()
-        steps = [self.steps.popleft() for _ in range(min(len(self.steps), _STEPS_PER_REPORT))]
-        news, self._said_not_captured = self._has_news(), self.not_captured
-        if not (self.has_room or last or news):
-            self._dropped["step_times_dropped"] += 1
-            return
-        info: dict[str, Any] = {"ongoing": True, "start_ns": start_ns, "end_ns": self._reported_ns}
-        if steps:
-            numbers, wall_ns, profiled = zip(*steps)
-            times = {"first_step": numbers[0], "wall_ns": wall_ns, "profiled": profiled}
-            info["step_times"] = times
-        info |= {"not_captured": self._said_not_captured, "cut_short": dict(self._cut_short)}
-        self._put(new_name(), {**info, "dropped_captures": dict(self._dropped)})
-        self._dropped.clear()
-        self._cut_short.clear()
-
-    def _refresh_identity(self) -> None:
-        # A job that has destroyed its process group is still the rank that it was.
-        if identity.process_group():
-            with harmless("find out the rank"):
-                self._identity = identity.identity(self._settings)
-
-    def _put(self, name: str, info: dict[str, Any], *, trace: bool = False) -> None:
-        self.folder.put_entry(name, self._identity | info, trace=trace)
-        self._last_name = name
+        self._last_trace = name
 
     def _finish(self) -> None:
         deadline_s = time.monotonic() + CLOSE_WAIT_S
@@ -202,18 +174,20 @@ class Courier:
             then(alone(vote))
         while not self._tasks.empty():
             (self._tasks.get() or bool)()
-        self._report(last=True)
-        while self.steps:
-            self._report(last=True)
-        # Like a job that is killed, one that crashes must be missed unless it comes back.
-        if not self._failed:
-            now_ns = time.time_ns()
-            self._put(new_name(), {"ongoing": False, "start_ns": now_ns, "end_ns": now_ns})
+        if self._ending:
+            self.heart.end(*self._ending, CLOSE_WAIT_S)
         self._supervisor.check()
-        while self.folder.holds(self._last_name):
+        folder, names = self.folder, (self._last_trace, self.heart.last_name)
+        if self._wait_until(lambda: not any(map(folder.is_waiting, names)), deadline_s):
+            queued = set(os.listdir(folder.queue))
+            self._wait_until(lambda: queued.isdisjoint(os.listdir(folder.queue)), deadline_s)
+
+    def _wait_until(self, delivered: Callable[[], bool], deadline_s: float) -> bool:
+        while not delivered():
             if self.folder.trouble.exists() or time.monotonic() > deadline_s:
                 where = f"they wait in {self.folder.path}; see {self.folder.log.name} there"
                 warn_once("undelivered", f"not all captures are delivered yet: {where}")
-                return
+                return False
             time.sleep(0.05)
             self._supervisor.check()
+        return True

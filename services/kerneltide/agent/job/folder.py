@@ -1,7 +1,8 @@
 """The folder through which the jobs on a node and their shipper talk.
 
-inbox/      traces and their entries, as the jobs left them
-queue/      encoded captures that the log has not yet acknowledged
+inbox/      traces, their entries and beats, as the jobs left them
+live/       for each process, the lock that it holds and its last beat
+queue/      encoded captures and pulses that the log has not yet acknowledged
 requests/   capture requests from the control topic
 """
 
@@ -20,6 +21,9 @@ from kerneltide.base.errors import InputError
 
 ENTRY_VERSION = 1
 ENTRY, TRACE, QUEUED = ".entry", ".trace.json", ".spool"
+#: Ends the name of an entry that is a beat, and of a pulse in the queue.
+BEAT = "-beat"
+LOCK = ".lock"
 #: What the smallest file takes on most disks.
 BLOCK_BYTES = 4096
 
@@ -58,6 +62,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.inbox, self.queue, self.requests = (path / n for n in ("inbox", "queue", "requests"))
+        self.live = path / "live"
         self.log = path / "shipper.log"
         #: Exists while the log cannot be written, and holds the cause.
         self.trouble = path / "trouble"
@@ -70,7 +75,7 @@ class Folder:
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.inbox, self.queue, self.requests):
+        for folder in (self.inbox, self.live, self.queue, self.requests):
             folder.mkdir(exist_ok=True)
 
     def inbox_bytes(self) -> int:
@@ -80,14 +85,16 @@ class Folder:
                 total += max(entry.stat().st_size, BLOCK_BYTES)
         return total
 
-    def put_entry(self, name: str, info: dict[str, Any], *, trace: bool = False) -> None:
-        """Hand over fields of a `CaptureInfo`, and with them the trace of the same name."""
-        entry = {"version": ENTRY_VERSION, "info": info, "trace": trace}
+    def put_entry(
+        self, name: str, info: dict[str, Any], *, trace: bool = False, beat: object = None
+    ) -> None:
+        """Hand over fields of a `CaptureInfo`, with the trace of the same name or with a beat."""
+        entry = {"version": ENTRY_VERSION, "info": info, "trace": trace, "beat": beat}
         write_whole(self.inbox / (name + ENTRY), json.dumps(entry).encode())
 
-    def holds(self, name: str) -> bool:
-        # In this order, because an entry is queued before it leaves the inbox.
-        return (self.inbox / (name + ENTRY)).exists() or (self.queue / (name + QUEUED)).exists()
+    def is_waiting(self, name: str) -> bool:
+        """An entry is queued before it leaves the inbox."""
+        return (self.inbox / (name + ENTRY)).exists()
 
     def has_shipper(self) -> bool:
         with self.shipper_lock.open("a+b") as file:

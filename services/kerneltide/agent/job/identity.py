@@ -7,6 +7,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from kerneltide.agent.job import torch_private
+from kerneltide.agent.job.harmless import harmless
 from kerneltide.agent.job.settings import MAX_TEXT, Settings
 
 _HOST = ("NODE_NAME", "K8S_NODE_NAME", "KUBERNETES_NODE_NAME", "SLURMD_NODENAME")
@@ -22,6 +24,38 @@ _LABELS = {
     "k8s_namespace": ("POD_NAMESPACE", "K8S_NAMESPACE", "KUBERNETES_NAMESPACE"),
     "k8s_pod": ("POD_NAME", "K8S_POD_NAME", "KUBERNETES_POD_NAME"),
 }
+
+
+class Identity:
+    """Any thread of the agent may ask."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._fields = settings, identity(settings)
+        self._devices: list[dict[str, Any]] = []
+
+    def fields(self) -> dict[str, Any]:
+        # A job that has destroyed its process group is still the rank that it was.
+        if process_group():
+            with harmless("find out the rank"):
+                self._fields = identity(self._settings)
+        return self._fields
+
+    def device_fields(self) -> dict[str, Any]:
+        """Fields of a `RankPulse`, for the device on which the job has held most memory.
+
+        Each device is asked by its index, since asking for the current one would open it.
+        """
+        runtime = _started_runtime(device_type(self._settings))
+        self._devices = self._devices or devices(self._settings)
+        peaks = [torch_private.peak_bytes(runtime, one["index"]) for one in self._devices]
+        if not any(peaks):
+            return {}
+        index = peaks.index(max(peaks))
+        return {
+            "devices": [one for one, peak in zip(self._devices, peaks) if peak],
+            "device_bytes": peaks[index],
+            "device_limit_bytes": runtime.get_device_properties(index).total_memory,
+        }
 
 
 def identity(settings: Settings, environ: Mapping[str, str] = os.environ) -> dict[str, Any]:

@@ -7,12 +7,14 @@ import threading
 import time
 from types import FrameType
 
-from kerneltide.agent.job import backward, safe_point, visits
+from kerneltide.agent.job import backward, exits, safe_point, torch_private, visits
 from kerneltide.agent.job.budget import ASSUMED_SLOWDOWN
 from kerneltide.agent.job.captures import Captures
 from kerneltide.agent.job.courier import TICK_S, Courier
 from kerneltide.agent.job.harmless import harmless
+from kerneltide.agent.job.heart import Work
 from kerneltide.agent.job.model_calls import ModelCalls
+from kerneltide.agent.job.sampler import Step
 from kerneltide.agent.job.schedule import Schedule
 from kerneltide.agent.job.settings import Settings
 from kerneltide.agent.job.stamps import Stamps
@@ -55,6 +57,12 @@ class Recorder:
         if self._timed:
             with harmless("watch the job's threads"):
                 visits.watch_new_threads()
+        #: The thread that steps or serves.
+        self._thread = threading.get_ident()
+        heart, private = self._courier.heart, torch_private.load()
+        heart.work = lambda: Work(self._thread, self._captures.running)
+        heart.uncounted_steps = self._uncounted_steps
+        exits.watch_exits(private.hide, private.untraced)
         self._courier.start()
 
     def begin_steps(self, began_ns: int) -> None:
@@ -106,8 +114,20 @@ class Recorder:
     def _steps(self) -> int:
         return self._step + len(self._stamps.ends_ns)
 
+    def _uncounted_steps(self) -> list[Step]:
+        """What `_count_stamps` will make of the stamps, which in a hang may never be called."""
+        number, busy = self._step, self._busy.locked()
+        ends_ns = [self._step_began_ns, *self._stamps.ends_ns.copy()]
+        if busy or self._busy.locked() or number != self._step:
+            return []
+        pairs = enumerate(zip(ends_ns, ends_ns[1:]), number)
+        return [Step(n, max(end_ns - at_ns, 0), False, end_ns) for n, (at_ns, end_ns) in pairs]
+
     def _end_step(self, entered_ns: int) -> None:
         captures, schedule = self._captures, self._schedule
+        # An optimizer that steps inside a backward pass may do so on PyTorch's own thread.
+        if self._thread != threading.get_ident() and not safe_point.in_backward():
+            self._thread = threading.get_ident()
         self._count_stamps()
         self._step += 1
         profiled, obstacle = self._step_was_profiled, ""
@@ -149,7 +169,7 @@ class Recorder:
     def _note_step(self, end_ns: int, profiled: bool) -> None:
         # Two threads that step at once may leave their stamps out of order.
         wall_ns, self._step_began_ns = max(end_ns - self._step_began_ns, 0), end_ns
-        self._courier.steps.append((self._step - 1, wall_ns, profiled))
+        self._courier.heart.steps.append(Step(self._step - 1, wall_ns, profiled, end_ns))
         if not profiled:
             self._schedule.budget.saw_plain_step(wall_ns)
 
@@ -178,7 +198,7 @@ class Recorder:
     def _on_call(self, frame: FrameType, callee: object, compiled: bool) -> Verdict:
         if not self._model_calls.is_one(callee, compiled):
             return Verdict.MISS
-        now_ns = time.perf_counter_ns()
+        now_ns, self._thread = time.perf_counter_ns(), threading.get_ident()
         self._model_seen_ns = self._model_seen_ns or now_ns
         waited_ns = now_ns - self._model_seen_ns
         patient = waited_ns < _WHOLE_PASS_WAIT_NS

@@ -35,7 +35,7 @@ class Settings:
     seconds: float = 0.0
     budget: float = 0.01
     min_interval_s: float = 60.0
-    report_interval_s: float = 30.0
+    report_interval_s: float = 5.0
     #: One scheduled capture in this many has Python stacks; none if 0.
     stacks_every: int = 10
     spool: str = ""

@@ -7,12 +7,13 @@ same, and `missing` names it so that the agent takes no captures.
 from __future__ import annotations
 
 import functools
+import json
 import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 #: Each name's spellings, newest first.
 _NAMES: dict[str, tuple[str, ...]] = {
@@ -37,6 +38,14 @@ COMPILER_MODULES = (
     "torch.export._trace",
     "torch.fx._symbolic_trace",
     "torch.jit._trace",
+)
+#: Or is building kernels, or waiting for them to be built. These are the starts of names.
+BUILDING_MODULES = (
+    *COMPILER_MODULES,
+    "torch._inductor.async_compile",
+    "torch.utils.cpp_extension",
+    "triton.compiler",
+    "triton.runtime.autotuner",
 )
 #: A thread with a frame from one of these may have begun a collective and not yet waited for it.
 COLLECTIVE_MODULES = (
@@ -199,3 +208,61 @@ class OpenAnnotations:
 
 def default_store(distributed: Any) -> Any:
     return distributed.distributed_c10d._get_default_store()
+
+
+def peak_bytes(runtime: Any, index: int) -> int:
+    """The most that tensors have held on a device. Only PyTorch's own allocator is asked."""
+    if getattr(runtime, "get_allocator_backend", lambda: "native")() != "native":
+        return 0
+    allocated = runtime.memory_stats_as_nested_dict(index).get("allocated_bytes")
+    return int(allocated["all"]["peak"]) if allocated else 0
+
+
+# The flight recorder. There is one for NCCL and one for gloo.
+
+_RECORDERS = {"nccl": "_dump_nccl_trace_json", "gloo": "_dump_fr_trace_json"}
+
+
+class Group(NamedTuple):
+    name: str
+    ranks: Iterable[int]
+    #: How many collectives this rank has begun in it.
+    begun: int
+
+
+def process_groups(distributed: Any) -> list[Group]:
+    """Those that this rank belongs to, oldest first."""
+    world, found = distributed.distributed_c10d._world, []
+    for group, name in list(world.pg_names.items()):
+        try:
+            begun = group._get_sequence_number_for_group()
+        except RuntimeError:  # Its backend does not count.
+            continue
+        found.append(Group(str(name), world.pg_group_ranks.get(group, ()), begun))
+    return found
+
+
+def collective_counts() -> dict[tuple[str, int], tuple[int, int]]:
+    """By recorder and row, the last collective that was entered, and that was completed.
+
+    Without its records, a dump makes no call to a device and takes some 20 µs.
+    """
+    counts = {}
+    for recorder, name in _RECORDERS.items():
+        dump = _find(f"_C._distributed_c10d.{name}")
+        for row, status in (
+            json.loads(dump(False, False) if dump else "{}").get("pg_status", {}).items()
+        ):
+            entered, completed = (status[f"last_{n}_collective"] for n in ("enqueued", "completed"))
+            counts[recorder, int(row)] = max(int(entered), 0), max(int(completed), 0)
+    return counts
+
+
+def last_collective_name(row: tuple[str, int]) -> str:
+    """NCCL's records are left alone: reading them queries the device, which may be what hangs."""
+    if row[0] != "gloo":
+        return ""
+    text = _find(f"_C._distributed_c10d.{_RECORDERS['gloo']}")(True, False)
+    at = text.rfind(b'"pg_id":%d,' % row[1])
+    found = re.compile(rb'"profiling_name":"gloo:(\w+)').search(text, at) if at >= 0 else None
+    return found[1].decode() if found else ""
