@@ -4,8 +4,9 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
-from kerneltide.analysis.pipeline import measuring
+from kerneltide.analysis.pipeline import simulating_alone
 from kerneltide.analysis.sources import Loader
 from kerneltide.events.losses import Notice
 from kerneltide.events.pulse import Pulse
@@ -32,13 +33,19 @@ class Backtest:
     notices: list[Notice] = field(default_factory=list)
 
 
-def backtest_sources(loader: Loader, config: FleetConfig) -> Backtest:
+def messages_of(loader: Loader) -> Iterable[Summary | Pulse]:
+    """What the fleet stage would have been given. A slower step is explained by its simulation."""
     loader.tell_jobs_apart(as_history=True)
-    captures = loader.captures(measuring, or_pulses=True)
+    captures = loader.captures(simulating_alone, or_pulses=True)
     summaries = in_time_order([s for capture in captures for s in capture.summaries])
-    result = backtest(interleaved(summaries, loader.pulses()), config)
-    if not (summaries or result.pulses):
+    return interleaved(summaries, loader.pulses())
+
+
+def backtest_sources(loader: Loader, config: FleetConfig) -> Backtest:
+    messages = iter(messages_of(loader))
+    if (first := next(messages, None)) is None:
         raise loader.nothing_found()
+    result = backtest(chain([first], messages), config)
     result.notices = loader.notices
     return result
 

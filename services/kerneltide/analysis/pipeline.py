@@ -40,6 +40,11 @@ def measuring(result: CaptureResult, window: Window) -> None:
     result.summaries.append(measure(window, Simulation()))
 
 
+def simulating_alone(result: CaptureResult, window: Window) -> None:
+    """In place of `Simulating`: each window by itself, as the simulator service does."""
+    result.summaries.append(summarize(window))
+
+
 def sorted_out(found: Iterable[CaptureResult]) -> tuple[list[CaptureResult], list[Notice]]:
     """The captures that have something to analyse, in order, and what the linker lost."""
     everything = sorted(found, key=_rank_then_time)

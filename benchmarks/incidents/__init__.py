@@ -1,0 +1,1 @@
+"""Real PyTorch jobs with an injected fault, recorded once and backtested many times."""

@@ -1,0 +1,46 @@
+"""What is injected into each job of jobs.py, and what its alert must say."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+JOBS = Path(__file__).with_name("jobs.py")
+
+
+class Case(NamedTuple):
+    title: str
+    #: The kind of the critical finding; empty where there must be none.
+    kind: str = ""
+    #: The first cause, up to its file and line.
+    cause: str = ""
+
+
+CASES = {
+    "augment": Case("A slower transform in the Dataset", "step", "augment"),
+    "workers": Case(
+        "A slower DataLoader worker", "step", "waiting for DataLoader workers in plain"
+    ),
+    "spread": Case("Four new functions under one", "step", "transform"),
+    "library": Case("Time deep inside a library", "step", "query_node"),
+    "hook": Case("A slower gradient hook", "step", "clip"),
+    "late-rank": Case("One late rank of two, on gloo", "step", "augment"),
+    "pause": Case("A pause of 3 s every 60 steps", "stall", "upload_metrics"),
+    "gc": Case("Full collections every 20 steps", "stall", "garbage collection in tidy"),
+    "checkpoint": Case("New checkpoints every 50 steps", "stall", "checkpointing in persist"),
+    "hf-callback": Case("Trainer: a slower callback", "step", "on_step_end"),
+    "hf-collator": Case("Trainer: a slower collator", "step", "collate"),
+    "hf-model": Case("Trainer: a new method in the model", "step", "attend"),
+    "lightning-callback": Case("Lightning: a slower callback", "step", "on_train_batch_end"),
+    "lightning-metric": Case("Lightning: a metric in every fourth step", "step", "accuracy"),
+    "healthy": Case("Nothing"),
+    "epochs": Case("Epoch ends that restart a worker"),
+    "checkpoints": Case("Checkpoints that the job always had"),
+    "evaluation": Case("A first evaluation, of minutes"),
+    "batch-size": Case("A batch half as large again"),
+}
+
+
+def true_cause(name: str) -> str:
+    """The function and line of a fault, as an alert names them."""
+    lines = enumerate(JOBS.read_text().splitlines(), 1)
+    (number,) = (number for number, line in lines if line.endswith(f"  # {name}"))
+    return f"{CASES[name].cause} ({JOBS.name}:{number})"
