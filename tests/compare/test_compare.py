@@ -7,6 +7,7 @@ import pytest
 
 from kerneltide.base.wording import utc_text
 from kerneltide.demo.faults import KernelDrift
+from kerneltide.measure.registry import named_measures
 from tests.support import recordings
 
 FROZEN = Path(__file__).parents[1] / "frozen/report.v1.xlsx"
@@ -100,7 +101,10 @@ def test_different_gpus_are_pointed_out_and_our_workbook_stands_for_its_traces(k
     kt("report", control, "-o", "control.xlsx")
     stored = kt(*sides("control.xlsx", test), "--format", "json").json
     assert (stored["findings"], stored["warnings"]) == (direct["findings"], direct["warnings"])
+    measures = {measure.name.title() for measure in named_measures()}
     for name, rows in direct["sheets"].items():
+        # A workbook is read back without the sheets of measures, which leaves the test's rows.
+        rows = [row for row in rows if name not in measures or row["source"] == "test"]
         assert stored["sheets"][name] == [pytest.approx(row, abs=1e-9) for row in rows], name
 
 

@@ -77,6 +77,8 @@ def _inert(cell: Cell) -> Cell:
 
 
 def to_json(document: Document) -> bytes:
+    # A sheet is left out where the facts hold the same, under its name.
+    sheets = [s for s in document.sections if s.name.lower() not in document.facts]
     whole = {
         "kind": document.kind,
         "version": JSON_VERSION,
@@ -85,7 +87,7 @@ def to_json(document: Document) -> bytes:
         "findings": document.findings,
         "warnings": document.warnings,
         "notes": document.notes,
-        "sheets": {s.name: s.records() for s in document.sections if s.name != SAMPLE_KERNELS},
+        "sheets": {s.name: s.records() for s in sheets if s.name != SAMPLE_KERNELS},
     }
     text = json.dumps(msgspec.to_builtins(whole), indent=2, allow_nan=False)
     return f"{text}\n".encode()

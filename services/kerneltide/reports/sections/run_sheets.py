@@ -123,7 +123,9 @@ class RunSheets:
 
     def _measure(self, measure: Measure[Any, Any]) -> Section:
         sections = [run.scope.section(measure) for run in self.runs]
-        first, notes = sections[0], [text for one in sections for text in one.remarks]
+        # A workbook has no rows, and so cannot say what the columns are.
+        first = next((one for one in sections if one.rows), sections[0])
+        notes = [text for one in sections for text in one.remarks]
 
         def rows(run: Run) -> _Rows:
             for row in run.scope.section(measure).rows:
