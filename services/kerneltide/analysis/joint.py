@@ -8,14 +8,17 @@ import msgspec
 from isal import igzip, isal_zlib
 
 from kerneltide.analysis.result import CaptureResult, Options
+from kerneltide.events.summary import Summary
 from kerneltide.events.vendors import Work
 from kerneltide.events.window import Window
+from kerneltide.measure.advice.items import ADVICE
 from kerneltide.ranks.matching import matched_gpu_ns
 from kerneltide.ranks.stragglers import by_rank
+from kerneltide.simulator.scaling import Outcome
 from kerneltide.simulator.summary import simulate, summarize
 
-#: Without a what-if only the ranked savings gain from a joint simulation, which takes some 500
-#: bytes for each event. So it is left out for captures with more events than this in all.
+#: Without a what-if only the savings and the advice gain from a joint simulation, which takes some
+#: 500 bytes for each event. So it is left out for captures with more events than this in all.
 MAX_UNASKED_EVENTS = 500_000
 _GZIP = 31
 
@@ -67,7 +70,7 @@ def simulate_together(rounds: Sequence[Sequence[CaptureResult]], options: Option
             if options.what_if:
                 _answer(ranks, windows, options)
             else:
-                _revise_savings(ranks, windows)
+                _revise(ranks, windows)
             collectives = [by_rank(result.summaries)[0] for result in ranks]
             for result, time_ns in zip(ranks, matched_gpu_ns(collectives), strict=True):
                 result.joined_comm_ns = time_ns
@@ -90,14 +93,19 @@ def _answer(ranks: Sequence[CaptureResult], windows: list[list[Window]], options
         result.summaries.sort(key=lambda summary: summary.index)
 
 
-def _revise_savings(ranks: Sequence[CaptureResult], windows: list[list[Window]]) -> None:
+def _revise(ranks: Sequence[CaptureResult], windows: list[list[Window]]) -> None:
     from kerneltide.simulator.job import joint_outcomes
 
-    replace = msgspec.structs.replace
     for result, own in zip(ranks, joint_outcomes(windows, None), strict=True):
         outcomes = {window.index: outcome for window, outcome in own}
-        result.summaries = [
-            replace(s, simulation=replace(s.simulation, savings=joint.saved)) if joint else s
-            for s in result.summaries
-            for joint in [outcomes.get(s.index)]
-        ]
+        result.summaries = [_revised(s, outcomes.get(s.index)) for s in result.summaries]
+
+
+def _revised(summary: Summary, joint: Outcome | None) -> Summary:
+    if joint is None or joint.advice is None:
+        return summary
+    return msgspec.structs.replace(
+        summary,
+        simulation=msgspec.structs.replace(summary.simulation, savings=joint.saved),
+        measures={**summary.measures, ADVICE.name: joint.advice},
+    )

@@ -29,3 +29,11 @@ def utc_text(time_ns: int) -> str:
 
 def _span(low: int, high: int) -> str:
     return str(low) if low == high else f"{low}-{high}"
+
+
+def format_bytes(size_bytes: float) -> str:
+    """To three significant digits, in powers of 1,024 as PyTorch gives them."""
+    for unit, size in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if abs(value := size_bytes / size) >= 1:
+            return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f} {unit}"
+    return f"{size_bytes:.0f} B"

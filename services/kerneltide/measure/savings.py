@@ -103,7 +103,7 @@ def section(scope: Scope) -> Section:
     if replay_of(scope).critical_path_ns["unexplained"]:
         note += " Starts with no recorded cause are kept, which can hide a saving."
     return Section(
-        "What halving a kernel would save (simulated)",
+        "Sensitivity to each kernel (simulated at half its time, which the GPU may not allow)",
         [Duration("saved"), Share("share"), Kernel("kernel")],
         [(s.saved_ns, share(s.saved_ns, all_ns), s.name) for s in useful],
         notes=[note] * (len(useful) < len(scope[SAVINGS])),

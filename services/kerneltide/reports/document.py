@@ -23,6 +23,36 @@ class Chart(msgspec.Struct, frozen=True):
     series: dict[str, Sequence[float]]
 
 
+class Advised(msgspec.Struct, frozen=True):
+    """One thing to fix. All but `share` is text."""
+
+    title: str
+    gain: str
+    share: float
+    #: The finding that says the same, if there is one. It is shown here instead of with the others.
+    finding: str
+    evidence: str
+    owner: str
+    remedy: str
+
+    @property
+    def lines(self) -> list[str]:
+        evidence = f"{self.finding} {self.evidence}".strip()
+        code = [f"Code: {self.owner}."] * bool(self.owner)
+        return [f"{self.title}: the fix {self.gain}.", evidence, *code, f"Fix: {self.remedy}"]
+
+
+class Lead(msgspec.Struct, frozen=True):
+    """The ranked list of what to fix, which a report begins with."""
+
+    title: str
+    items: Sequence[Advised]
+    notes: Sequence[str]
+
+    def tells(self, finding: str) -> bool:
+        return any(item.finding == finding for item in self.items)
+
+
 class Document(msgspec.Struct, frozen=True, kw_only=True):
     kind: Literal["analysis", "report", "comparison"]
     title: str
@@ -35,6 +65,19 @@ class Document(msgspec.Struct, frozen=True, kw_only=True):
     charts: Sequence[Chart] = ()
     #: For programs that read the JSON.
     facts: dict[str, Any] = {}
+    lead: Lead | None = None
+
+    @property
+    def other_findings(self) -> list[str]:
+        return [text for text in self.findings if not (self.lead and self.lead.tells(text))]
+
+    @property
+    def headlines(self) -> list[str]:
+        """The advice and then the other findings, a paragraph for each."""
+        if not self.lead:
+            return self.findings
+        items = [f"Fix {n}. {' '.join(item.lines)}" for n, item in enumerate(self.lead.items, 1)]
+        return [*items, *self.lead.notes, *self.other_findings]
 
 
 #: The same in the workbook and on the page.

@@ -20,6 +20,7 @@ from kerneltide.measure.collectives import collectives_of
 from kerneltide.ranks.matching import match_collectives
 from kerneltide.simulator.model import Model, model_of
 from kerneltide.simulator.network import Network, Shape, Solution, Timing
+from kerneltide.simulator.results.advice import advice
 from kerneltide.simulator.results.savings import savings
 from kerneltide.simulator.run import can_simulate, run_window
 from kerneltide.simulator.scaling import Factors, Outcome, factors_of, scaled_timing
@@ -95,13 +96,16 @@ class _Job:
             for model, own in zip(self.models, self._split(steps), strict=True)
         ]
         baseline = simulated = self._solve(network, timings)
+        advised = advice(
+            self.models, timings, lambda own: self._split(network.solve(self._joined(own)).time_ns)
+        )
         factors: Sequence[Factors | None] = [None] * len(self.models)
         if what_if:
             factors = found = [factors_of(what_if, m.threads, m.streams) for m in self.models]
             timings = list(map(scaled_timing, self.models, timings, found))
             simulated = self._solve(network, timings)
         saved = savings(self.models, simulated, network, self._joined(timings))
-        return list(map(Outcome, self.models, baseline, simulated, factors, saved))
+        return list(map(Outcome, self.models, baseline, simulated, factors, saved, advised))
 
     def _shape(self) -> Shape:
         """Add a point for each collective, between its members' starts and their ends."""

@@ -12,6 +12,7 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.events.simulation import Savings
 from kerneltide.events.vendors import Work
 from kerneltide.events.words import marked
+from kerneltide.measure.advice.table import Advice
 from kerneltide.simulator.lanes.streams import Streams
 from kerneltide.simulator.lanes.threads import Threads
 from kerneltide.simulator.model import Model
@@ -39,6 +40,8 @@ class Outcome(NamedTuple):
     simulated: Solution
     factors: Factors | None
     saved: Savings
+    #: Only where ranks are simulated together; else it is left to those who need it.
+    advice: Advice | None = None
 
 
 def factors_of(what_if: WhatIf, threads: Threads, streams: Streams) -> Factors:

@@ -8,15 +8,19 @@ from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import HostOps, Summary
 from kerneltide.events.window import Window
 from kerneltide.measure import kernels, operators, steps, timeline
+from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.collectives import collectives_of
 from kerneltide.measure.registry import named_measures
+from kerneltide.simulator.results.advice import advice_of
 from kerneltide.simulator.run import can_simulate, outcome_of, run_window, simulate_window
 from kerneltide.simulator.scaling import Outcome
 from kerneltide.simulator.what_if import WhatIf
 
 #: By name, what makes the tables of the measures that need the execution graph. A window that
 #: cannot be simulated, such as one without GPU events, has no outcome.
-SIMULATED: dict[str, Callable[[Window, Outcome | None], Table]] = {}
+SIMULATED: dict[str, Callable[[Window, Outcome | None], Table]] = {
+    ADVICE.name: advice_of,
+}
 
 
 def simulate(

@@ -10,6 +10,7 @@ from kerneltide.base.names import shown_kernel
 from kerneltide.base.wording import missing_ranges
 from kerneltide.events.raw import CpuKind
 from kerneltide.fleet.names import short_kernel, short_operator
+from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.kernels import KERNELS, main_origins, operator_texts
 from kerneltide.measure.operator_graph import operator_graph
 from kerneltide.measure.operators import HOST_TIMES, OPERATORS, HostTime, graph_launches
@@ -20,8 +21,10 @@ from kerneltide.measure.section import Section
 from kerneltide.measure.simulation import IDLE, PATH, Place, idle_places, replay_error, replay_of
 from kerneltide.measure.steps import STEPS
 from kerneltide.measure.timeline import TIMELINE, event_count, link_counts, split_ns
+from kerneltide.reports.document import Lead
 from kerneltide.reports.page.fleet_views import View
 from kerneltide.reports.page.listing import listed, readable
+from kerneltide.reports.sections.advice import lead
 from kerneltide.reports.sections.diagnostics import diagnostics
 from kerneltide.reports.sections.findings import findings
 from kerneltide.reports.sections.ranks import merged_stragglers
@@ -34,7 +37,8 @@ _WORK = ("computation", "comm", "memcpy")
 def report_view(result: Result) -> View:
     scope = Scope(result.captures)
     (nodes, edges), places = operator_graph(scope), idle_places(scope)
-    sections = [_section(found) for found in map(scope.section, named_measures()) if found.rows]
+    tabs = [scope.section(measure) for measure in named_measures() if measure is not ADVICE]
+    sections, said = [_section(found) for found in tabs if found.rows], findings(result, scope)
     tables: dict[str, list[Any]] = {
         "kernels": _kernels(scope),
         "operators": _operators(scope),
@@ -57,7 +61,8 @@ def report_view(result: Result) -> View:
     return {
         "simulated": any(capture.info.simulated for capture in result.captures),
         "timed": any(capture.info.timed for capture in result.captures),
-        "findings": [{"kind": f.kind, "text": readable(f.text)} for f in findings(result, scope)],
+        "findings": [{"kind": f.kind, "text": readable(f.text)} for f in said],
+        "advice": _advice(lead(scope, said, what_if=bool(result.what_if))),
         "gpu_count": len(scope.gpus),
         "gpu_events": event_count(scope),
         "unlinked": link_counts(scope)[1],
@@ -99,6 +104,10 @@ def what_if_view(before: Result, after: Result) -> View:
         "after": side(changed, 1),
         "warnings": doubts(changed, what_if=True),
     }
+
+
+def _advice(advice: Lead | None) -> View | None:
+    return advice and asdict(advice) | {"items": list(map(asdict, advice.items))}
 
 
 def _missing_ranks(captures: Sequence[CaptureResult]) -> str:

@@ -10,6 +10,7 @@ from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.events.raw import CpuKind
 from kerneltide.measure.efficiency.operators import EFFICIENCY
 from kerneltide.measure.efficiency.utilization import Usage, step_usages, usage
+from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.kernels import KERNELS, GpuTime
 from kerneltide.measure.operators import HOST_TIMES, OPERATORS, graph_launches
 from kerneltide.measure.registry import named_measures
@@ -35,6 +36,11 @@ def to_json(result: Result) -> _Entry:
         return {"workload": name} if len(workloads) > 1 else {}
 
     return {
+        "advice": [
+            {**_in_us(item), "workload": name}
+            for name, own in workloads.items()
+            for item in Scope(own.captures)[ADVICE]
+        ],
         "findings": [
             finding._asdict() | named(name)
             for name, own in workloads.items()

@@ -8,7 +8,7 @@ from kerneltide.base.plain import printable, shortened
 from kerneltide.measure.section import Cell, Column, Kernel, Name, Section
 from kerneltide.reports.document import Document
 
-_INDENT = "  "
+_INDENT, _ITEM = "  ", "     "
 _NARROWEST_NAME = 30
 _NARROWEST_SENTENCE = 40
 #: The end of a kernel's name has its digest, or its number.
@@ -28,7 +28,14 @@ def to_terminal(document: Document, width: int, top: int) -> str:
 
     is_analysis = document.kind == "analysis"
     lines = [printable(document.title)] if document.title else []
-    lines += wrapped(document.findings, "* ", "  ") if is_analysis else wrapped(document.findings)
+    if lead := document.lead:
+        lines.append(lead.title)
+        for number, item in enumerate(lead.items, 1):
+            headline, *details = item.lines
+            lines += wrapped([headline], f"{number:>3}. ", _ITEM) + wrapped(details, _ITEM, _ITEM)
+        lines += wrapped(lead.notes, later=_INDENT) + [""] * bool(document.other_findings)
+    findings = document.other_findings
+    lines += wrapped(findings, "* ", "  ") if is_analysis else wrapped(findings)
     lines += wrapped(document.warnings, "  ! ")
     for section in document.sections:
         shown = min(len(section.rows), top) if section.ranked else len(section.rows)

@@ -29,7 +29,7 @@ def in_reading_order(document: Document) -> list[Section]:
 
 def to_markdown(document: Document) -> bytes:
     lines = [f"# {_escaped(document.title)}", ""]
-    lines += [f"- {_escaped(text)}" for text in document.findings]
+    lines += [f"- {_escaped(text)}" for text in document.headlines]
     lines += [f"- **Warning:** {_escaped(text)}" for text in document.warnings]
     for sheet in in_reading_order(document):
         rows = sheet.rows[: _MARKDOWN_ROWS if sheet.ranked else None]
@@ -58,7 +58,7 @@ def to_csv(document: Document) -> bytes:
     """One long table, whose first column says which sheet a row is from."""
     wanted = [s for s in document.sections if s.title or s.name in ("Summary", COMBINED)]
     records = [{"sheet": s.name, **r} for s in wanted if s.name != "Ranks" for r in s.records()]
-    sentences = (document.title, *document.findings, *document.warnings, *document.notes)
+    sentences = (document.title, *document.headlines, *document.warnings, *document.notes)
     records += [{"sheet": "Notes", "note": text} for text in sentences]
     columns = list(dict.fromkeys(column for record in records for column in record))
     text = io.StringIO()

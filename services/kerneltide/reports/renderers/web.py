@@ -57,7 +57,7 @@ def to_html(document: Document) -> bytes:
         " content=\"default-src 'none'; style-src 'unsafe-inline'\">",
         f"<title>{_text(document.title)}</title><style>{_STYLE}</style></head><body>",
         f"<h1>{_text(document.title)}</h1>",
-        _sentences("findings", document.findings),
+        _sentences("findings", document.headlines),
         _sentences("warnings", document.warnings),
         *map(_chart, document.charts),
         *map(_table, in_reading_order(document)),

@@ -75,7 +75,7 @@ class _Writer:
         ]
         row = 1
         for texts, look in (
-            (document.findings, {}),
+            (document.headlines, {}),
             ([*document.warnings, *cut], {"bg_color": "#fff5dc"}),
             (document.notes, {"font_color": "#5d6878"}),
         ):

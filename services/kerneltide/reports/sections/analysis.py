@@ -1,11 +1,13 @@
-"""The document of `analyze`: findings first, then each measure's section, and diagnostics last."""
+"""The document of `analyze`: advice and findings, each measure's section, and diagnostics."""
 
 from kerneltide.analysis.result import Result
 from kerneltide.base.plain import printable
+from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.registry import MEASURES
 from kerneltide.measure.scope import Scope
 from kerneltide.reports.document import Document
 from kerneltide.reports.renderers.terminal import to_terminal
+from kerneltide.reports.sections.advice import lead
 from kerneltide.reports.sections.diagnostics import diagnostics
 from kerneltide.reports.sections.findings import findings
 from kerneltide.reports.sections.ranks import rank_sections
@@ -13,11 +15,16 @@ from kerneltide.reports.sections.ranks import rank_sections
 
 def analysis_document(result: Result) -> Document:
     scope = Scope(result.captures)
+    found = findings(result, scope)
     return Document(
         kind="analysis",
         title="Simulated data" if any(c.info.simulated for c in result.captures) else "",
-        findings=[finding.text for finding in findings(result, scope)],
-        sections=[*map(scope.section, MEASURES), *rank_sections(result.rounds)],
+        findings=[finding.text for finding in found],
+        lead=lead(scope, found, what_if=bool(result.what_if)),
+        sections=[
+            *(scope.section(one) for one in MEASURES if one is not ADVICE),
+            *rank_sections(result.rounds),
+        ],
         notes=diagnostics(scope),
     )
 

@@ -12,12 +12,9 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.measure.kernels import KERNELS
 from kerneltide.measure.operators import HOST_TIMES, STEP_PREFIX, HostTime, busiest_on_host
 from kerneltide.measure.savings import (
-    SAVINGS,
     WORTH_HALVING,
     changes,
-    comm_kernels_ns,
     doubts,
-    lone_comm_warning,
 )
 from kerneltide.measure.scope import Scope
 from kerneltide.measure.simulation import IDLE, NAME_WIDTH, cause_ns, idle_places, replay_of
@@ -36,8 +33,7 @@ _CAUSE_LEAD_INS = {
 
 
 class Finding(NamedTuple):
-    #: "what_if", "idle", "overhead", "straggler", "comm", "saving", "busy", "host", "skew" or
-    #: "replay".
+    #: "what_if", "idle", "overhead", "straggler", "comm", "busy", "host", "skew" or "replay".
     kind: str
     text: str
 
@@ -58,7 +54,6 @@ def _findings(result: Result, scope: Scope) -> list[Finding]:
         _idle(scope),
         *_overhead(scope),
         *_comm(scope),
-        *_saving(scope),
         *(Finding("replay", text) for text in doubts(scope, what_if=bool(result.what_if))),
     ]
 
@@ -141,22 +136,6 @@ def _comm(scope: Scope) -> list[Finding]:
         f" computation hides {hidden:.0%} of all communication."
     )
     return [Finding("comm", text)]
-
-
-def _saving(scope: Scope) -> list[Finding]:
-    # Halving a collective on one rank alone halves its waiting, which no faster link would do.
-    unsure = comm_kernels_ns(scope) if lone_comm_warning(scope) else {}
-    top = next((saving for saving in scope[SAVINGS] if saving.name not in unsure), None)
-    all_ns = max(replay_of(scope).simulated_ns, 1)
-    if not top or top.saved_ns < WORTH_HALVING * all_ns:
-        return []
-    text = (
-        f"Halving {shown_kernel(top.name)} would save"
-        f" {top.saved_ns / all_ns:.1%} of the time (simulated)."
-    )
-    if top is not scope[SAVINGS][0]:
-        text += " Communication may offer more, but that needs the other ranks' traces."
-    return [Finding("saving", text)]
 
 
 def _without_timeline(scope: Scope) -> list[Finding]:

@@ -14,6 +14,7 @@ from kerneltide.measure.scope import Scope
 from kerneltide.measure.section import Cell, Section
 from kerneltide.readers.workbook import folded
 from kerneltide.reports.document import TOP_BARS, Chart, Document, format_ms, sheet
+from kerneltide.reports.sections.advice import lead
 from kerneltide.reports.sections.findings import Finding, findings
 from kerneltide.reports.sections.run_sheets import (
     CHART_BARS,
@@ -32,16 +33,18 @@ _RESERVED = frozenset(
 
 def report_document(sweep: Sweep, failures: Sequence[str] = ()) -> Document:
     runs, single = sweep.runs, len(sweep.runs) == 1
+    # This comes first, since it also simulates each run's ranks together.
+    found = [_analysis_findings(run) for run in runs]
     sheets = RunSheets(runs, [_tags(run) for run in runs], sweep.unit, sweep.geometric)
     simulated = any(run.simulated for run in runs)
     title = f"GPU timeline of {counted(len(runs[0].ranks), 'rank')}"
     title = title if single else f"Sweep of {len(runs)} configurations"
-    found = [_analysis_findings(run) for run in runs]
     headlines = _run_findings(runs[0], sheets) if single else _sweep_findings(sweep)
     return Document(
         kind="report",
         title=title + " (simulated)" * simulated,
         findings=[*(f.text for f in found[0] if single), *headlines],
+        lead=lead(runs[0].scope, found[0]) if single else None,
         warnings=_warnings(sweep, failures),
         notes=[*_notes(sweep, sheets), *sheets.measure_notes()],
         sections=[

@@ -16,6 +16,7 @@ from kerneltide.analysis.compare.workbooks import (
     SAMPLE_KERNELS,
     SAMPLES,
 )
+from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.registry import named_measures
 from kerneltide.measure.scope import Measure
 from kerneltide.measure.section import Cell, Section
@@ -133,6 +134,9 @@ class RunSheets:
 
         heads = [f"{column.head}{column.sheet_unit}" for column in first.columns]
         title = f"{first.title}, over all captures and GPUs"
+        if measure is ADVICE and len(sections) == 1:
+            # The report of one run begins with the same list in sentences.
+            title, notes = "", []
         found = sheet(measure.name.title(), *self._tagged(heads, rows), title)
         return replace(found, ranked=first.ranked and len(sections) == 1, notes=sorted(set(notes)))
 

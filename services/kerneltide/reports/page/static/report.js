@@ -6,12 +6,26 @@ function reportSummary(report, scope) {
   const hasTimeline = sum(Object.values(report.time_ns)) > 0;
   const split = (title, timeNs, kinds) => h("div.split", h("h3", title), shareBar(timeNs, kinds), legend(kinds, timeNs));
   const pathTitle = report.what_if.length ? "Critical path, simulated with the change" : "Critical path";
+  const told = (report.advice?.items ?? []).map((item) => item.finding);
   return card("Findings", scope,
     h(hasTimeline ? "div.columns" : "div",
-      findingList(report.findings),
+      h("div.stack", report.advice && adviceList(report.advice), findingList(report.findings.filter(({ text }) => !told.includes(text)))),
       hasTimeline && h("div.stack",
         split("GPU time", report.time_ns, TIME_KINDS),
         split(pathTitle, report.critical_path_ns, PATH_KINDS))));
+}
+
+/** An item carries the finding that says the same, which is then not listed again. */
+function adviceList({ title, items, notes }) {
+  const line = (label, text) => text && h("p", h("b", `${label}: `), text);
+  return h("section.advice", { "aria-label": "What to fix" },
+    h("h3", title),
+    items.length > 0 && h("ol", items.map((item) => h("li",
+      h("div.advice-head", h("strong", item.title), h("span", `The fix ${item.gain}`), h("span.track", h("i", { style: { width: percent(item.share, 2) } }))),
+      h("p", item.finding && h("span.finding", `${item.finding} `), item.evidence),
+      line("Code", item.owner),
+      line("Fix", item.remedy)))),
+    notes.map((note) => h("p.muted", note)));
 }
 
 /** `context` is {workload, kernel, ratios, onKernel}; `kernel` is a short name to point out. */
@@ -89,7 +103,7 @@ function kernelTable(report, { kernel, ratios = {}, onKernel }) {
       numberColumn("GPU time", (row) => row.total_ns, duration),
       { title: "Share", value: (row) => row.total_ns, cell: (row) => shareCell(row.total_ns / allNs, row.work), number: true, minor: true },
       report.kernels.some(ratio) && numberColumn("Drift", ratio, changeCell, { hint: "Against the baseline" }),
-      report.timed && numberColumn("Halving saves", (row) => row.saved_ns, duration, { minor: true, hint: "Simulated for the largest kernels, and added up over the GPUs" }),
+      report.timed && numberColumn("Halving saves", (row) => row.saved_ns, duration, { minor: true, hint: "Simulated for the largest kernels and added up over the GPUs. The GPU may not allow it." }),
     ],
   });
   return report.savings_warning ? h("div.stack", h("p.muted", { role: "note" }, report.savings_warning), table) : table;

@@ -1,0 +1,20 @@
+"""The list of rules. docs/advice.md says how to add one."""
+
+from kerneltide.measure.advice.rule import Rule
+from kerneltide.measure.advice.rules import (
+    communication,
+    copies,
+    input_pipeline,
+    launches,
+    optimizer,
+    syncs,
+)
+
+RULES: list[Rule] = [
+    input_pipeline.INPUT_PIPELINE,
+    launches.LAUNCH_BOUND,
+    syncs.SYNCS,
+    copies.PAGEABLE,
+    communication.COMMUNICATION,
+    optimizer.OPTIMIZER,
+]
