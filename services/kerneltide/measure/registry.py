@@ -3,9 +3,9 @@
 from typing import Any
 
 from kerneltide.measure import kernels, operators, savings, simulation, steps, timeline
+from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.efficiency.operators import EFFICIENCY
 from kerneltide.measure.efficiency.utilization import STEP_FLOPS
-from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.scope import AnyMeasure, Measure
 
 #: In the order of a report. Collectives follow these; `ranks` adds them up, by matching them.

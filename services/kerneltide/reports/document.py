@@ -37,9 +37,10 @@ class Advised(msgspec.Struct, frozen=True):
 
     @property
     def lines(self) -> list[str]:
-        evidence = f"{self.finding} {self.evidence}".strip()
-        code = [f"Code: {self.owner}."] * bool(self.owner)
-        return [f"{self.title}: the fix {self.gain}.", evidence, *code, f"Fix: {self.remedy}"]
+        """A headline, the evidence in two parts, the code and the remedy. Some may be empty."""
+        code = f"Code: {self.owner}." * bool(self.owner)
+        headline = f"{self.title}: the fix {self.gain}."
+        return [headline, self.finding, self.evidence, code, f"Fix: {self.remedy}"]
 
 
 class Lead(msgspec.Struct, frozen=True):
@@ -72,12 +73,18 @@ class Document(msgspec.Struct, frozen=True, kw_only=True):
         return [text for text in self.findings if not (self.lead and self.lead.tells(text))]
 
     @property
+    def paragraphs(self) -> list[list[str]]:
+        """The advice and then the other findings, each as its lines."""
+        lead = self.lead or Lead("", (), ())
+        items = [
+            [f"Problem {number}. {item.lines[0]}", *filter(None, item.lines[1:])]
+            for number, item in enumerate(lead.items, 1)
+        ]
+        return [*items, *([text] for text in (*lead.notes, *self.other_findings))]
+
+    @property
     def headlines(self) -> list[str]:
-        """The advice and then the other findings, a paragraph for each."""
-        if not self.lead:
-            return self.findings
-        items = [f"Fix {n}. {' '.join(item.lines)}" for n, item in enumerate(self.lead.items, 1)]
-        return [*items, *self.lead.notes, *self.other_findings]
+        return list(map(" ".join, self.paragraphs))
 
 
 #: The same in the workbook and on the page.

@@ -13,6 +13,7 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.events.vendors import BACKEND_ANNOTATION, Role, Work
 from kerneltide.events.window import Window
 from kerneltide.measure.advice.rule import Case
+from kerneltide.measure.efficiency.costs import EventCosts, costs_of
 
 #: A rule keeps this many cases in a window, and one more for the rest.
 MAX_CASES = 24
@@ -23,6 +24,15 @@ _BACKWARD = re.compile(r"^autograd::engine::|Backward\d*$")
 class Facts:
     def __init__(self, window: Window) -> None:
         self.window, self.host, self.gpu = window, window.host, window.gpu
+
+    @property
+    def costs(self) -> EventCosts:
+        return costs_of(self.window)
+
+    @cached_property
+    def stream_order(self) -> Array:
+        """The rows of `gpu`, stream by stream."""
+        return Groups(self.gpu.device, self.gpu.stream).order
 
     @cached_property
     def computes(self) -> Array:

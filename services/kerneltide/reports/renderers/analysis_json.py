@@ -8,9 +8,9 @@ import msgspec
 
 from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.events.raw import CpuKind
+from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.efficiency.operators import EFFICIENCY
 from kerneltide.measure.efficiency.utilization import Usage, step_usages, usage
-from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.kernels import KERNELS, GpuTime
 from kerneltide.measure.operators import HOST_TIMES, OPERATORS, graph_launches
 from kerneltide.measure.registry import named_measures

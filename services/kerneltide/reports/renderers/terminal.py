@@ -31,7 +31,8 @@ def to_terminal(document: Document, width: int, top: int) -> str:
     if lead := document.lead:
         lines.append(lead.title)
         for number, item in enumerate(lead.items, 1):
-            headline, *details = item.lines
+            headline, finding, evidence, *rest = item.lines
+            details = list(filter(None, [f"{finding} {evidence}".strip(), *rest]))
             lines += wrapped([headline], f"{number:>3}. ", _ITEM) + wrapped(details, _ITEM, _ITEM)
         lines += wrapped(lead.notes, later=_INDENT) + [""] * bool(document.other_findings)
     findings = document.other_findings

@@ -75,7 +75,11 @@ class _Writer:
         ]
         row = 1
         for texts, look in (
-            (document.headlines, {}),
+            *(
+                part
+                for first, *rest in document.paragraphs
+                for part in (([first], {"bold": bool(rest)}), (rest, {"indent": 1}))
+            ),
             ([*document.warnings, *cut], {"bg_color": "#fff5dc"}),
             (document.notes, {"font_color": "#5d6878"}),
         ):

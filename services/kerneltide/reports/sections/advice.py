@@ -32,8 +32,7 @@ def lead(scope: Scope, found: Sequence[Finding], *, what_if: bool = False) -> Le
 
 
 def _advised(item: Item, finding: str) -> Advised:
-    gain = f"saves {item.saved_share:.{int(item.saved_share < 0.095)}%} of the time"
-    gain += f" ({format_duration(item.saved_ns)})"
+    gain = f"saves {item.saved_share:.1%} of the time ({format_duration(item.saved_ns)})"
     return Advised(
         item.title, gain, item.saved_share, finding, item.evidence, item.owner, item.remedy
     )

@@ -19,7 +19,7 @@ _TERM = re.compile(
 )
 #: For the optimizers with fused=True: the tensors that a fused step reads and writes, over those
 #: that PyTorch's separate terms do. Counted from the formulas; SGD's is with momentum.
-_TRAFFIC = {"Adam": 7 / 19, "AdamW": 7 / 21, "Adagrad": 5 / 11, "SGD": 5 / 8}
+_TRAFFIC = {"Adam": 7 / 19, "AdamW": 7 / 21, "SGD": 5 / 8}
 #: A fused kernel takes 36 tensors at least, so at most one launch in so many is left.
 _TENSORS_PER_KERNEL = 36
 
