@@ -20,9 +20,9 @@ function adviceList({ title, items, notes }) {
   const line = (label, text) => text && h("p", h("b", `${label}: `), text);
   return h("section.advice", { "aria-label": "What to fix" },
     h("h3", title),
-    items.length > 0 && h("ol", items.map((item) => h("li",
+    items.length > 0 && h("ol.findings", items.map((item) => h("li",
       h("div.advice-head", h("strong", item.title), h("span", `The fix ${item.gain}`), h("span.track", h("i", { style: { width: percent(item.share, 2) } }))),
-      h("p", item.finding && h("span.finding", `${item.finding} `), item.evidence),
+      h("p", `${item.finding} ${item.evidence}`.trim()),
       line("Code", item.owner),
       line("Fix", item.remedy)))),
     notes.map((note) => h("p.muted", note)));
