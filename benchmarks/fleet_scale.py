@@ -39,12 +39,14 @@ class LibraryCollector:
     fleet: Fleet
 
     def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
         for key, rows in scrape([self.fleet], 0).items():
             name, kind, labels, text = METRICS[key]
-            family = Metric(name.removesuffix("_total"), text, kind)
+            shared = METRICS[key].family.removesuffix("_total")
+            family = families.setdefault(shared, Metric(shared, text, kind))
             for _, values, value in rows:
                 family.add_sample(name, dict(zip(labels, values, strict=True)), value)
-            yield family
+        yield from families.values()
 
 
 def timed(work: Callable[[], bytes]) -> tuple[bytes, float]:

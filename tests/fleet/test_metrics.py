@@ -14,6 +14,7 @@ from benchmarks.fleet_scale import LibraryCollector
 from benchmarks.series import Series, summary_of
 from kerneltide.demo.faults import KernelDrift
 from kerneltide.demo.job import DemoJob
+from kerneltide.demo.pulses import PulseJob
 from kerneltide.events.capture import seal
 from kerneltide.events.raw import CpuEvents, GpuEvents
 from kerneltide.events.summary import KernelTotals
@@ -27,6 +28,7 @@ from kerneltide.fleet.top import TopCounters
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.simulator.summary import summarize
+from tests.support.pulses import edited
 from tests.support.summaries import (
     by_label,
     demo_base,
@@ -57,7 +59,12 @@ def busy_fleet():
         ).with_info(not_captured="cut_short", cut_short={"fork": 3})
         for capture in job.step_times(21)
     ]
-    return feed(Fleet(), [*flat(demo_rounds(21, fault)), *simulated([*job.round(21), *lossy])])
+    fleet = feed(Fleet(), [*flat(demo_rounds(21, fault)), *simulated([*job.round(21), *lossy])])
+    # These add no source and no step to those that the tests below count.
+    pulses = PulseJob(job.workload, ranks=1, now_ns=fleet.state.now_ms * 10**6).run(5)
+    (pulse,) = edited(pulses, step_times=None, not_captured="cut_short")
+    fleet.add_pulse(replace(pulse, host="simulated-00"), fleet.state.now_ms)
+    return fleet
 
 
 def test_promtool_accepts_every_metric_and_the_manual_lists_it(busy_fleet, tool, pytestconfig):

@@ -2,13 +2,24 @@
 
 from typing import Literal, NamedTuple
 
+_Type = Literal["counter", "gauge", "histogram"]
+
 
 class Metric(NamedTuple):
     name: str
-    type: Literal["counter", "gauge"]
+    type: _Type
     labels: tuple[str, ...]
     help: str
 
+    @property
+    def family(self) -> str:
+        """The three metrics of a histogram share one."""
+        return self.name.rpartition("_")[0] if self.type == "histogram" else self.name
+
+
+_TYPES: dict[str, _Type] = {"total": "counter"}
+_TYPES |= dict.fromkeys(("bucket", "sum", "count"), "histogram")
+_WALL = "Wall time of every step of every rank."
 
 _WORKLOAD = "workload"
 _SOURCE = "workload host rank"
@@ -16,7 +27,7 @@ _GPU = "workload host rank gpu"
 _FINDING = "workload kind name op host uuid ranks since changed replay id"
 _INCIDENT = "workload kind id"
 
-# Names lack the prefix. A name that ends in _total is a counter.
+# Names lack the prefix. Their ends give their types.
 _ROWS = (
     ("gpu_time_seconds_total", f"{_GPU} kind", "Captured time of a GPU, by what it was doing."),
     ("gpu_info", f"{_GPU} model uuid", "Always 1; names a GPU's model and UUID."),
@@ -42,6 +53,19 @@ _ROWS = (
         f"{_WORKLOAD} timing",
         "Time of those steps. With timing gpu it is their GPU span, first GPU event to last.",
     ),
+    ("step_wall_seconds_bucket", f"{_WORKLOAD} le", _WALL),
+    ("step_wall_seconds_sum", _WORKLOAD, _WALL),
+    ("step_wall_seconds_count", _WORKLOAD, _WALL),
+    ("pulse_seconds_total", _WORKLOAD, "Time that pulses cover, summed over ranks."),
+    ("gc_seconds_total", _WORKLOAD, "Time in Python's garbage collection, summed over ranks."),
+    ("compile_seconds_total", _WORKLOAD, "Time in PyTorch's compiler, summed over ranks."),
+    ("io_bytes_total", _WORKLOAD, "Bytes read and written, summed over ranks."),
+    ("collectives_completed_total", _WORKLOAD, "Collectives completed, summed over ranks."),
+    ("memory_used_bytes", f"{_WORKLOAD} memory", "Memory in use on the rank nearest its limit."),
+    ("memory_limit_bytes", f"{_WORKLOAD} memory", "The use at which that rank has none left."),
+    ("workload_last_step_timestamp_seconds", _WORKLOAD, "When a pulse last told of a step."),
+    ("workload_last_progress_timestamp_seconds", _WORKLOAD, "When one last told of any progress."),
+    ("workload_crashed", _WORKLOAD, "1 from a crash until the job is back."),
     ("replay_error_ratio", _WORKLOAD, "Distance of simulated from measured time, recently."),
     ("replay_nodes_total", _WORKLOAD, "Nodes replayed."),
     ("replay_anchored_nodes_total", _WORKLOAD, "Nodes replayed at their recorded time."),
@@ -75,6 +99,7 @@ _ROWS = (
         "When the incident's alert last had this text.",
     ),
     ("fleet_summaries_total", "outcome", "Summaries read: counted, old, repeat or over_limit."),
+    ("fleet_pulses_total", "outcome", "Pulses read: counted, repeat or over_limit."),
     ("fleet_held", "what", "How much the fleet stage holds of each thing that it limits."),
     ("fleet_omitted_series", "", "Series left out of this scrape by the limit on series."),
 )
@@ -82,7 +107,7 @@ _ROWS = (
 METRICS = {
     name: Metric(
         f"kerneltide_{name}",
-        "counter" if name.endswith("_total") else "gauge",
+        _TYPES.get(name.rpartition("_")[2], "gauge"),
         tuple(labels.split()),
         text,
     )

@@ -50,6 +50,10 @@ class DriftConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     grace_seconds: float = 120
     #: Baselines that no capture has used for this long are dropped.
     baseline_days: float = 30
+    #: The least time without progress that is a hang. A job with long steps gets ten of them.
+    hang_seconds: float = 60
+    #: Growing memory is critical once it will reach its limit within this time.
+    memory_hours: float = 3
     #: Per workload and GPU model.
     max_signatures: int = 8_192
     #: Kernels whose time depends on the context length.
@@ -63,7 +67,7 @@ class DriftConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
                 _require(name, value, 1 < value < math.inf, "above 1")
             elif name.endswith("_share"):
                 _require(name, value, 0 <= value <= 1, "from 0 to 1")
-            elif name in ("grace_seconds", "baseline_days", "max_signatures"):
+            elif name.endswith(("_seconds", "_hours", "_days")) or name == "max_signatures":
                 _require(name, value, 0 < value < math.inf, "above 0")
         rate = self.false_alert_rate
         _require("false_alert_rate", rate, 1e-12 <= rate <= 0.5, "from 1e-12 to 0.5")

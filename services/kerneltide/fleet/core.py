@@ -143,8 +143,9 @@ class Fleet:
         workload.ongoing = any(own.ending is None for own in pulse.ranks)
         for presence in present.values():
             self._note_report(workload, presence, pulse.simulated)
+        totals = workload.detection.processes.note(pulse, now_ms)
         if self.counting:
-            self._counters(pulse.workload).add_pulse(pulse)
+            self._counters(pulse.workload).add_pulse(pulse, totals)
         monitor = self.monitor(workload)
         monitor.observe_pulse(pulse, max(p.until_ms(self.linger_ms) for p in present.values()))
         for own in pulse.ranks:
@@ -229,6 +230,8 @@ class Fleet:
             workload.until_ms = self._until_ms(workload)
             self.monitor(workload).sweep(self.config.metrics.max_sources)
             self._count_waits(name, workload)
+            is_hung = bool(workload.detection.hangs.open)
+            workload.detection.processes.forget(now_ms - self.linger_ms, keep_peers=is_hung)
             if not workload.sources:
                 self.counters.pop(name, None)
                 if workload.last_ms < now_ms - self.config.drift.baseline_ms:

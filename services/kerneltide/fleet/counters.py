@@ -1,5 +1,6 @@
 """What a workload has done since its partition was assigned. None of it is stored."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from kerneltide.events.status import CUT_SHORT, known
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.names import OTHER, short_kernel, short_operator
+from kerneltide.fleet.processes import Totals
 from kerneltide.fleet.top import TopCounters
 from kerneltide.measure.operators import own_ns
 from kerneltide.measure.simulation import error_ns
@@ -24,6 +26,12 @@ from kerneltide.measure.timeline import split_ns
 from kerneltide.measure.totals import added
 
 MAX_GPUS_PER_SOURCE = 64
+#: Upper bounds of the histogram of step times: six to a decade where steps usually lie.
+STEP_BUCKETS_NS = (
+    *(ms * 10**6 for ms in (1, 3)),
+    *(tenths * 10**power for power in range(6, 10) for tenths in (10, 15, 20, 30, 50, 70)),
+    *(seconds * 10**9 for seconds in (100, 300, 1_000)),
+)
 _TOP_MINOR = 8
 #: The weight of one window in the replay error, so that it follows the last few dozen.
 _REPLAY_WEIGHT = 0.05
@@ -73,6 +81,10 @@ class WorkloadCounters:
         self.critical_path_ns: Counter[str] = Counter()
         self.steps: Counter[str] = Counter()
         self.step_ns: Counter[str] = Counter()
+        #: Wall times by `STEP_BUCKETS_NS`, and last those that are longer.
+        self.step_buckets = [0] * (len(STEP_BUCKETS_NS) + 1)
+        #: Summed over ranks. None until a pulse comes.
+        self.pulsed: Totals | None = None
         self.replay_nodes = 0
         self.replay_anchored = 0
         self.replay_error_ns = 0.0
@@ -99,7 +111,8 @@ class WorkloadCounters:
         self._add_steps(summary)
         self._add_simulation(summary.simulation)
 
-    def add_pulse(self, pulse: Pulse) -> None:
+    def add_pulse(self, pulse: Pulse, added: list[Totals]) -> None:
+        self.pulsed = Totals(*map(sum, zip(self.pulsed or Totals(), *added, strict=True)))
         for own in pulse.ranks:
             self.source(pulse.host, own.source.rank)
             self._add_report(own.step_times, own.cut_short)
@@ -135,6 +148,7 @@ class WorkloadCounters:
                 timing = "profiled" if profiled else "unprofiled"
                 self.steps[timing] += 1
                 self.step_ns[timing] += max(wall_ns, 0)
+                self.step_buckets[bisect_left(STEP_BUCKETS_NS, wall_ns)] += 1
 
     def _add_steps(self, summary: Summary) -> None:
         if len(summary.steps):

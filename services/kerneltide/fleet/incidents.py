@@ -129,6 +129,10 @@ class Incidents(msgspec.Struct):
             self.by_id[held.finding.incident].lead_resolved = True
         self.resolved = [*self.resolved[1 - MAX_RESOLVED :], held.ended(now_ms)]
 
+    def discard(self, key: Key) -> None:
+        """Take back a finding whose alert is still held, and leave no trace of it."""
+        self.by_id.pop(self.open.pop(key).finding.incident, None)
+
     def settle(self, page_share: float, now_ms: int) -> None:
         """Bring the incidents up to date, once the detectors have had a message."""
         for held in self.open.values():
@@ -180,8 +184,12 @@ class Incidents(msgspec.Struct):
             for finding in findings:
                 finding.severity, finding.incident_share = "notice", lost_share
             findings[0].severity = "page" if incident.critical else "notice"
-            alerts.append(Alert(incident.labels, now_ms >= incident.notify_ms, findings))
+            due = now_ms >= max(incident.notify_ms, lead.hold_ms)
+            alerts.append(Alert(incident.labels, due, findings))
         return sorted(alerts, key=lambda alert: alert.findings[0].urgency)
+
+    def is_firing(self, key: Key, now_ms: int) -> bool:
+        return key in self.open and self.open[key].until_ms >= now_ms
 
     def firing(self, now_ms: int) -> list[Finding]:
         """The findings of all alerts, the costliest first."""

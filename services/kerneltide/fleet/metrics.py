@@ -12,6 +12,7 @@ from functools import lru_cache
 from kerneltide.fleet import samples
 from kerneltide.fleet.catalog import METRICS
 from kerneltide.fleet.core import OUTCOMES, Fleet
+from kerneltide.fleet.detectors.crashes import CRASH
 from kerneltide.fleet.samples import Sample
 
 #: Room that is kept under `max_series` for the stage's series about itself.
@@ -20,11 +21,12 @@ _OWN_SERIES = 16
 
 def exposition(fleets: Sequence[Fleet], now_ms: int | None = None) -> bytes:
     """The series in Prometheus's text format. The time only hides those that have expired."""
-    lines = []
+    lines, family = [], ""
     for key, rows in scrape(fleets, int(time.time() * 1000) if now_ms is None else now_ms).items():
         name, kind, labels, text = METRICS[key]
         line = f"{_template(name, labels)} %r\n"
-        lines += [f"# HELP {name} {text}\n# TYPE {name} {kind}\n"]
+        if family != (family := METRICS[key].family):
+            lines += [f"# HELP {family} {text}\n# TYPE {family} {kind}\n"]
         lines += [line % (*map(_escaped, values), float(value)) for _, values, value in rows]
     return "".join(lines).encode()
 
@@ -91,10 +93,11 @@ def _blocks(fleet: Fleet, name: str, clock_ms: int) -> list[list[Sample]]:
             return blocks
         live = now_ms <= workload.until_ms
         silent = workload.ongoing and now_ms <= workload.last_ms + config.silent_hours * 3_600_000
-        if live or silent:
+        if live or silent or workload.detection.incidents.is_firing(CRASH, now_ms):
             blocks[0] += samples.status_samples(name, workload, now_ms)
         if live and counters:
             blocks[1] += samples.total_samples(name, counters)
+            blocks[1] += samples.pulse_samples(name, workload, counters)
             blocks[2] += samples.source_samples(name, workload, counters, now_ms, fleet.linger_ms)
     return blocks
 
@@ -110,10 +113,12 @@ def _details(fleet: Fleet, name: str, clock_ms: int) -> list[Sample]:
 
 def _own_samples(fleets: Sequence[Fleet]) -> Iterator[Sample]:
     outcomes: Counter[str] = Counter()
+    pulses: Counter[str] = Counter()
     held: Counter[str] = Counter()
     for fleet in fleets:
         with fleet.lock:
             outcomes.update(fleet.outcomes)
+            pulses.update(fleet.pulse_outcomes)
             held["workloads"] += len(fleet.state.workloads)
             held["sources"] += fleet.sources
             held["captures"] += len(fleet.state.repeats.seen)
@@ -121,10 +126,13 @@ def _own_samples(fleets: Sequence[Fleet]) -> Iterator[Sample]:
                 groups = workload.detection.groups.values()
                 held["baselines"] += sum(len(group.gpus) for group in groups)
                 held["signatures"] += sum(len(group.signatures.numbers) for group in groups)
+                held["processes"] += len(workload.detection.processes.by_run)
                 held["rounds"] += len(workload.detection.rounds.open)
                 held["findings"] += len(workload.detection.incidents.open)
     for outcome in OUTCOMES:
         yield "fleet_summaries_total", (outcome,), outcomes[outcome]
+    for outcome in ("counted", "repeat", "over_limit"):
+        yield "fleet_pulses_total", (outcome,), pulses[outcome]
     for what, count in held.items():
         yield "fleet_held", (what,), count
 

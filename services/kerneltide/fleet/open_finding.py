@@ -26,6 +26,8 @@ class OpenFinding(msgspec.Struct):
     sure: bool = False
     #: It has been put in its incident for good.
     placed: bool = False
+    #: Its alert waits until this log time, for evidence that may still change it.
+    hold_ms: int = 0
 
     @property
     def until_ms(self) -> int:
@@ -66,6 +68,8 @@ class OpenFinding(msgspec.Struct):
     def ended(self, now_ms: int) -> Finding:
         finding = self.current()
         finding.places = tuple(sorted({*finding.places, *self.recovered}))
-        finding.resolved_ms, finding.silent = now_ms, self.until_ms < now_ms
+        # A job that has crashed is expected to be silent.
+        finding.resolved_ms = now_ms
+        finding.silent = self.until_ms < now_ms and finding.kind != "crash"
         finding.incident = finding.incident or finding.id
         return finding

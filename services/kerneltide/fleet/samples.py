@@ -1,14 +1,17 @@
 """A workload's state as samples of the metrics in the catalog."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 from kerneltide.fleet import alert_text
 from kerneltide.fleet.config import MetricsConfig
-from kerneltide.fleet.counters import WorkloadCounters
+from kerneltide.fleet.counters import STEP_BUCKETS_NS, WorkloadCounters
+from kerneltide.fleet.detectors.memory import MEMORIES
 from kerneltide.fleet.drift import gauges
 from kerneltide.fleet.graph import operator_graph
 from kerneltide.fleet.incidents import Alert
 from kerneltide.fleet.names import label
+from kerneltide.fleet.processes import HEARD_MS
 from kerneltide.fleet.state import WorkloadState
 
 #: A key of the catalog, the values of its labels, and the value.
@@ -17,13 +20,16 @@ Sample = tuple[str, tuple[str, ...], float]
 #: Of one workload, so that a storm of notices cannot use up the limit on series.
 MAX_FINDINGS_SHOWN = 50
 _NS = 1e9
+_STEP_BOUNDS = (*(repr(bound_ns / _NS) for bound_ns in STEP_BUCKETS_NS), "+Inf")
 
 
 def status_samples(name: str, workload: WorkloadState, now_ms: int) -> Iterator[Sample]:
     """What alerts need. It outlives a restart, since it does not come from counters."""
     own = (label(name),)
     yield "workload_info", (*own, str(workload.simulated).lower()), 1
-    yield "workload_ongoing", own, int(workload.ongoing)
+    yield "workload_ongoing", own, int(workload.ongoing and not workload.crashed)
+    if workload.detection.processes.heard_ms:
+        yield "workload_crashed", own, int(workload.crashed)
     yield "workload_last_report_timestamp_seconds", own, workload.last_ms / 1e3
     yield "workload_capture_interval_seconds", own, workload.interval_ms / 1e3
     yield from _alert_samples(own, workload.detection.incidents.alerts(now_ms), now_ms)
@@ -70,6 +76,38 @@ def total_samples(name: str, counters: WorkloadCounters) -> Iterator[Sample]:
         yield "replay_error_ratio", own, counters.replay_error_ns / counters.replay_measured_ns
         yield "replay_nodes_total", own, counters.replay_nodes
         yield "replay_anchored_nodes_total", own, counters.replay_anchored
+
+
+def pulse_samples(
+    name: str, workload: WorkloadState, counters: WorkloadCounters
+) -> Iterator[Sample]:
+    """None of these is by rank, so their number does not grow with the job."""
+    own, processes = (label(name),), workload.detection.processes
+    if steps := sum(counters.step_buckets):
+        for bound, count in zip(_STEP_BOUNDS, accumulate(counters.step_buckets), strict=True):
+            yield "step_wall_seconds_bucket", (*own, bound), count
+        wall_ns = counters.step_ns["profiled"] + counters.step_ns["unprofiled"]
+        yield "step_wall_seconds_sum", own, wall_ns / _NS
+        yield "step_wall_seconds_count", own, steps
+    if not (totals := counters.pulsed):
+        return
+    yield "pulse_seconds_total", own, totals.time_ns / _NS
+    yield "gc_seconds_total", own, totals.gc_ns / _NS
+    yield "compile_seconds_total", own, totals.compile_ns / _NS
+    yield "io_bytes_total", own, totals.io_bytes
+    yield "collectives_completed_total", own, totals.collectives
+    if processes.step_ms:
+        yield "workload_last_step_timestamp_seconds", own, processes.step_ms / 1e3
+    if processes.progress_ms:
+        yield "workload_last_progress_timestamp_seconds", own, processes.progress_ms / 1e3
+    running = processes.running(processes.heard_ms - HEARD_MS)
+    for at, memory in enumerate(MEMORIES):
+        pairs = [(p.used_bytes[at], p.limit_bytes[at]) for p in running if p.used_bytes[at]]
+        if pairs:
+            used_bytes, limit_bytes = max(pairs, key=lambda p: (p[1] and p[0] / p[1], p[0]))
+            yield "memory_used_bytes", (*own, memory), used_bytes
+            if limit_bytes:
+                yield "memory_limit_bytes", (*own, memory), limit_bytes
 
 
 def source_samples(

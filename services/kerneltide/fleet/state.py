@@ -10,11 +10,13 @@ import zstandard
 
 from kerneltide.base.errors import KerneltideError
 from kerneltide.fleet import stored
+from kerneltide.fleet.detectors.crashes import has_failed
 from kerneltide.fleet.detectors.rounds import Rounds
 from kerneltide.fleet.detectors.stragglers import Stragglers
 from kerneltide.fleet.drift.gpus import Gpu, PeerGroup
 from kerneltide.fleet.incidents import Incidents
 from kerneltide.fleet.presence import Presence
+from kerneltide.fleet.processes import HEARD_MS, Processes
 from kerneltide.fleet.repeats import Repeats
 
 VERSION = 1
@@ -34,6 +36,11 @@ class Detection(msgspec.Struct, dict=True):
     incidents: Incidents = msgspec.field(default_factory=Incidents)
     rounds: Rounds = msgspec.field(default_factory=Rounds)
     stragglers: Stragglers = msgspec.field(default_factory=Stragglers)
+    processes: Processes = msgspec.field(default_factory=Processes)
+    hangs: stored.Hangs = msgspec.field(default_factory=stored.Hangs)
+    crash: stored.Crash | None = None
+    #: By kind of memory: when the finding's text says that it will be full, and when it said so.
+    memory_full_ms: dict[str, tuple[int, int]] = {}
 
     def gpus(self) -> Iterator[tuple[PeerGroup, Gpu]]:
         return ((group, gpu) for group in self.groups.values() for gpu in group.gpus.values())
@@ -59,6 +66,14 @@ class WorkloadState(msgspec.Struct):
     sources: dict[tuple[str, int], Presence] = {}
     #: Captured GPU time by kind, since the workload last began to report.
     time_ns: dict[str, int] = {}
+
+    @property
+    def crashed(self) -> bool:
+        """It failed and is not back. Other processes of the workload may outlive one that did."""
+        crash, processes = self.detection.crash, self.detection.processes
+        if crash is None or not has_failed(crash):
+            return False
+        return not (self.ongoing and processes.step_ms > crash.opened_ms + HEARD_MS)
 
 
 class FleetState(msgspec.Struct):

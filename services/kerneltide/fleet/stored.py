@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.pulse import Ending
 
 #: A kind, and what tells one incident or test from others of that kind.
 Key = tuple[str, str]
@@ -67,6 +68,126 @@ class SeenPulse(Row):
     number: int
     end_ns: int
     last_ms: int
+
+
+class Group(Row):
+    """As `GroupProgress` in a pulse."""
+
+    group: str
+    entered: int
+    completed: int
+    name: str
+
+
+class Floors(Row):
+    """The least memory in use in each of the last few stretches of time, and what was free then."""
+
+    used_bytes: list[int] = []
+    free_bytes: list[int] = []
+    #: The stretch under way: its number, whether it was seen from its start, and its floor so far.
+    stretch: int = 0
+    whole: bool = False
+    least_bytes: int = 0
+    least_free_bytes: int = 0
+    #: Growth up to here has been seen before, and was freed again.
+    given_back_bytes: int = 0
+
+
+class Growth(Row):
+    #: For each scale of time; the scale at which it grows steadily, or -1; and since when.
+    floors: list[Floors]
+    scale: int = -1
+    since_ns: int = 0
+    reported: bool = False
+
+
+class Process(Row):
+    """What is kept of a process's pulses. Times in ms are log times, and those in ns its own."""
+
+    host: str
+    rank: int
+    first_ms: int
+    began_ns: int
+    end_ns: int
+    heard_ms: int = 0
+    world_size: int = 0
+    serving: bool = False
+    paused: bool = False
+    silent: str = ""
+    #: The `how` of its ending.
+    ended: str = ""
+    steps: int = 0
+    step_ms: int = 0
+    since_step_ns: int = 0
+    usual_step_ns: int = 0
+    collectives: int = 0
+    io_bytes: int = 0
+    gc_ns: int = 0
+    compile_ns: int = 0
+    #: The time since its last progress, and what it has read and written in that time.
+    quiet_ns: int = 0
+    quiet_bytes: int = 0
+    #: The longest quiet time that has ended since its last step.
+    gap_ns: int = 0
+    #: A hash of the source files in its latest stack; the stack itself only between steps.
+    files: int = 0
+    stack: tuple[str, ...] = ()
+    groups: tuple[Group, ...] = ()
+    #: Of host and of device memory.
+    used_bytes: tuple[int, int] = (0, 0)
+    limit_bytes: tuple[int, int] = (0, 0)
+    growth: tuple[Growth, ...] = ()
+
+
+class Hang(Row):
+    """The line at which a job stands, and for how long it has made no step."""
+
+    frame: str
+    length_ns: int
+    opened_ms: int
+
+
+class Pause(Row):
+    """How often a job has come back by itself from one line, and after how long at most."""
+
+    count: int
+    longest_ns: int
+
+
+class Hangs(Struct):
+    #: By world size.
+    open: dict[int, Hang] = {}
+    #: By frame, the latest last.
+    pauses: dict[str, Pause] = {}
+    #: When the jobs were last judged, and how many pulses of processes have come since.
+    judged_ms: int = 0
+    unjudged: int = 0
+
+
+class Failure(Row):
+    host: str
+    rank: int
+    #: Its fields are fixed by the schema of the Pulse message.
+    ending: Ending
+    #: It ended in its first minute.
+    young: bool
+    memory_full: bool
+
+
+class Crash(Struct):
+    """A workload's last bad end. It is kept until the job is back."""
+
+    #: The first, and any that cannot be told from it.
+    firsts: list[Failure]
+    opened_ms: int
+    world_size: int
+    #: How many ranks have ended, by `Fate`.
+    fates: list[int]
+    #: The late ranks of a hang that came before it.
+    awaited: tuple[int, ...]
+    #: Further failures before the job was back, and when the latest came.
+    repeats: int = 0
+    repeat_ms: int = 0
 
 
 class Columns(Struct):
@@ -140,6 +261,7 @@ class OpenFinding(Struct):
     recovered: dict[Place, bool] = {}
     sure: bool = False
     placed: bool = False
+    hold_ms: int = 0
 
 
 class Incident(Struct):
@@ -266,12 +388,24 @@ class Stragglers(Struct, kw_only=True):
     waits: list[tuple[tuple[str, int], int]]
 
 
+class Processes(Struct):
+    by_run: dict[str, Process] = {}
+    heard_ms: int = 0
+    resumed_ms: int = 0
+    step_ms: int = 0
+    progress_ms: int = 0
+
+
 class Detection(Struct):
     workload: str
     groups: dict[str, PeerGroup]
     incidents: Incidents = field(name="ledger")
     rounds: Rounds
     stragglers: Stragglers
+    processes: Processes = field(default_factory=Processes)
+    hangs: Hangs = field(default_factory=Hangs)
+    crash: Crash | None = None
+    memory_full_ms: dict[str, tuple[int, int]] = {}
 
 
 class Presence(Row):

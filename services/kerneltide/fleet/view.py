@@ -1,20 +1,25 @@
 """Copies of what the fleet stage knows, which the page can read without holding its lock."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.coverage import NotCaptured, not_captured
+from kerneltide.fleet.detectors.crashes import CRASH
 from kerneltide.fleet.drift import gauges
 from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.state import WorkloadState
 from kerneltide.measure.timeline import TIME_KINDS
+
+State = Literal["running", "hung", "crashed", "recent", "ended"]
 
 
 class WorkloadView(NamedTuple):
     name: str
     simulated: bool
     ongoing: bool
-    #: Its series have not expired.
+    state: State
+    #: Its series have not expired, or its crash still fires.
     live: bool
     last_ms: int
     source_count: int
@@ -55,13 +60,24 @@ def workload(fleets: Iterable[Fleet], name: str, now_ms: int) -> WorkloadDetail 
     return None
 
 
+def _state(workload: WorkloadState, now_ms: int) -> State:
+    if workload.crashed:
+        return "crashed"
+    if now_ms > workload.until_ms:
+        return "ended"
+    if not workload.ongoing:
+        return "recent"
+    return "hung" if workload.detection.hangs.open else "running"
+
+
 def _overview(fleet: Fleet, name: str, now_ms: int) -> WorkloadView:
     state = fleet.state.workloads[name]
     return WorkloadView(
         name=name,
         simulated=state.simulated,
-        ongoing=state.ongoing,
-        live=now_ms <= state.until_ms,
+        ongoing=state.ongoing and not state.crashed,
+        state=_state(state, now_ms),
+        live=now_ms <= state.until_ms or state.detection.incidents.is_firing(CRASH, now_ms),
         last_ms=state.last_ms,
         source_count=len(state.sources),
         time_ns={kind: state.time_ns.get(kind, 0) for kind in TIME_KINDS},

@@ -56,7 +56,7 @@ class Stack(NamedTuple):
 
 
 @lru_cache(16_384)
-def _frame(text: str) -> Frame:
+def read_frame(text: str) -> Frame:
     if not (parts := _FRAME.fullmatch(text)):
         return Frame(text, "", _STANDARD, text)
     file = parts["file"].removeprefix(_INSTALLED)
@@ -68,7 +68,7 @@ def _frame(text: str) -> Frame:
 @lru_cache(8_192)
 def read_stack(text: str) -> Stack:
     names = tuple(text.split(FRAME_SEPARATOR))
-    frames = [_frame(name) for name in names]
+    frames = [read_frame(name) for name in names]
     last_own = max((at for at, frame in enumerate(frames) if not frame.package), default=-1)
     below = frames[last_own + 1 :]
     packages = {"", _loop_package(below, has_own=last_own >= 0)}
@@ -113,7 +113,7 @@ def _saves(frame: Frame) -> bool:
 def shortened(text: str) -> str:
     """A stack without the library frames at its end, unless those tell what it was doing."""
     stack = read_stack(text)
-    depth = max(at for at, name in enumerate(stack.frames) if _frame(name) == stack.own[-1]) + 1
+    depth = max(at for at, name in enumerate(stack.frames) if read_frame(name) == stack.own[-1]) + 1
     if depth == len(stack.frames) or stack.activity != Activity.WORK:
         return text
     return FRAME_SEPARATOR.join(stack.frames[:depth])

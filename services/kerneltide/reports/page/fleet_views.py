@@ -52,7 +52,7 @@ def _workload_line(found: view.WorkloadView) -> View:
     return {
         "name": found.name,
         "simulated": found.simulated,
-        "state": "ended" if not found.live else "running" if found.ongoing else "recent",
+        "state": found.state,
         "last_ms": found.last_ms,
         "sources": found.source_count,
         "time_ns": found.time_ns,
