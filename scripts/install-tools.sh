@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/sources.sh"
 
-tools=(kafka prometheus alertmanager helm kubernetes chromium torch frameworks python39 chakra)
+tools=(kafka prometheus alertmanager helm kubernetes chromium torch frameworks python39 chakra go)
 # Only the full framework matrix needs these: see "Tested frameworks" in docs/agent.md.
 on_request=(frameworks_oldest frameworks_newest)
 
@@ -60,6 +60,17 @@ install_kubernetes() {
   have kubectl || from_conda kubectl kubernetes-client kubectl || die "Put kubectl $hint"
   have kube-apiserver || from_conda kubernetes kubernetes-server kube-apiserver ||
     die "Put kube-apiserver $hint"
+}
+
+# For `go tool pprof`, which reads our profiles in the tests.
+install_go() {
+  have go || from_conda go go-nocgo go || die "Put go on PATH, or install micromamba."
+  # Go reads its telemetry setting from this file, and has no variable for it.
+  mkdir -p "$cache/go/config/go/telemetry"
+  echo off >"$cache/go/config/go/telemetry/mode"
+  # Recent versions compile pprof when it is first run, which no test should wait for.
+  XDG_CONFIG_HOME=$cache/go/config GOCACHE=$cache/go/build GOTOOLCHAIN=local GOPROXY=off \
+    CGO_ENABLED=0 go tool -n pprof >/dev/null
 }
 
 install_chromium() {

@@ -10,6 +10,7 @@ from kerneltide.events.losses import Notice
 from kerneltide.events.summary import Summary
 from kerneltide.events.window import Window
 from kerneltide.linker.config import LinkerConfig
+from kerneltide.measure.stacks.tree import StackTree
 from kerneltide.ranks.stragglers import Round
 from kerneltide.simulator.what_if import WhatIf
 
@@ -34,6 +35,8 @@ class CaptureResult:
     graphs: list[Graph] = field(default_factory=list)
     #: For those who need the events themselves, as `export` does.
     windows: list[Window] = field(default_factory=list)
+    #: For `export`: each window's time by stack, with no frame left out.
+    trees: list[StackTree] = field(default_factory=list)
     #: Compressed windows in which it meets other ranks; None if it meets none. See joint.py.
     held: list[bytes] | None = None
     #: Time in the communication kernels that were replayed together with other ranks'.

@@ -7,7 +7,9 @@ from enum import IntEnum
 from functools import cache
 from typing import IO, Any
 
-from google.protobuf import descriptor_pb2, message_factory, proto
+from google.protobuf import proto
+
+from kerneltide.base.protobuf import message_classes
 
 VERSION = "0.0.4"
 
@@ -38,7 +40,7 @@ class EtNode:
     attributes: dict[str, Value] = field(default_factory=dict)
 
 
-#: The fields that kerneltide writes: name, number and type; "*" marks a repeated one.
+#: The fields that kerneltide writes.
 _MESSAGES = {
     "Attribute": [
         ("name", 1, "string"),
@@ -110,18 +112,4 @@ def _prefixed(message: Any) -> bytes:
 
 @cache
 def _classes() -> Any:
-    # In proto2 a field that is set to 0 or false is still written, as a member of a oneof must be.
-    file = descriptor_pb2.FileDescriptorProto(name="et.proto", package="et", syntax="proto2")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for name, number, spelled in fields:
-            kind = spelled.lstrip("*")
-            label = "LABEL_OPTIONAL" if kind == spelled else "LABEL_REPEATED"
-            added = message.field.add(name=name, number=number, label=label)
-            if kind in _MESSAGES:
-                added.type, added.type_name = added.TYPE_MESSAGE, f".et.{kind}"
-            else:
-                added.type = getattr(added, f"TYPE_{kind.upper()}")
-                if kind != spelled:
-                    added.options.packed = True
-    return message_factory.GetMessages([file])
+    return message_classes("et", _MESSAGES)

@@ -70,7 +70,7 @@ def with_what_if(
     ] = None,
     scale_op: Annotated[
         list[str] | None,
-        _scale("--scale-op", "REGEX=FACTOR", "the GPU work of these operators did"),
+        _scale("--scale-op", "REGEX=FACTOR", "the GPU work of operators or modules did"),
     ] = None,
     scale_host: Annotated[
         list[str] | None,

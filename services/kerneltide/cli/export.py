@@ -15,15 +15,24 @@ from kerneltide.cli.source_options import Sources, SourcesArgument, with_sources
 
 if TYPE_CHECKING:
     from kerneltide.analysis.result import CaptureResult, Options
+    from kerneltide.analysis.sources import Loader
     from kerneltide.simulator.what_if import WhatIf
 
 
 class Target(StrEnum):
     CHAKRA = "chakra"
     PERFETTO = "perfetto"
+    FOLDED = "folded"
+    PPROF = "pprof"
 
 
-_TARGETS = {".et": Target.CHAKRA, ".json": Target.PERFETTO}
+_TARGETS = {
+    ".et": Target.CHAKRA,
+    ".json": Target.PERFETTO,
+    ".folded": Target.FOLDED,
+    ".pb": Target.PPROF,
+    ".pprof": Target.PPROF,
+}
 
 
 @with_sources
@@ -32,7 +41,10 @@ def export(
     texts: SourcesArgument = None,
     *,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="NAME.json[.gz], NAME.et[.gz] or a folder.")
+        Path,
+        typer.Option(
+            "--output", "-o", help="NAME.json[.gz], .et[.gz], .folded, .pb.gz, or a folder."
+        ),
     ],
     # --to comes first, so that KERNELTIDE_FORMAT=json, meant for other commands, does not set it.
     target: Annotated[
@@ -45,9 +57,9 @@ def export(
     what_if: "WhatIf",
     sources: Sources,
 ) -> None:
-    """Write captures as Chakra graphs or as a Perfetto trace.
+    """Write captures as a Perfetto trace, Chakra graphs, folded stacks or a pprof profile.
 
-    The --scale options and --graph-capture are for Perfetto, which shows the simulated run too.
+    The --scale options are for Perfetto, which shows the simulated run too.
     """
     from kerneltide.analysis.result import Options
     from kerneltide.analysis.sources import Loader
@@ -57,28 +69,55 @@ def export(
 
     target = target or _TARGETS.get(Path(output.name.lower().removesuffix(".gz")).suffix)
     if target is None:
-        raise InputError(f"{output}: the name gives no format; add --format chakra or perfetto")
+        formats = "chakra or perfetto, or folded or pprof for stacks"
+        raise InputError(f"{output}: the name gives no format; add --format {formats}")
+    by_stack = target in (Target.FOLDED, Target.PPROF)
+    if what_if and by_stack:
+        raise InputError("the --scale options are for Perfetto; stacks hold the measured times")
     if (what_if or graph_capture) and target is Target.CHAKRA:
         raise InputError("--scale and --graph-capture are for Perfetto, not for a Chakra graph")
     refuse_missing_folder(output)
     refuse_log_as_output(output, sources.location)
     options = Options(
-        linker=unwindowed(linker_config()),
+        linker=linker_config() if by_stack else unwindowed(linker_config()),
         what_if=what_if,
         graph_captures=tuple(graph_capture or ()),
         keep_graphs=True,
-        processes=1,  # The limit on events is counted as they are read.
+        processes=0 if by_stack else 1,  # The limit on events is counted as they are read.
     )
     loader = Loader(sources.inputs(texts, log_by_default=True), options)
-    captures = whole_captures(loader)
-    warn(loader.notices)
-    if target is Target.CHAKRA:
-        _as_chakra(captures, output, loader.files)
+    if by_stack:
+        _as_stacks(loader, output, target)
     else:
-        refuse_overwrite(output, loader.files)
-        _as_perfetto(captures, output, options)
+        captures = whole_captures(loader)
+        warn(loader.notices)
+        if target is Target.CHAKRA:
+            _as_chakra(captures, output, loader.files)
+        else:
+            refuse_overwrite(output, loader.files)
+            _as_perfetto(captures, output, options)
     if loader.failures:
         raise typer.Exit(2)
+
+
+def _as_stacks(loader: "Loader", output: Path, target: Target) -> None:
+    from kerneltide.base.durations import format_duration
+    from kerneltide.base.outputs import output_file, refuse_overwrite
+    from kerneltide.base.wording import counted
+    from kerneltide.reports.exports.stacks.export import load_profile
+
+    profile = load_profile(loader)
+    warn(loader.notices)
+    refuse_overwrite(output, loader.files)
+    with output_file(output) as out:
+        (profile.write_pprof if target is Target.PPROF else profile.write_folded)(out)
+    captures, (side, _, time_ns) = profile.captures, profile.sample_types[0]
+    simulated = ", simulated" * any(info.simulated for info in captures)
+    traced = sum(info.with_stacks for info in captures)
+    say(
+        f"Wrote {output}: {format_duration(int(time_ns.sum()))} of {side.replace('gpu', 'GPU')}"
+        f" time in {counted(len(captures), 'capture')}{simulated}; {traced:,} with Python stacks."
+    )
 
 
 def _as_chakra(captures: "list[CaptureResult]", output: Path, inputs: list[Path]) -> None:

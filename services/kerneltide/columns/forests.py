@@ -100,3 +100,34 @@ def common_ancestors(parent: Array, ones: Array, others: Array) -> Array:
 def _with_end(parent: Array) -> Array:
     """Add a last entry, so that -1 indexes a node that is its own parent."""
     return np.concatenate((parent, (-1,)), dtype=np.intp)
+
+
+def subtree_sums(parent: Array, values: Array) -> Array:
+    """Add to each node's value those of all nodes below it."""
+    sums, jump = values.astype(np.int64), _with_end(parent)
+    while len(nodes := where(jump >= 0)):
+        np.add.at(sums, jump.take(nodes), sums.take(nodes))
+        jump = jump.take(jump)
+    return sums
+
+
+def outermost(parent: Array, label: Array) -> Array:
+    """Mark the nodes that have no ancestor with the same label."""
+    is_first = np.ones(len(parent), np.bool_)
+    nodes = where(parent >= 0)
+    above = parent.take(nodes)
+    while len(nodes):
+        same = label.take(above) == label.take(nodes)
+        is_first[nodes[same]] = False
+        above = parent.take(above)
+        going = where(~same & (above >= 0))
+        nodes, above = nodes.take(going), above.take(going)
+    return is_first
+
+
+def among(parent: Array, is_marked: Array) -> tuple[Array, Array]:
+    """Keep only the marked nodes. Return their parents, and what `nearest` gives, both as places
+    among them. The second has a last entry of -1, so that -1 can index it.
+    """
+    place = _with_end(is_marked.cumsum() - 1).take(_with_end(nearest(parent, is_marked)))
+    return place.take(parent[is_marked]), place

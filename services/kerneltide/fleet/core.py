@@ -184,7 +184,7 @@ class Fleet:
         return workload.sources[key]
 
     def _note(self, workload: WorkloadState, presence: Presence, summary: Summary) -> None:
-        if summary.gpus:
+        if summary.gpus and not summary.capture.agent_stacks:
             before = workload.time_ns if self.state.now_ms <= workload.until_ms else {}
             workload.time_ns = added(before, *(split_ns(gpu.timeline) for gpu in summary.gpus))
         was_ongoing = presence.ongoing

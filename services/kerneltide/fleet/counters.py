@@ -104,6 +104,10 @@ class WorkloadCounters:
             self._add_report(info.step_times, info.cut_short)
             for reason, count in info.dropped_captures.items():
                 self.dropped_captures[_known_reason(reason)] += count
+        # Its host was slowed, and its other times would not fit the totals without the host's.
+        if info.agent_stacks:
+            return
+        self.gpu_captured_ns += sum(gpu.timeline.total_ns for gpu in summary.gpus)
         if info.events:
             self.latest = summary
             source.add(summary)
@@ -119,7 +123,6 @@ class WorkloadCounters:
 
     def _add_outcomes(self, summary: Summary) -> None:
         for gpu in summary.gpus:
-            self.gpu_captured_ns += gpu.timeline.total_ns
             for outcome, count in gpu.outcomes.items():
                 self.gpu_events[_known_reason(outcome)] += count
         for side, lost in (("cpu", summary.lost_cpu), ("gpu", summary.lost_gpu)):

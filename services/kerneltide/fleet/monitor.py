@@ -34,7 +34,10 @@ class Monitor:
         if summary.capture.bad_share >= _BAD_SHARE:
             return True
         groups, fresh, position = self.state.groups, True, 0
+        inflated = self._note_stacks(summary)
         for model, place, table in _by_gpu(summary):
+            if inflated and model == HOST_MODEL:
+                continue
             if model not in groups:
                 if len(groups) >= MAX_MODELS:
                     continue
@@ -46,12 +49,24 @@ class Monitor:
             if summary.capture.start_ns < gpu.newest_start_ns:
                 fresh = False
             else:
-                self._compare(group, gpu, summary, table, until_ms)
+                self._compare(group, gpu, summary, table, until_ms, inflated)
                 position = gpu.windows - 1
-        for detector in self.detectors.values():
+        for detector in self.detectors.values() if not inflated else ():
             detector.on_summary(summary, position, until_ms)
         self.settle()
         return fresh
+
+    def _note_stacks(self, summary: Summary) -> bool:
+        """Tell whether recording stacks made its host slower than in the workload's others.
+
+        Then only its kernels are judged. A workload that always has stacks is like itself.
+        """
+        info, state = summary.capture, self.state
+        if info.with_stacks:
+            state.modules.learn(summary)
+        elif info.events and not info.agent_stacks:
+            state.has_plain = True
+        return info.agent_stacks or (info.with_stacks and state.has_plain)
 
     def settle(self) -> None:
         """Every method that lets detectors report ends with this."""
@@ -63,7 +78,13 @@ class Monitor:
         self.settle()
 
     def _compare(
-        self, group: PeerGroup, gpu: Gpu, summary: Summary, table: KernelTotals, until_ms: int
+        self,
+        group: PeerGroup,
+        gpu: Gpu,
+        summary: Summary,
+        table: KernelTotals,
+        until_ms: int,
+        inflated: bool,
     ) -> None:
         context, info = self.context, summary.capture
         group.live += not gpu.live
@@ -78,7 +99,9 @@ class Monitor:
         gpu.windows += 1
         gpu.newest_start_ns = context.credible_ns(info.start_ns)
         gpu.end_ns = min(summary.t1_ns, info.end_ns)
-        Comparison(Alarms(context, group, gpu), table).run(summary, start_ns, self._report)
+        comparison = Comparison(Alarms(context, group, gpu), table)
+        comparison.run(summary, start_ns, self._report, inflated=inflated)
+        self.state.modules.name(context.incidents, group, gpu, comparison.now)
         group.signatures.age = max(group.signatures.age, gpu.windows)
         if not group.signatures.on_host:
             group.unscored[gpu.place] = True

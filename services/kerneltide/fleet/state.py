@@ -14,6 +14,7 @@ from kerneltide.fleet.detectors.crashes import has_failed
 from kerneltide.fleet.detectors.rounds import Rounds
 from kerneltide.fleet.detectors.stragglers import Stragglers
 from kerneltide.fleet.drift.gpus import Gpu, PeerGroup
+from kerneltide.fleet.drift.modules import Modules
 from kerneltide.fleet.incidents import Incidents
 from kerneltide.fleet.presence import Presence
 from kerneltide.fleet.processes import HEARD_MS, Processes
@@ -41,6 +42,9 @@ class Detection(msgspec.Struct, dict=True):
     crash: stored.Crash | None = None
     #: By kind of memory: when the finding's text says that it will be full, and when it said so.
     memory_full_ms: dict[str, tuple[int, int]] = {}
+    modules: Modules = msgspec.field(default_factory=Modules)
+    #: Whether any of its captures was without Python stacks.
+    has_plain: bool = False
 
     def gpus(self) -> Iterator[tuple[PeerGroup, Gpu]]:
         return ((group, gpu) for group in self.groups.values() for gpu in group.gpus.values())

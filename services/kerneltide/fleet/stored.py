@@ -396,6 +396,10 @@ class Processes(Struct):
     progress_ms: int = 0
 
 
+class Modules(Struct):
+    known: dict[tuple[int, int, int], dict[str, int]] = {}
+
+
 class Detection(Struct):
     workload: str
     groups: dict[str, PeerGroup]
@@ -406,6 +410,8 @@ class Detection(Struct):
     hangs: Hangs = field(default_factory=Hangs)
     crash: Crash | None = None
     memory_full_ms: dict[str, tuple[int, int]] = {}
+    modules: Modules = field(default_factory=Modules)
+    has_plain: bool = False
 
 
 class Presence(Row):

@@ -7,6 +7,7 @@ from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.efficiency.operators import EFFICIENCY
 from kerneltide.measure.efficiency.utilization import STEP_FLOPS
 from kerneltide.measure.scope import AnyMeasure, Measure
+from kerneltide.measure.stacks import tables as owners
 
 #: In the order of a report. Collectives follow these; `ranks` adds them up, by matching them.
 MEASURES: list[AnyMeasure] = [
@@ -14,6 +15,7 @@ MEASURES: list[AnyMeasure] = [
     timeline.TIMELINE,
     simulation.IDLE,
     simulation.PATH,
+    *owners.MEASURES,
     operators.OPERATORS,
     kernels.KERNELS,
     EFFICIENCY,

@@ -30,6 +30,8 @@ class Measure(msgspec.Struct, Generic[_Table, _Merged], frozen=True):
     merge: Callable[[Sequence[_Table]], _Merged]
     #: Presents `scope[measure]`, and may draw on other measures.
     section: Callable[["Scope"], Section]
+    #: Only captures with Python stacks have its table, which `measure.stacks.stored` makes.
+    needs_stacks: bool = False
 
     def part(self, summary: Summary) -> _Table:
         stored = summary.measures.get(self.name)
@@ -79,7 +81,7 @@ class Scope:
 
     def section(self, measure: AnyMeasure) -> Section:
         section = measure.section(self)
-        if isinstance(measure, Released) or not section.rows:
+        if isinstance(measure, Released) or measure.needs_stacks or not section.rows:
             return section
         older = sum(measure.name not in summary.measures for summary in self.summaries)
         note = f"{older:,} of {len(self.summaries):,} windows were stored without this figure."

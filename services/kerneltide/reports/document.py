@@ -11,7 +11,10 @@ from kerneltide.measure.section import Cell, Column, Kernel, Name, Section
 
 #: In a chart of the largest kernels or operators.
 TOP_BARS = 12
-_NAMES: dict[str | int, type[Name]] = {"kernel": Kernel, "operator": Name, "shapes": Name}
+_NAMES: dict[str | int, type[Name]] = {
+    "kernel": Kernel,
+    **dict.fromkeys(("operator", "shapes", "module", "module instance", "function"), Name),
+}
 _SIGNED = ("change ms", "change %", "behind best %", "diff_time_ms")
 
 
@@ -54,6 +57,14 @@ class Lead(msgspec.Struct, frozen=True):
         return any(item.finding == finding for item in self.items)
 
 
+class Flame(msgspec.Struct, frozen=True):
+    """A flame graph, which only HTML shows."""
+
+    title: str
+    #: As `flame_view.flame_tree` makes it.
+    tree: dict[str, Any]
+
+
 class Document(msgspec.Struct, frozen=True, kw_only=True):
     kind: Literal["analysis", "report", "comparison"]
     title: str
@@ -64,6 +75,7 @@ class Document(msgspec.Struct, frozen=True, kw_only=True):
     notes: Sequence[str] = ()
     sections: list[Section]
     charts: Sequence[Chart] = ()
+    flame: Flame | None = None
     #: For programs that read the JSON.
     facts: dict[str, Any] = {}
     lead: Lead | None = None

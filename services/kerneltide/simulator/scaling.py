@@ -13,6 +13,7 @@ from kerneltide.events.simulation import Savings
 from kerneltide.events.vendors import Work
 from kerneltide.events.words import marked
 from kerneltide.measure.advice.table import Advice
+from kerneltide.measure.stacks import selection
 from kerneltide.simulator.lanes.streams import Streams
 from kerneltide.simulator.lanes.threads import Threads
 from kerneltide.simulator.model import Model
@@ -89,8 +90,14 @@ def scaled(durations_ns: Array, factors: Array) -> Array:
 def _gpu_events(rule: Rule, threads: Threads, streams: Streams) -> Array:
     names = _found_in(rule, streams.events.strings)
     if rule.target == "op":
-        within: Array = _within(rule, threads, with_calls=False)[streams.launch]
-        return np.logical_or(within, names[streams.op_name])
+        rows = _within(rule, threads, with_calls=False)
+        within: Array = np.logical_or(rows[streams.launch], names[streams.op_name])
+        if (window := threads.window).capture.with_stacks:
+            stacks = selection.named(window, rule.name)
+            if not (rows.any() or within.any() or stacks.any()):
+                stacks = selection.found(window, rule.finds)
+            within |= streams.column(stacks[window.stacks.gpu], False)
+        return within
     found: Array = names[streams.name]
     if rule.pattern is None:
         found[:] = True

@@ -11,7 +11,9 @@ from kerneltide.measure import kernels, operators, steps, timeline
 from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.collectives import collectives_of
 from kerneltide.measure.registry import named_measures
+from kerneltide.measure.stacks.stored import stack_tables
 from kerneltide.simulator.results.advice import advice_of
+from kerneltide.simulator.results.by_stack import by_stack
 from kerneltide.simulator.run import can_simulate, outcome_of, run_window, simulate_window
 from kerneltide.simulator.scaling import Outcome
 from kerneltide.simulator.what_if import WhatIf
@@ -69,6 +71,8 @@ def _named(window: Window, outcome: Outcome | None) -> dict[str, AnyTable]:
     for one in named_measures() if window.capture.events else []:
         if one.compute:
             tables[one.name] = one.compute(window)
-        elif outcome or not can_simulate(window):
+        elif not one.needs_stacks and (outcome or not can_simulate(window)):
             tables[one.name] = SIMULATED[one.name](window, outcome)
+    if window.capture.with_stacks:
+        tables |= stack_tables(window, by_stack(outcome) if outcome else [])
     return tables

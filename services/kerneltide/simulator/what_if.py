@@ -24,7 +24,7 @@ _OPTIONS: dict[Target, str] = {
 }
 _NOTHING_FOUND: dict[Target, str] = {
     "kernel": "no GPU event",
-    "op": "no operator or annotation that launches GPU work",
+    "op": "no operator or annotation that launches GPU work, and no such module or function",
     "host": "no host time",
     "comm": "no communication kernel",
 }
@@ -34,7 +34,9 @@ class Rule(msgspec.Struct, frozen=True):
     """Multiplies durations by `factor`. Where several rules find an event, all apply.
 
     kernel: GPU events whose name the pattern finds.
-    op: GPU events launched, at any depth, within an operator or annotation that it finds.
+    op: GPU events launched, at any depth, within an operator or annotation that it finds, or
+        a module or function of that very name. A pattern that finds none of those is tried on the
+        names of modules and functions, which would otherwise widen what it was written to find.
     host: host time within an operator, annotation or call that it finds; all, without one.
     comm: communication kernels that it finds; all, without one.
 

@@ -15,6 +15,9 @@ LEAD_NS = 1_500_000_000
 ASSUMED_SLOWDOWN = 0.5
 # Beyond this a profiled step was slow for a reason of its own, such as a checkpoint.
 _MAX_SLOWDOWN = 4
+#: A capture with stacks is paid for in gaps that grow by this much each. After one much longer gap
+#: the source would count as gone, which it does once three captures are missing.
+_GAP_GROWTH = 1.5
 
 
 class Budget:
@@ -24,7 +27,9 @@ class Budget:
         self._share = share
         self._min_interval_ns = min_interval_ns
         self._plain_steps_ns: deque[int] = deque(maxlen=101)
-        self._debt_ns = 0
+        self._debt_ns = self._gap_ns = 0
+        #: Set after a capture with stacks, until its cost is paid.
+        self.spreading = False
 
     @property
     def step_ns(self) -> int:
@@ -58,5 +63,11 @@ class Budget:
         debt_ns, self._debt_ns = self._debt_ns, 0
         # Very short steps leave the caches warm, and pay far less than the usual.
         unseen = min(UNSEEN_STEP_NS / self.step_ns, self._share / 4)
-        gap_ns = math.ceil(debt_ns / (self._share * HEADROOM - unseen))
-        return max(gap_ns, self._min_interval_ns, LEAD_NS)
+        rate = self._share * HEADROOM - unseen
+        gap_ns = max(math.ceil(debt_ns / rate), self._min_interval_ns, LEAD_NS)
+        self.spreading &= gap_ns > _GAP_GROWTH * self._gap_ns > 0
+        if self.spreading:
+            gap_ns = math.ceil(_GAP_GROWTH * self._gap_ns)
+            self._debt_ns = debt_ns - int(gap_ns * rate)
+        self._gap_ns = gap_ns
+        return gap_ns

@@ -95,6 +95,7 @@ class Schedule:
         """Vote a step after a round is over on all ranks, when all have paid for it."""
         if not plan.expires_ms:
             self._soon = soon
+            self.budget.spreading |= plan.stacks
             self._vote_after = 0 if self._timed else self._step() + steps_left + 1
 
     def try_again(self, plan: Plan) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from kerneltide.analysis.result import CaptureResult
 from kerneltide.base.names import stem
 from kerneltide.columns.table import Array
-from kerneltide.measure.scope import Scope
+from kerneltide.measure.scope import Measure, Scope
 
 if TYPE_CHECKING:
     from kerneltide.slowdown.explanation import StepProfile
@@ -152,6 +152,8 @@ class Run:
     samples: dict[Unit, Samples]
     #: A workbook has none.
     captures: list[CaptureResult]
+    #: Those with Python stacks, including any that are left out of `captures` for having them.
+    with_stacks: Sequence[CaptureResult] = ()
     #: The paths of those with many bad GPU records.
     damaged: tuple[str, ...] = ()
     notes: list[str]
@@ -163,6 +165,9 @@ class Run:
     @cached_property
     def scope(self) -> Scope:
         return Scope(self.captures)
+
+    def scope_for(self, measure: Measure[Any, Any]) -> Scope:
+        return Scope(self.with_stacks) if measure.needs_stacks and self.with_stacks else self.scope
 
 
 def kernel_key(kernel: str, operator: str = "", shapes: str = "") -> Key:

@@ -34,6 +34,8 @@ def merge(configuration: Configuration) -> Run:
     if any(piece.times for piece in pieces):
         notes += [f"{p.path} has no GPU events and is left out." for p in pieces if _on_host(p)]
         pieces = [piece for piece in pieces if not _on_host(piece)]
+    traced = {p.capture.info.id: p.capture for p in pieces if p.capture and _has_stacks(p)}
+    pieces = _without_stacks(pieces, notes)
     pieces = [_without_start_skew(piece, notes) for piece in _ranked(pieces, notes)]
     timed: dict[int, list[Times]] = defaultdict(list)
     for piece in pieces:
@@ -58,6 +60,7 @@ def merge(configuration: Configuration) -> Run:
         simulated=any(piece.simulated for piece in pieces),
         samples={unit: _averaged(pieces, unit) for unit in Unit},
         captures=list({p.capture.info.id: p.capture for p in pieces if p.capture}.values()),
+        with_stacks=list(traced.values()),
         damaged=tuple(piece.path for piece in pieces if _is_damaged(piece)),
         notes=list(dict.fromkeys(notes)),
     )
@@ -121,6 +124,19 @@ def _without_damaged(pieces: list[Piece], notes: list[str]) -> list[Piece]:
             notes.append(f"{piece.path} has missing or wrong GPU records and is left out.")
         else:
             kept.append(piece)
+    return kept
+
+
+def _has_stacks(piece: Piece) -> bool:
+    return piece.capture is not None and piece.capture.info.with_stacks
+
+
+def _without_stacks(pieces: list[Piece], notes: list[str]) -> list[Piece]:
+    """Recording stacks slows the host, so leave such a capture out if its GPU has another."""
+    plain = {(piece.rank, piece.gpu) for piece in pieces if not _has_stacks(piece)}
+    kept = [p for p in pieces if not (_has_stacks(p) and (p.rank, p.gpu) in plain)]
+    if len(kept) < len(pieces):
+        notes.append("Captures with Python stacks count only for modules and functions.")
     return kept
 
 

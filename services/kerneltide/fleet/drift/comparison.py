@@ -42,12 +42,15 @@ class Comparison:
         self.floor = math.log(least_ratio)
         self.floor_parts = replacements.floor_parts(signatures, seen, self._alarmed())
 
-    def run(self, summary: Summary, start_ns: int, report: Callable[[Slowdown], None]) -> None:
+    def run(
+        self, summary: Summary, start_ns: int, report: Callable[[Slowdown], None], *, inflated: bool
+    ) -> None:
+        """`inflated` says that recording stacks made the window's steps longer than they are."""
         gpu, group, now = self.gpu, self.alarms.group, self.now
         history, captures = gpu.history, self.config.baseline_captures
         self._forget_what_a_restart_fixed()
         history.push(now, start_ns, self.signatures.primary, captures, self._alarmed())
-        gpu.note_window(summary, now)
+        gpu.note_window(summary, now, inflated=inflated)
         if group.compared < 2 and history.weights[:2, WHOLE].all():
             group.count_spike((history.values[:2, WHOLE] * QUANTUM).tolist())
         if now.time_ns[WHOLE]:

@@ -79,10 +79,11 @@ class Gpu(msgspec.Struct):
         last_ns = times_ns[min(max(captures - 3, 0), len(times_ns) - 1)]
         return "; ".join(text for time_ns, text in self.changes if first_ns <= time_ns <= last_ns)
 
-    def note_window(self, summary: Summary, now: Deviations) -> None:
+    def note_window(self, summary: Summary, now: Deviations, *, inflated: bool) -> None:
         seen, layout, baseline = now.seen, now.seen.layout, self.baseline
         total_ns = seen.table.total_ns - seen.table.waited_ns
-        self._note_steps(summary, int(total_ns[layout.computing].sum()))
+        if not (inflated and self.busy_share):
+            self._note_steps(summary, int(total_ns[layout.computing].sum()))
         if self.watched < 1 or not now.samples[layout.series].all() or baseline.samples.size:
             known = (baseline.count[layout.signatures] >= MIN_BASELINE) & (layout.op_row < 0)
             watched = np.zeros(len(total_ns), np.bool_)

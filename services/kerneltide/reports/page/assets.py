@@ -21,6 +21,7 @@ _SCRIPTS = (
     "flame-model",
     "flame",
     "evidence",
+    "stacks",
     "alerts",
     "operator-graph",
     "what-if",
@@ -40,13 +41,16 @@ _STYLES = ("theme", "layout", "parts", "timeline")
 
 @cache
 def script() -> bytes:
-    parts = [(_STATIC / f"{name}.js").read_bytes() for name in _SCRIPTS]
-    return b"\n".join([b'(() => {\n"use strict";', *parts, b"})();\n"])
+    return b"\n".join([b'(() => {\n"use strict";', joined("js", *_SCRIPTS), b"})();\n"])
 
 
 @cache
 def style() -> bytes:
-    return b"\n".join((_STATIC / f"{name}.css").read_bytes() for name in _STYLES)
+    return joined("css", *_STYLES)
+
+
+def joined(extension: str, *names: str) -> bytes:
+    return b"\n".join((_STATIC / f"{name}.{extension}").read_bytes() for name in names)
 
 
 def chart_library() -> bytes:

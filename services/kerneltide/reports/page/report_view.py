@@ -19,9 +19,11 @@ from kerneltide.measure.savings import SAVINGS, changes, doubts, lone_comm_warni
 from kerneltide.measure.scope import Scope
 from kerneltide.measure.section import Section
 from kerneltide.measure.simulation import IDLE, PATH, Place, idle_places, replay_error, replay_of
+from kerneltide.measure.stacks.tables import FUNCTIONS, MODULES, NO_OWNER
 from kerneltide.measure.steps import STEPS
 from kerneltide.measure.timeline import TIMELINE, event_count, link_counts, split_ns
 from kerneltide.reports.document import Lead
+from kerneltide.reports.page.flame_view import stacks_view
 from kerneltide.reports.page.fleet_views import View
 from kerneltide.reports.page.listing import listed, readable
 from kerneltide.reports.sections.advice import lead
@@ -76,6 +78,8 @@ def report_view(result: Result) -> View:
         "what_if": [readable(rule.label) for rule in result.what_if.rules],
         "operator_texts": operator_texts(scope),
         "diagnostics": diagnostics(scope),
+        "stacks": stacks_view(scope),
+        "owners": _owners(scope),
         "graph": {"nodes": nodes, "edges": edges},
         "row_counts": {name: len(rows) for name, rows in tables.items()},
         **{name: rows[:MAX_ROWS] for name, rows in tables.items()},
@@ -127,6 +131,18 @@ def _section(section: Section) -> View:
         "rows": section.rows[:MAX_ROWS],
         "row_count": len(section.rows),
         "notes": section.remarks,
+    }
+
+
+def _owners(scope: Scope) -> dict[str, list[str]]:
+    """The modules and functions that a what-if can scale, those with the most GPU time first."""
+    return {
+        measure.name: [
+            owner.name
+            for owner in sorted(scope[measure], key=lambda owner: -owner.gpu_ns)[:MAX_ROWS]
+            if owner.gpu_ns and owner.name not in NO_OWNER
+        ]
+        for measure in (MODULES, FUNCTIONS)
     }
 
 

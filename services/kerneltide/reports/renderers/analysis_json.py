@@ -118,6 +118,7 @@ def _measures(scope: Scope, *, by_gpu: bool) -> _Entry:
         measure.name: list(map(_in_us, scope[measure]))
         for measure in named_measures()
         if ("device" in measure.table.columns()) == by_gpu
+        or (measure.needs_stacks and not scope.gpus)
     }
 
 

@@ -1,4 +1,4 @@
-"""A document as one HTML file, with no script and nothing to fetch."""
+"""A document as one HTML file, with nothing to fetch, and no script but a flame graph's."""
 
 from collections.abc import Sequence
 from html import escape
@@ -6,6 +6,7 @@ from html import escape
 from kerneltide.base.plain import printable, shortened
 from kerneltide.measure.section import Cell, Column, Name, Section
 from kerneltide.reports.document import COLORS, Chart, Document
+from kerneltide.reports.renderers.flame_html import Embedded, embedded
 from kerneltide.reports.renderers.text_formats import in_reading_order
 
 _OPEN_ROWS = 15
@@ -50,16 +51,19 @@ section:has(details:not([open])) .more { display: none }
 
 
 def to_html(document: Document) -> bytes:
+    flame = embedded(document.flame) if document.flame else Embedded("", "", "'none'")
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         '<meta http-equiv="Content-Security-Policy"'
-        " content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-        f"<title>{_text(document.title)}</title><style>{_STYLE}</style></head><body>",
+        " content=\"default-src 'none'; style-src 'unsafe-inline';"
+        f' script-src {flame.script_source}">',
+        f"<title>{_text(document.title)}</title><style>{flame.style}{_STYLE}</style></head><body>",
         f"<h1>{_text(document.title)}</h1>",
         _sentences("findings", document.headlines),
         _sentences("warnings", document.warnings),
         *map(_chart, document.charts),
+        flame.section,
         *map(_table, in_reading_order(document)),
         _sentences("notes", document.notes),
         "</body></html>\n",

@@ -14,6 +14,7 @@ from kerneltide.base.names import shown_kernel
 from kerneltide.base.wording import ranges
 from kerneltide.measure.section import Cell, Section
 from kerneltide.reports.document import TOP_BARS, Chart, Document, format_ms, sheet, unless_nan
+from kerneltide.reports.sections.owner_changes import owner_changes
 from kerneltide.reports.sections.run_sheets import RunSheets, run_warnings, timeline_chart
 
 #: aorta calls a rank's time "Similar" within this many percent.
@@ -32,14 +33,16 @@ def comparison_document(
         layout += [replace(one, title="") for one in sheets.timelines(brief=False)]
         bars = {run.name: sheets.mean(run)[0] for run in runs}
         charts.append(timeline_chart("GPU time over the whole capture, mean of ranks", bars))
+    owners = owner_changes(comparison)
     layout += [_overall(comparison), *_causes(comparison), *_change_sheets(comparison)]
+    layout += owners.sections
     layout += _timeline_differences(comparison, sheets) if baseline.ranks else []
     return Document(
         kind="comparison",
         title=f"{test.name} against {baseline.name}" + " (simulated)" * simulated,
         findings=_findings(comparison, verdict),
         warnings=[*(f"Not read: {failure}" for failure in failures), *_warnings(comparison)],
-        notes=[*_notes(comparison, geometric), *sheets.measure_notes()],
+        notes=[*_notes(comparison, geometric), *owners.notes, *sheets.measure_notes()],
         sections=[
             *layout,
             *sheets.work(titled=False, brief=False),
@@ -47,6 +50,7 @@ def comparison_document(
             sheets.described(),
         ],
         charts=charts,
+        flame=owners.flame,
         facts={
             "baseline": baseline.name,
             "test": test.name,

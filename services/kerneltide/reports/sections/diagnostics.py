@@ -30,4 +30,20 @@ def diagnostics(scope: Scope) -> list[str]:
             f" that it could not work out, and copied: {run.anchored:,} of {run.nodes:,}."
             f" Dependencies inferred from timing: {run.inferred_edges:,}."
         )
-    return notes
+    return notes + _about_stacks(scope)
+
+
+def _about_stacks(scope: Scope) -> list[str]:
+    infos = [capture.info for capture in scope.captures]
+    if traced := sum(info.with_stacks for info in infos):
+        where = f" in {traced:,} of {len(infos):,} captures" * (traced < len(infos))
+        return [
+            f"Python stacks were recorded{where}. That slows the host, so host times, idle time"
+            " and steps are inflated."
+        ]
+    if any(info.format == "kineto" for info in infos):
+        return [
+            "For time by module and function, profile with with_stack=True, or look at one of"
+            " the agent's captures with stacks."
+        ]
+    return []

@@ -123,13 +123,13 @@ class RunSheets:
         return [found for found in map(self._measure, named_measures()) if found.rows]
 
     def _measure(self, measure: Measure[Any, Any]) -> Section:
-        sections = [run.scope.section(measure) for run in self.runs]
+        sections = [run.scope_for(measure).section(measure) for run in self.runs]
         # A workbook has no rows, and so cannot say what the columns are.
         first = next((one for one in sections if one.rows), sections[0])
         notes = [text for one in sections for text in one.remarks]
 
         def rows(run: Run) -> _Rows:
-            for row in run.scope.section(measure).rows:
+            for row in run.scope_for(measure).section(measure).rows:
                 yield [c.in_sheet(cell) for c, cell in zip(first.columns, row, strict=True)]
 
         heads = [f"{column.head}{column.sheet_unit}" for column in first.columns]
@@ -238,6 +238,8 @@ def _warnings(run: Run, unit: Unit) -> list[str]:
         said.append(f"Rank {run.missing_ranks} is missing (of {run.world_size}).")
     elif run.missing_ranks:
         said.append(f"Missing ranks: {run.missing_ranks} (of {run.world_size}).")
+    if any(capture.info.with_stacks for capture in run.captures):
+        said.append("Python stacks were recorded, so host times, idle time and steps are inflated.")
     if len(run.models) > 1:
         said.append(f"The ranks have different GPU models: {', '.join(run.models)}.")
     if 0 < (share := _spent_ms(run, unit, by_operator) / (_gpu_ms(run, unit) or 1)) < _MOSTLY:

@@ -18,6 +18,7 @@ class Threads:
     """
 
     def __init__(self, window: Window, drift: float = 0.0) -> None:
+        self.window, self._drift = window, drift
         host = self.events = window.host
         self.start_ns = host.start_ns - window.t0_ns
         self.end_ns = self.start_ns + host.dur_ns
@@ -57,6 +58,14 @@ class Threads:
         thread = thread.take(order >> 1)
         rank = order_by_code(thread, len(self.events.strings))
         return rank, order[rank], times_ns[rank], where(run_starts(thread[rank]))
+
+    def recorded_ns(self, time_ns: Array) -> Array:
+        """Turn times back into those of the host's events."""
+        if self._drift:
+            time_ns = time_ns - np.floor(time_ns * (self._drift / (1 + self._drift))).astype(
+                np.int64
+            )
+        return time_ns + self.window.t0_ns
 
     def calls(self, role: Role) -> Array:
         """Rows of the calls in one role, in time order."""

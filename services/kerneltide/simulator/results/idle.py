@@ -1,6 +1,7 @@
 """Why each GPU was idle, in measured time."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,31 +22,58 @@ _BATCH_GAPS = 8192
 _HOST_CAUSES = ("host", "sync", "overhead")
 
 
+class Gaps(NamedTuple):
+    """One GPU's idle stretches. Each is split at two times, which may be its ends."""
+
+    #: The event that ends it.
+    event: Array
+    begin_ns: Array
+    #: Until here the host had not launched that event.
+    issued_ns: Array
+    #: From here on the GPU may have been busy with work whose records are lost.
+    lost_ns: Array
+    #: The event's place among the launches, or -1.
+    launch: Array
+
+
 def idle_causes(model: Model) -> IdleCauses:
     """The event that ends a gap explains it: up to its launch, by what the host was doing, and
     from there on by the edge that it waited for.
     """
-    streams, launches, words = model.streams, model.launches, model.words
-    parts: list[Array] = []
+    streams, parts = model.streams, []
     for gpu, span in enumerate(streams.spans):
-        events, begin_ns = streams.gaps(gpu)
-        if not len(events):
+        gaps = gaps_of(model, gpu)
+        if not len(gaps.event):
             continue
-        end_ns = streams.start_ns[events]
-        if len(lost := where(model.threads.events.lost)):
-            until_ns = np.clip(_first_lost_ns(model, gpu, events, lost), begin_ns, end_ns)
-            parts += _total(model, span.device, "lost", end_ns - until_ns)
-            end_ns = until_ns
-        place = np.where(streams.launch[events] >= 0, launches.linked.searchsorted(events), -1)
-        issue_ns = lookup(launches.issue_ns, place, 0) + launches.skew_ns
-        split_ns = np.where(place >= 0, np.clip(issue_ns, begin_ns, end_ns), begin_ns)
-        late = where(split_ns > begin_ns)
-        if len(late):
-            bounds = begin_ns[late] - launches.skew_ns, split_ns[late] - launches.skew_ns
-            parts += _host_totals(model, span.device, (late, launches.point[place[late]], *bounds))
-        for cause, chosen in _edge_causes(model, events, end_ns - split_ns):
-            parts += _total(model, span.device, cause, (end_ns - split_ns)[chosen])
-    return words.ranked(IdleCauses, parts, amounts=2)
+        parts += _total(model, span.device, "lost", streams.start_ns[gaps.event] - gaps.lost_ns)
+        parts += _host_totals(model, span.device, gaps)
+        waited_ns = gaps.lost_ns - gaps.issued_ns
+        for cause, chosen in _edge_causes(model, gaps.event, waited_ns):
+            parts += _total(model, span.device, cause, waited_ns[chosen])
+    return model.words.ranked(IdleCauses, parts, amounts=2)
+
+
+def gaps_of(model: Model, gpu: int) -> Gaps:
+    streams, launches = model.streams, model.launches
+    events, begin_ns = streams.gaps(gpu)
+    end_ns = streams.start_ns[events]
+    if len(events) and len(lost := where(model.threads.events.lost)):
+        end_ns = np.clip(_first_lost_ns(model, gpu, events, lost), begin_ns, end_ns)
+    place = np.where(streams.launch[events] >= 0, launches.linked.searchsorted(events), -1)
+    issue_ns = lookup(launches.issue_ns, place, 0) + launches.skew_ns
+    issued_ns = np.where(place >= 0, np.clip(issue_ns, begin_ns, end_ns), begin_ns)
+    return Gaps(events, begin_ns, issued_ns, end_ns, place)
+
+
+def host_stretches(model: Model, gaps: Gaps) -> Iterator[Stretches]:
+    """What the gaps waited for on the host, a batch of gaps at a time to keep the memory down."""
+    launches, late = model.launches, where(gaps.issued_ns > gaps.begin_ns)
+    for first in range(0, len(late), _BATCH_GAPS):
+        gap = late[first : first + _BATCH_GAPS]
+        bounds = gaps.begin_ns[gap] - launches.skew_ns, gaps.issued_ns[gap] - launches.skew_ns
+        yield _follow_hand_offs(
+            model, _cut(model, (gap, launches.point[gaps.launch[gap]], *bounds))
+        )
 
 
 def _total(model: Model, device: int, cause: str, waited_ns: Array) -> list[Array]:
@@ -75,8 +103,9 @@ def _edge_causes(model: Model, events: Array, waited_ns: Array) -> list[tuple[st
     return [("unexplained", mystery), ("stream_wait", crossed), ("launch", ~(mystery | crossed))]
 
 
-def _host_totals(model: Model, device: int, wanted: Stretches) -> Iterator[Array]:
-    """Take the gaps a batch at a time, to keep the memory down."""
+def _host_totals(model: Model, device: int, gaps: Gaps) -> Iterator[Array]:
+    if not (gaps.issued_ns > gaps.begin_ns).any():
+        return
     blocked = np.zeros(len(model.threads.events) + 1, np.bool_)
     blocked[model.blocked] = True
     # A blocking copy waits only after it has issued the copy, which is what ends the gap.
@@ -84,9 +113,7 @@ def _host_totals(model: Model, device: int, wanted: Stretches) -> Iterator[Array
     polled = np.zeros(model.threads.points, np.bool_)
     if len(model.polls.end):
         polled[model.polls.points] = True
-    for first in range(0, len(wanted[0]), _BATCH_GAPS):
-        gap, point, begin_ns, end_ns = (column[first : first + _BATCH_GAPS] for column in wanted)
-        pieces = _follow_hand_offs(model, _cut(model, (gap, point, begin_ns, end_ns)))
+    for pieces in host_stretches(model, gaps):
         waiting = blocked[model.threads.owner[pieces[1]]] | polled[pieces[1]]
         yield block(device, *_host_causes(model, pieces, waiting))
 

@@ -36,6 +36,7 @@ function reportTables(report, context) {
   return tabs("Details", [
     hasKernels && ["Kernels", () => kernelTable(report, context)],
     ["Operators", () => withGraphNote(report, operatorTable(report, context.kernel, guilty?.op))],
+    report.stacks && ["Flame graph", () => stacksPanel(report)],
     report.idle.length && ["Idle time", () => idleTable(report)],
     report.path.length && ["Critical path", () => withGraphNote(report, pathTable(report))],
     report.graph.nodes.length && ["Execution graph", () => withGraphNote(report, operatorGraph(report.graph))],

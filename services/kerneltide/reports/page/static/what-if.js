@@ -11,6 +11,8 @@ function whatIf(report, parameters, kernel) {
   const subject = h("select", { "aria-label": "What to scale" },
     h("optgroup", { label: "Kernels" }, named("kernel", report.kernels)),
     h("optgroup", { label: "GPU work of operators" }, named("op", report.operators.filter((row) => row.gpu_inclusive_ns))),
+    Object.entries(report.owners ?? {}).map(([kind, names]) => names.length > 0 &&
+      h("optgroup", { label: `GPU work of ${kind}` }, names.slice(0, WHAT_IF_CHOICES).map((name) => option("op", name, name)))),
     h("optgroup", { label: "Everything of a kind" },
       option("host", null, "all host time"),
       report.kernels.some((row) => row.work === "comm") && option("comm", null, "all communication")));

@@ -1,0 +1,1 @@
+"""Whose code the time belongs to. docs/ownership.md has the definitions."""

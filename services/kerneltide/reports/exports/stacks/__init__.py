@@ -1,0 +1,1 @@
+"""Time by stack, for other tools' flame graphs."""
