@@ -14,6 +14,7 @@ EVERYTHING = (
     ["streaming"],
     ["shapes"],
     ["recovery"],
+    ["clients"],
     ["fleet_scale"],
     ["overhead"],
     ["overhead", "--job", "device"],

@@ -37,6 +37,8 @@ def run(
     graph_capture: GraphCaptureOption = None,
     listen: serving.Listen = serving.LOOPBACK,
     port: serving.Port = serving.METRICS_PORT,
+    token_file: serving.TokenFile = None,
+    allow_host: serving.AllowHost = None,
     linking: "serving.Linking",
     loop: "LoopConfig",
     location: LogLocation,
@@ -50,8 +52,10 @@ def run(
     from kerneltide.agent.naming import Identity
     from kerneltide.agent.watch import WatchConfig
     from kerneltide.serve import assemble, feeds
+    from kerneltide.serve.access import Access
 
     _check_inputs(paths or [], watch)
+    access = Access.of(listen, token_file, allow_host or ())
     (linker, limits), fleet = linking, fleet_config()
     identity, vendors = Identity(workload=workload), VendorTable(linker.vendors)
     with ExitStack() as stack:
@@ -61,7 +65,7 @@ def run(
             location = msgspec.structs.replace(location, data=stack.enter_context(folder))
         service = stack.enter_context(assemble.open_service(location, listen, port, loop))
         assemble.add_linker(service, linker, limits)
-        assemble.add_simulator(service, fleet)
+        assemble.add_simulator(service, fleet, access)
         for recording in filter(is_recording, paths or ()):
             feeds.add_recording(service, recording)
         if traces := [path for path in paths or () if not is_recording(path)]:

@@ -1,6 +1,7 @@
 """The options that the long-running commands share."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -38,6 +39,14 @@ class LogLevel(StrEnum):
 
 Listen = Annotated[str, typer.Option(metavar="HOST", help="The address to serve HTTP on.")]
 Port = Annotated[int, typer.Option(metavar="N", min=0, max=65_535, help="0 picks a free one.")]
+TokenFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The page and its API ask for the token in this file."),
+]
+AllowHost = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A name by which a proxy reaches the page. Repeatable."),
+]
 LogFormatOption = Annotated[
     LogFormat, typer.Option(case_sensitive=False, help="auto is text on a terminal, else json.")
 ]

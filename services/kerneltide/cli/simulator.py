@@ -17,13 +17,16 @@ def simulator(
     *,
     listen: serving.Listen = serving.LOOPBACK,
     port: serving.Port = serving.METRICS_PORT,
+    token_file: serving.TokenFile = None,
+    allow_host: serving.AllowHost = None,
     loop: "LoopConfig",
     location: LogLocation,
 ) -> None:
     """Simulate windows, detect drift and serve /metrics. Start more to share the work."""
     from kerneltide.serve import assemble
+    from kerneltide.serve.access import Access
 
-    config = fleet_config()
+    config, access = fleet_config(), Access.of(listen, token_file, allow_host or ())
     with assemble.open_service(location, listen, port, loop) as service:
-        assemble.add_simulator(service, config)
+        assemble.add_simulator(service, config, access)
         service.run()

@@ -9,6 +9,7 @@ from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.service import LinkerLimits, LinkerStage
 from kerneltide.log.consume.loop import LoopConfig
 from kerneltide.log.location import LogLocation
+from kerneltide.serve.access import Access
 from kerneltide.serve.metrics import LinkerCollector
 from kerneltide.serve.service import Service
 from kerneltide.serve.signals import stop_on_signals
@@ -38,7 +39,7 @@ def add_linker(service: Service, config: LinkerConfig, limits: LinkerLimits) -> 
     service.registry.register(LinkerCollector(stage))
 
 
-def add_simulator(service: Service, config: "FleetConfig") -> None:
+def add_simulator(service: Service, config: "FleetConfig", access: Access) -> None:
     from kerneltide.fleet.metrics import exposition
     from kerneltide.fleet.service import FleetStage
     from kerneltide.serve.page import add_page
@@ -48,4 +49,4 @@ def add_simulator(service: Service, config: "FleetConfig") -> None:
     service.add_stage(SimulateStage())
     service.add_stage(stage)
     service.expositions.append(lambda: exposition([*stage.held().values()]))
-    add_page(service, stage, config)
+    add_page(service, stage, config, access)

@@ -10,7 +10,9 @@ from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.service import FleetStage
 from kerneltide.log.protocol import LogError
 from kerneltide.reports.page import assets
+from kerneltide.serve.access import Access
 from kerneltide.serve.http import Request, Response, Route
+from kerneltide.serve.lanes import Allowance, Lane
 from kerneltide.serve.page_api import Api
 from kerneltide.serve.page_fleets import Fleets
 from kerneltide.serve.page_log import Refusal
@@ -20,16 +22,18 @@ if TYPE_CHECKING:
     from kerneltide.serve.service import Service
 
 _PREFIX = "/api/v1/"
-#: Requests that read whole captures take turns, so that the stages keep their share of the CPU.
+#: Requests that read whole captures take turns, which bounds their memory.
 _HEAVY = ("timeline", "what-if", "perfetto")
 _LIGHT_AT_ONCE = 4
-_WAIT_S = 25.0
+_OPEN = Access()
 _SWEEP_S = 5.0
 _NO_STORE = ("Cache-Control", "no-store")
 _SCRIPT = "text/javascript; charset=utf-8"
 
 
-def add_page(service: "Service", stage: FleetStage, config: FleetConfig) -> None:
+def add_page(
+    service: "Service", stage: FleetStage, config: FleetConfig, access: Access = _OPEN
+) -> None:
     api = Api(service.log, Fleets(service.log, stage, config), service.connection)
     views: dict[str, Callable[[Query], object]] = {
         "fleet": lambda query: api.fleet(query) | {"delays": service.delays()},
@@ -40,9 +44,14 @@ def add_page(service: "Service", stage: FleetStage, config: FleetConfig) -> None
         "what-if": api.what_if,
         "perfetto": api.perfetto,
     }
-    service.server.mount("/", _index)
-    service.server.mount("/static/*", _static)
-    service.server.mount("/api/*", _api_route(views))
+    allowance, mount = Allowance(service.has_work_waiting), service.server.mount
+    heavy, light = Lane(1, allowance), Lane(_LIGHT_AT_ONCE, allowance)
+    mount("/", _index, light, access)
+    mount("/static/*", _static, light, access)
+    for name, view in views.items():
+        mount(_PREFIX + name, _api_route(view), heavy if name in _HEAVY else light, access, _error)
+    unknown = _error(404, f"No such view. Below {_PREFIX} there are {', '.join(views)}.")
+    mount("/api/*", lambda _: unknown, light, access, _error)
 
     def drop_idle(stop: threading.Event) -> None:
         while not stop.wait(_SWEEP_S):
@@ -74,24 +83,14 @@ def _static(request: Request) -> Response:
     return Response(b"not found\n", 404)
 
 
-def _api_route(views: dict[str, Callable[[Query], object]]) -> Route:
-    heavy, light = threading.Semaphore(1), threading.Semaphore(_LIGHT_AT_ONCE)
-
+def _api_route(view: Callable[[Query], object]) -> Route:
     def route(request: Request) -> Response:
-        name = request.path.removeprefix(_PREFIX)
-        if name not in views:
-            return _error(404, f"No such view. Below {_PREFIX} there are {', '.join(views)}.")
-        turn = heavy if name in _HEAVY else light
-        if not turn.acquire(timeout=_WAIT_S):
-            return _error(503, "The service is busy with other requests. Try again.")
         try:
-            return _answer(views[name](request.query))
+            return _answer(view(request.query))
         except Refusal as refusal:
             return _error(refusal.status, str(refusal))
         except LogError as error:
             return _error(503, f"The log cannot be read: {error}")
-        finally:
-            turn.release()
 
     return route
 

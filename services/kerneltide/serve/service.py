@@ -12,6 +12,7 @@ from kerneltide.log.consume.loop import Loop, LoopConfig
 from kerneltide.log.consume.stage import Stage
 from kerneltide.log.protocol import Log
 from kerneltide.serve.http import METRICS_TYPE, Request, Response, Server, verdict
+from kerneltide.serve.lanes import Lane
 from kerneltide.serve.metrics import LoopCollector
 
 #: A loop that has not come round for this long is stuck, and a restart is the cure.
@@ -45,7 +46,7 @@ class Service:
         self._errors: list[BaseException] = []
         ProcessCollector(registry=self.registry)
         self.registry.register(LoopCollector(self.loops))
-        self.server.mount("/metrics", self._metrics)
+        self.server.mount("/metrics", self._metrics, Lane(1))
         self.server.mount("/healthz", self._health)
         self.server.mount("/readyz", self._readiness)
 
@@ -78,6 +79,9 @@ class Service:
         if unfinished := [thread.name for thread in self._threads if thread.is_alive()]:
             logger.warning("leaving work unfinished", extra={"tasks": unfinished})
         logger.info("stopped")
+
+    def has_work_waiting(self) -> bool:
+        return any(any(loop.status.lag.values()) for loop in self.loops)
 
     def delays(self) -> list[str]:
         """Say why what this process shows may be out of date; nothing if all is well."""

@@ -5,6 +5,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from kerneltide.agent.metrics import WatchCollector
 from kerneltide.agent.watch import Watcher
 from kerneltide.serve.http import METRICS_TYPE, Request, Response, Server, verdict
+from kerneltide.serve.lanes import Lane
 
 
 def watcher_server(watcher: Watcher, host: str, port: int) -> Server:
@@ -17,7 +18,9 @@ def watcher_server(watcher: Watcher, host: str, port: int) -> Server:
         return verdict([] if sender.ready else [sender.trouble or "starting"])
 
     server = Server(host, port)
-    server.mount("/metrics", lambda _: Response(generate_latest(registry), 200, METRICS_TYPE))
+    server.mount(
+        "/metrics", lambda _: Response(generate_latest(registry), 200, METRICS_TYPE), Lane(1)
+    )
     server.mount("/healthz", lambda _: verdict([]))
     server.mount("/readyz", readiness)
     return server
