@@ -18,6 +18,7 @@ EVERYTHING = (
     ["fleet_scale"],
     ["overhead"],
     ["overhead", "--job", "device"],
+    ["pulses"],
     ["drift", "power"],
     ["drift", "quiet"],
     ["drift", "week"],

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from kerneltide.agent.spool import unpack
+from kerneltide.events.pulse import Pulse
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.location import LogLocation
 from kerneltide.wire.codec import decode
-from tests.agent.helpers import JOBS, dropped, published, step_numbers, traces
+from tests.agent.helpers import JOBS, dropped, messages, published, step_numbers, traces
 
 
 @pytest.fixture
@@ -99,10 +100,11 @@ def test_the_job_outlives_the_broker_the_spool_and_the_shipper(
     finish(job, tmp_path)
     assert "not all captures are delivered yet" in job.output
 
-    wait_until(lambda: not list(spool.glob("*/inbox/*")))
+    wait_until(lambda: not [*spool.glob("*/inbox/*"), *spool.glob("*/live/*.last")])
     queued = list(spool.glob("*/queue/*.spool"))
     assert sum(path.stat().st_size for path in queued) <= 60_000
-    spooled = [decode(unpack(path).messages[0][1]).capture for path in queued]
+    held = [decode(unpack(path).messages[0][1]) for path in sorted(spool.glob("*/queue/*.spool"))]
+    spooled = [message.capture for message in held if not isinstance(message, Pulse)]
     (ledger,) = spool.glob("*/drops.json")
     drops = json.loads(ledger.read_text())["workloads"]["ddp"]["captures"]["spool_full"]
 
@@ -111,6 +113,8 @@ def test_the_job_outlives_the_broker_the_spool_and_the_shipper(
     assert "Delivered 0" in cli("agent", "--drain", "--spool", spool, *where, check=True).stderr
     infos = published(LogLocation(kafka=KafkaConfig(broker.bootstrap)))
     assert sorted(i.id for i in infos if i.source.rank >= 0) == sorted(i.id for i in spooled)
+    pulses = messages(LogLocation(kafka=KafkaConfig(broker.bootstrap)), Pulse)
+    assert pulses == [message for message in held if isinstance(message, Pulse)] != []
     assert any(info.cpu_events for info in spooled)
     assert dropped(infos, "spool_full") == drops
 

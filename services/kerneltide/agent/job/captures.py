@@ -187,10 +187,10 @@ class Captures:
         with capture.held() as obstacle, harmless("finish a capture"):
             if obstacle:
                 return Verdict.NEAR if obstacle == "open_event" else Verdict.FAR
-            if not self._timed:
+            if not (self._timed or capture.recording.draining):
                 capture.cut_short_by = capture.cut_short_by or "time_limit"
             self._end()
-        return Verdict.DONE
+        return Verdict.FAR if self._capture else Verdict.DONE
 
     def _on_thread_exit(self) -> None:
         capture = self._capture
@@ -198,11 +198,23 @@ class Captures:
         if capture and ours and os.getpid() == self._pid:
             # There is no later point, so an obstacle only keeps us from waiting for the device.
             with capture.held() as obstacle, harmless("finish a capture"):
-                if obstacle or not self._timed:
+                abandon = obstacle == "profiler" or not capture.recording.drain("exit")
+                if obstacle or abandon or not self._timed:
                     capture.cut_short_by = capture.cut_short_by or "exit"
-                self._end(abandon=obstacle == "profiler")
+                self._finish(abandon=abandon)
 
-    def _end(self, *, abandon: bool = False) -> None:
+    def _end(self) -> None:
+        """Now, or at a visit once the collectives that it has seen begin have ended."""
+        capture, drained = self._capture, True
+        if capture:
+            with harmless("wait for collectives"):
+                drained = capture.recording.drain(capture.cut_short_by)
+            if drained:
+                self._finish()
+            elif not capture.limit.is_due:
+                capture.limit.move(0)
+
+    def _finish(self, *, abandon: bool = False) -> None:
         capture, self._capture = self._capture, None
         if not capture:
             return

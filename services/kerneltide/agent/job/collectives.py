@@ -6,17 +6,22 @@ we pair its rows with the job's groups: both are in order of creation, and their
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable
 from typing import Any
 
 from kerneltide.agent.job import identity, torch_private
 from kerneltide.agent.job.frames import Frame
+from kerneltide.agent.job.harmless import harmless
 
 MAX_GROUPS = 32
 _MAX_MEMBERS_TEXT = 2000
 #: Finding a name in gloo's records holds the GIL for 40 ms, so only a rank that waits pays for it.
 _NAMING_GAP_S = 60.0
+#: And a capture that waits to stop pays for it this often.
+_LOOKING_GAP_S = 0.25
+_SETTLE_S = 0.002
 
 
 class Collectives:
@@ -86,3 +91,38 @@ def _ranges(ranks: Iterable[int]) -> str:
             runs.append([rank, rank])
     text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
     return text if len(text) <= _MAX_MEMBERS_TEXT else ""
+
+
+class RecordedCollectives:
+    """The gloo collectives that begin during a recording.
+
+    One that was begun with `async_op=True` writes its end into the recording from a thread of
+    gloo's, even if the recording has been freed by then.
+    """
+
+    def __init__(self) -> None:
+        self._counts = _gloo_counts()
+        self._began_ns, self._until_ns = time.time_ns(), math.inf
+        self._looked_s = -math.inf
+
+    def recording_stopped(self) -> None:
+        self._until_ns = time.time_ns()
+
+    def have_ended(self) -> bool:
+        if not (counts := _gloo_counts()) or counts == self._counts:
+            return True
+        if time.monotonic() < self._looked_s + _LOOKING_GAP_S:
+            return False
+        if any(entered != completed for entered, completed in counts.values()):
+            # A call that has just returned is entered as finished a moment later.
+            time.sleep(_SETTLE_S)
+        begun_ns = torch_private.unfinished_gloo_collectives_ns()
+        self._looked_s = time.monotonic()
+        return not any(self._began_ns <= time_ns <= self._until_ns for time_ns in begun_ns)
+
+
+def _gloo_counts() -> dict[tuple[str, int], tuple[int, int]]:
+    counts = {}
+    with harmless("read the flight recorder"):
+        counts = torch_private.collective_counts() if identity.process_group() else {}
+    return {row: pair for row, pair in counts.items() if row[0] == "gloo"}

@@ -84,14 +84,14 @@ class Courier:
     def vote(self, vote: Vote, then: Callable[[Decision], None]) -> None:
         self._tasks.put(lambda: self._votes.append((vote, then)))
 
-    def close(self) -> None:
+    def close(self, last_step_ns: int = 0) -> None:
         """This one waits, for a few seconds at most."""
         if self._ending:
             return
-        self._ending = exits.ending(self.heart.last_step_ns), exits.exiting()
+        self._ending = exits.ending(last_step_ns), exits.exiting()
         self._tasks.put(None)
         self._thread.join(CLOSE_WAIT_S + 1)
-        # In case this thread is held up by another rank.
+        # In case our thread is held up by another rank.
         self.heart.end(*self._ending, 1)
 
     # The rest runs on the courier's thread.

@@ -16,6 +16,8 @@ from typing import Any
 from kerneltide.agent.job import frames
 
 _MAX_MESSAGE = 500
+#: A process that is still there this long after `sys.exit` has caught that, as a rule.
+_NOTE_LIFE_NS = 60 * 10**9
 #: Errors whose text is the library's own. Any other may quote the user's data.
 _TOLD_TYPES = ("OutOfMemoryError", "DistBackendError", "DistNetworkError", "DistStoreError")
 _TOLD_TEXT = re.compile(
@@ -53,6 +55,7 @@ def ending(since_ns: int) -> Ending:
         return _exit(error.code, error.__context__)
     if error:
         return _raised(error)
+    since_ns = max(since_ns, time.time_ns() - _NOTE_LIFE_NS)
     return _noted[0] if _noted and _noted[0]["time_ns"] >= since_ns else _ending("clean")
 
 

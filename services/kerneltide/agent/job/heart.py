@@ -61,11 +61,11 @@ class Heart:
         self._ending: exits.Ending | None = None
         self._exiting = False
         # And read these.
-        self.cpu_ns, self.last_step_ns, self.last_name = 0, 0, ""
+        self.cpu_ns, self.last_name = 0, ""
         self.run = os.urandom(8).hex()
         self._lock_path, self._lock = folder.live / (self.run + LOCK), -1
         self._began_ns = self._beat_ns = time.time_ns()
-        self._number = self._next_step = 0
+        self._number = self._next_step = self._last_step_ns = 0
         self._unsent: list[Step] = []
         self._sampler = Sampler(2 * _CELL_NS[0], serving=settings.seconds > 0)
         self._paced = (0, time.monotonic_ns())
@@ -149,7 +149,7 @@ class Heart:
                 self._next_step = step.number + 1
                 fresh.append(step)
         if fresh:
-            self.last_step_ns = time.time_ns() - time.perf_counter_ns() + fresh[-1].end_ns
+            self._last_step_ns = time.time_ns() - time.perf_counter_ns() + fresh[-1].end_ns
         self._unsent += fresh
         self._sampler.settle(fresh, last=last)
 
@@ -228,7 +228,7 @@ class Heart:
             "interval_ns": self._interval_ns,
             "serving": self._settings.seconds > 0 or not self.work,
             "steps": self._next_step,
-            "last_step_ns": self.last_step_ns,
+            "last_step_ns": self._last_step_ns,
             "compile_ns": self._sampler.compile_ns,
         }
         with harmless("read the process's counters"):

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from kerneltide.agent.job import cupti, python_tracer, safe_point, torch_private
+from kerneltide.agent.job.collectives import RecordedCollectives
 from kerneltide.agent.job.harmless import harmless
 from kerneltide.agent.job.status import CutShort
 
@@ -56,6 +57,9 @@ class Recording:
         self._profile: Any = torch_private.new_profile(self._device, stacks=self.stacks)
         torch_private.load().before_compiling(_before_compiling)
         cupti.finish_teardown()
+        self._collectives = RecordedCollectives()
+        #: Set once it records no more, and only waits for collectives to end.
+        self.draining = False
         _ours(self._profile.__enter__)
         self._tracing = python_tracer.Tracing() if self.stacks else None
         self._open_annotations = torch_private.OpenAnnotations()
@@ -80,6 +84,25 @@ class Recording:
             annotation.__exit__(None, None, None)
         if number is not None:
             self._annotation = self._module.record_function(f"ProfilerStep#{number}").__enter__()
+
+    def drain(self, cut_short_by: CutShort | None) -> bool:
+        """Return whether it may be stopped. If not, it records no more operators meanwhile."""
+        if self._collectives.have_ended():
+            return True
+        if not (self.draining or self.overtaken):
+            self.draining = True
+            self.mark_step(None)
+            if torch_private.stop_recording_operators():
+                self._collectives.recording_stopped()
+        if cut_short_by not in ("other_profiler", "exit"):
+            return False
+        deadline_s = time.monotonic() + _YIELD_WAIT_S
+        while time.monotonic() < deadline_s:
+            time.sleep(0.05)
+            if self._collectives.have_ended():
+                return True
+        # The job's profiler would fail to start while ours is on.
+        return cut_short_by == "other_profiler"
 
     def stop(self, cut_short_by: CutShort | None) -> None:
         """The profiler is off afterwards, whatever this raises."""

@@ -102,7 +102,7 @@ class Recorder:
             self._search.cancel()
         with harmless("stop the profiler"):
             self._captures.cut_short("exit")
-        self._courier.close()
+        self._courier.close(time.time_ns() - time.perf_counter_ns() + self._step_began_ns)
 
     def _enter(self) -> bool:
         """Never waits: where two threads step at once, one of the steps goes uncounted."""

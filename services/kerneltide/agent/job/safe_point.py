@@ -11,6 +11,8 @@ open_event      The start of a collective or of a `record_function` block. Its e
                 written to the recording, freed or not.
 profiler        The job's own, where it has overtaken ours: see `Recording.must_wait`.
 
+A stop also waits for the gloo collectives that began in the recording: see `Recording.drain`.
+
 The job tells us before it forks, compiles or captures a graph. That moment is still safe, and a
 running capture ends there.
 """

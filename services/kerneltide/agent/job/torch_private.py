@@ -175,6 +175,13 @@ def stop_profile(profile: Any) -> None:
     profile.__exit__(None, None, None)
 
 
+def stop_recording_operators() -> bool:
+    """Leave out operators that begin from now on. Returns False if this PyTorch cannot."""
+    if toggle := _find("autograd._toggle_collection_dynamic"):
+        toggle(False, {_find("profiler.ProfilerActivity.CPU")})
+    return bool(toggle)
+
+
 def prepare_profile_again(profile: Any) -> None:
     profile._prepare_trace()
 
@@ -260,9 +267,18 @@ def collective_counts() -> dict[tuple[str, int], tuple[int, int]]:
 
 def last_collective_name(row: tuple[str, int]) -> str:
     """NCCL's records are left alone: reading them queries the device, which may be what hangs."""
-    if row[0] != "gloo":
-        return ""
-    text = _find(f"_C._distributed_c10d.{_RECORDERS['gloo']}")(True, False)
+    text = _gloo_records() if row[0] == "gloo" else b""
     at = text.rfind(b'"pg_id":%d,' % row[1])
     found = re.compile(rb'"profiling_name":"gloo:(\w+)').search(text, at) if at >= 0 else None
     return found[1].decode() if found else ""
+
+
+def unfinished_gloo_collectives_ns() -> list[int]:
+    """When each was begun. The counts cannot tell, since gloo finishes them in any order."""
+    found = re.findall(rb'"retired":false,.*?"time_created_ns":(\d+)', _gloo_records())
+    return [int(time_ns) for time_ns in found]
+
+
+def _gloo_records() -> bytes:
+    """Of the last 2,000 collectives. This holds the GIL for up to 40 ms."""
+    return bytes(_find(f"_C._distributed_c10d.{_RECORDERS['gloo']}")(True, False))
