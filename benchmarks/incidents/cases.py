@@ -1,9 +1,10 @@
-"""What is injected into each job of jobs.py, and what its alert must say."""
+"""What is injected into each job of jobs.py and failing.py, and what its alert must say."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 JOBS = Path(__file__).with_name("jobs.py")
+FAILING = JOBS.with_name("failing.py")
 
 
 class Case(NamedTuple):
@@ -12,6 +13,8 @@ class Case(NamedTuple):
     kind: str = ""
     #: The first cause, up to its file and line.
     cause: str = ""
+    #: The agent's options, where the job needs any.
+    options: tuple[str, ...] = ()
 
 
 CASES = {
@@ -36,6 +39,28 @@ CASES = {
     "checkpoints": Case("Checkpoints that the job always had"),
     "evaluation": Case("A first evaluation, of minutes"),
     "batch-size": Case("A batch half as large again"),
+}
+
+#: The jobs of failing.py. tests/fleet/test_real_failures.py says what each must show.
+FAILURES = {
+    "paused": Case("A hang while the agent is paused"),
+    "leak": Case("A leak of 2 MB/s", "memory"),
+    "hang": Case("One rank of three hangs before a collective", "hang"),
+    "gil": Case("A rank holds the GIL", "hang"),
+    "stopped": Case("A rank gets SIGSTOP", "hang"),
+    "busy-loop": Case("A single process polls and logs in one function", "hang"),
+    "unnoticed": Case("A rank gets SIGKILL, and the other waits", "crash"),
+    "killed": Case("A rank gets SIGKILL, and the other's collective breaks", "crash"),
+    "killed-torchrun": Case("A rank gets SIGKILL under torchrun", "crash"),
+    "exception": Case("An exception under torchrun", "crash"),
+    "segfault": Case("A segmentation fault under torchrun", "crash"),
+    "cancelled": Case("SIGTERM to torchrun"),
+    "ctrl-c": Case("Ctrl-C in one rank, which breaks the other's collective"),
+    "saving": Case("One rank writes a first checkpoint for minutes"),
+    "evaluating": Case("One rank evaluates for minutes, and hardly uses the CPU"),
+    "compiling": Case("One rank compiles for minutes"),
+    "idle-server": Case("A server without requests", options=("--duration", "1s")),
+    "start-up": Case("One rank takes minutes to start"),
 }
 
 

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.incidents.cases import JOBS
+from benchmarks.incidents.cases import CASES, FAILING, FAILURES, JOBS
 
 KERNELTIDE = [sys.executable, "-m", "kerneltide"]
 #: PyTorch's import keeps a core busy for seconds, so jobs start one after another.
@@ -39,8 +39,12 @@ def record(names: list[str], python: Path, folder: Path, healthy_s: float, fault
         jobs = []
         for name in names:
             time.sleep(_STAGGER_S)
-            job = [python, JOBS.name, name, healthy_s, faulty_s]
-            jobs.append(start(name, "agent", *log, "--workload", name, "--", *job))
+            job = [python, (FAILING if name in FAILURES else JOBS).name, name, healthy_s, faulty_s]
+            options = ["--workload", name, "--host", "node", *(CASES | FAILURES)[name].options]
+            jobs.append(start(name, "agent", *log, *options, "--", *job))
+        if "paused" in names:
+            time.sleep(healthy_s / 4)
+            start("pause", "capture", *log, "--workload", "paused", "--pause").wait()
         for job in jobs:
             job.wait()
         for name in names:
