@@ -9,7 +9,9 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from kerneltide.demo.job import DemoJob
+from kerneltide.demo.pulses import SAVE_SHARD, PulseJob
 from kerneltide.events.capture import seal
+from kerneltide.events.pulse import Ending
 from kerneltide.events.raw import GpuEvents
 from kerneltide.log.protocol import LogUnavailable
 from kerneltide.wire import codec
@@ -42,10 +44,22 @@ def slowed(capture):
     return seal(capture.info, *sides)
 
 
+def rounds_of_pulses(seed):
+    """A job on two nodes that runs, hangs, crashes and starts again, for ever."""
+    job = PulseJob("simulated-pulses", ranks=4, ranks_per_host=2, pulse_s=20, step_s=1, seed=seed)
+    while True:
+        yield from (job.run(20) for _ in range(4))
+        yield from (job.hang(20, {3: SAVE_SHARD}) for _ in range(6))
+        yield job.end(dict.fromkeys(range(4), Ending(how="signal", name="SIGSEGV", time_ns=job.now_ns)))
+        job.restart()
+
+
 class Agents:
     def __init__(self, log, seed, captures_per_s):
         self.made = {}
         self.garbage = []
+        self.pulses = []
+        self._rounds_of_pulses = rounds_of_pulses(seed)
         self._log = log
         self._rng = random.Random(seed)
         self._pause_s = 1 / captures_per_s
@@ -158,7 +172,7 @@ class Agents:
 
     def _next_messages(self):
         """A few from each capture under way, so that every fault finds some of them open."""
-        due = []
+        due = self._next_pulses() if self._streams else []
         for stream in self._streams:
             count = self._rng.randint(0, 2)
             due += stream[:count]
@@ -172,6 +186,13 @@ class Agents:
             self._delayed_topic, seconds = self._delays.pop(0)
             self._delayed_until_s = time.monotonic() + seconds
         return due
+
+    def _next_pulses(self):
+        """Now and then the last few come again, as from a shipper that was restarted."""
+        new = next(self._rounds_of_pulses)
+        again = self.pulses[-4:] if self._rng.random() < 0.2 else []
+        self.pulses += new
+        return [("cpu", codec.encode(pulse), pulse.key) for pulse in (*again, *new)]
 
     def _store(self, producer, messages):
         while self._log:

@@ -156,8 +156,9 @@ def test_faults_change_no_byte_and_lose_no_event(kafka_broker, prefix, tmp_path)
             cluster.scale(kind, 0)
 
         windows = verdict.replay(log)
-        verdict.assert_same_as_replay(log, agents.garbage, windows)
-        verdict.assert_same_fleets(log, agents.garbage)
+        verdict.assert_same_as_replay(log, agents.garbage, windows, agents.pulses)
+        fleets = verdict.assert_same_fleets(log, agents.garbage)
+        verdict.assert_pulses_counted_once(fleets, agents.pulses)
         verdict.assert_totals(log, agents, trial.filed)
         verdict.assert_dead_letters(log, agents.garbage)
         sources = len({window.capture.source for window in windows})
@@ -166,6 +167,7 @@ def test_faults_change_no_byte_and_lose_no_event(kafka_broker, prefix, tmp_path)
         assert max(len(encode(window)) for window in windows) > 1 << 20
         print(
             f"seed {SEED}: {len(faults)} faults {dict(Counter(fault[0] for fault in faults))},"
+            f" {len(agents.pulses)} pulses,"
             f" {sources} sources, {len(agents.made)} captures, {len(windows)} windows,"
             f" {verdict.count_repeats(log, agents.garbage)} of them written more than once"
         )
@@ -183,4 +185,5 @@ def test_the_check_fails_when_the_checkpoint_is_written_before_the_output(
         trial.wait_for("linker")
         trial.cluster.scale("linker", 0)
         with pytest.raises(AssertionError, match=r"windows differ .* missing=[1-9]"):
-            verdict.assert_same_as_replay(trial.log, [], verdict.replay(trial.log))
+            verdict.assert_same_as_replay(
+ trial.log, [], verdict.replay(trial.log), trial.agents.pulses)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from kerneltide.events.delivery import DeadLetter, Loss
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
 from kerneltide.events.window import Window
 from kerneltide.fleet.core import Fleet
@@ -28,7 +29,8 @@ def replay(log):
                 message = codec.decode(record.value)
             except codec.WireError:
                 continue
-            outputs += cores[record.partition.number].add(message, origin_of(record))
+            if not isinstance(message, Pulse):
+                outputs += cores[record.partition.number].add(message, origin_of(record))
     assert not [output for output in outputs if isinstance(output, Loss)]
     return outputs
 
@@ -46,11 +48,11 @@ def assert_same_values(what, live, expected):
     assert not (missing or extra), f"{what} differ from the replay: {missing=}, {extra=}"
 
 
-def assert_same_as_replay(log, garbage, windows):
-    assert_same_values("windows", without_garbage(log, "linked", garbage), windows)
+def assert_same_as_replay(log, garbage, windows, pulses=()):
+    assert_same_values("windows", without_garbage(log, "linked", garbage), [*windows, *pulses])
     graphs, summaries = zip(*map(simulate, windows), strict=True)
     assert_same_values("graphs", stored_values(log, "graphs"), graphs)
-    assert_same_values("summaries", without_garbage(log, "summaries", garbage), summaries)
+    assert_same_values("summaries", without_garbage(log, "summaries", garbage), [*summaries, *pulses])
 
 
 def assert_same_fleets(log, garbage):
@@ -59,11 +61,19 @@ def assert_same_fleets(log, garbage):
     bad = {value for _, value in garbage}
     for record in records_of(log, "summaries"):
         value = assemblers[record.partition].add(record.value, record.offset)
-        if value and value not in bad and isinstance(message := codec.decode(value), Summary):
-            fleets[record.partition].add(message, record.time_ms)
+        if value and value not in bad:
+            fleets[record.partition].handle(codec.decode(value), record.time_ms)
     for snapshot, partition, _ in latest_fleet_state(log):
         same = snapshot == fleets[partition].snapshot()
         assert same, f"the fleet of {partition} differs"
+    return list(fleets.values())
+
+
+def assert_pulses_counted_once(fleets, pulses):
+    walls_ns = [ns for p in pulses for r in p.ranks if r.step_times for ns in r.step_times.wall_ns]
+    counters = [each for fleet in fleets for each in fleet.counters.values()]
+    assert sum(each.steps["unprofiled"] for each in counters) == len(walls_ns) > 0
+    assert sum(each.step_ns["unprofiled"] for each in counters) == sum(walls_ns)
 
 
 def assert_totals(log, agents, filed):

@@ -71,12 +71,13 @@ def finish(found: Iterable[CaptureResult], notices: Sequence[Notice], options: O
 
 
 def analyze_sources(
-    sources: Sequence[Input | Path], options: Options, progress: Progress | None = None
+    sources: Sequence[Input | Path], options: Options, progress: Progress | None = None, *, or_pulses: bool = False
 ) -> Result:
     """Raise `InputError` if nothing at all can be read; else see `Result.failures`."""
     loader = Loader(sources, options, progress)
     loader.tell_jobs_apart()
-    return finish(loader.captures(Simulating(options)), loader.notices, options)
+    captures = loader.captures(Simulating(options), or_pulses=or_pulses)
+    return finish(captures, loader.notices, options)
 
 
 def analyze_captures(captures: Iterable[Capture], options: Options, path: str = "") -> Result:

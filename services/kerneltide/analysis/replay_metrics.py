@@ -3,11 +3,13 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 
+from kerneltide.analysis.backtest import end_ms, interleaved
 from kerneltide.base.atomic import atomic_output
 from kerneltide.base.errors import KerneltideError
+from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.catalog import METRICS
 from kerneltide.fleet.config import FleetConfig
@@ -20,12 +22,19 @@ _MIN_GAP_MS = 10
 
 
 def write_openmetrics(
-    path: Path, summaries: Iterable[Summary], config: FleetConfig, step_ms: int
+    path: Path,
+    summaries: Iterable[Summary],
+    config: FleetConfig,
+    step_ms: int,
+    pulses: Iterable[Pulse] = (),
 ) -> int:
     """Write what scraping every `step_ms` would have stored; return the number of samples."""
+    timed = (s for s in summaries if s.capture.timed and s.t0_ns >= 0)
+    ordered = sorted(timed, key=lambda s: (_end_ms(s), s.capture.source, s.index))
+    messages = interleaved(ordered, pulses)
     try:
         with closing(_Samples()) as samples, atomic_output(path) as file:
-            for before_ms, time_ms, found in _scrapes(summaries, config, step_ms):
+            for before_ms, time_ms, found in _scrapes(messages, config, step_ms):
                 samples.add(found, before_ms, time_ms)
             file.writelines(line.encode() for line in samples.lines())
             return samples.count
@@ -34,11 +43,11 @@ def write_openmetrics(
 
 
 def _scrapes(
-    summaries: Iterable[Summary], config: FleetConfig, step_ms: int
+    messages: Iterable[Summary | Pulse], config: FleetConfig, step_ms: int
 ) -> Iterator[tuple[int, int, list[Sample]]]:
     """Yield a time when the scrape's new counters were 0, its own time, and what it finds.
 
-    A scrape is at the end of the last window of its step, so totals are there as a capture ends.
+    A scrape is at the end of the last message of its step, so totals are there as a capture ends.
     """
     fleet = Fleet(config)
     now_ms = -1
@@ -48,28 +57,30 @@ def _scrapes(
         samples = chain.from_iterable(scrape([fleet], now_ms).values())
         return [sample for sample in samples if "workload" in METRICS[sample[0]].labels]
 
-    timed = (s for s in summaries if s.capture.timed and s.t0_ns >= 0)
-    ordered = sorted(timed, key=lambda s: (_end_ms(s), s.capture.source, s.index))
-    for _, grouped in groupby(ordered, lambda summary: _end_ms(summary) // step_ms):
-        group = list(grouped)
-        end_ms = _end_ms(group[-1])
-        while now_ms >= 0 and now_ms + step_ms * 3 // 2 < end_ms:
+    groups = (list(group) for _, group in groupby(messages, lambda m: _end_ms(m) // step_ms))
+    for group, following in pairwise(chain(groups, [[]])):
+        last_ms = _end_ms(group[-1])
+        while now_ms >= 0 and now_ms + step_ms * 3 // 2 < last_ms:
             now_ms += step_ms
             if not (samples := found()):
                 break
             yield now_ms - step_ms, now_ms, samples
-        for summary in group:
-            fleet.add(summary, _end_ms(summary))
-        if group[-1] is ordered[-1]:
+        for message in group:
+            fleet.handle(message, _end_ms(message))
+        if not following:
             fleet.finish()
-        start_ms = min(summary.t0_ns for summary in group) // 1_000_000
-        before_ms = max(now_ms, min(start_ms, end_ms - _MIN_GAP_MS), 0)
-        now_ms = max(end_ms, before_ms + _MIN_GAP_MS)
+        start_ms = min(map(_start_ns, group)) // 1_000_000
+        before_ms = max(now_ms, min(start_ms, last_ms - _MIN_GAP_MS), 0)
+        now_ms = max(last_ms, before_ms + _MIN_GAP_MS)
         yield before_ms, now_ms, found()
 
 
-def _end_ms(summary: Summary) -> int:
-    return max(min(summary.t1_ns, summary.capture.end_ns), 0) // 1_000_000
+def _start_ns(message: Summary | Pulse) -> int:
+    return message.ranks[0].start_ns if isinstance(message, Pulse) else message.t0_ns
+
+
+def _end_ms(message: Summary | Pulse) -> int:
+    return max(end_ms(message), 0)
 
 
 class _Samples:
@@ -95,7 +106,7 @@ class _Samples:
                 self._names.append(
                     series_name(name, {label: text for label, text in pairs if text})
                 )
-                if kind == "counter":
+                if kind != "gauge":
                     # Without this, `increase` would miss all that came before the first scrape.
                     rows.append((family, self._series[key, values], before_ms, "0.0"))
             rows.append((family, self._series[key, values], time_ms, repr(float(value))))
@@ -107,8 +118,9 @@ class _Samples:
         rows = self._db.execute("SELECT * FROM samples ORDER BY family, series, time_ms")
         for number, samples in groupby(rows, lambda row: row[0]):
             name, kind, _, text = metrics[number]
-            name = name.removesuffix("_total")
-            yield f"# TYPE {name} {kind}\n# HELP {name} {text}\n"
+            # A typed histogram must be written by time, and this is written by series.
+            name, typed = name.removesuffix("_total"), "unknown" if kind == "histogram" else kind
+            yield f"# TYPE {name} {typed}\n# HELP {name} {text}\n"
             for _, series, time_ms, value in samples:
                 yield f"{self._names[series]} {value} {time_ms // 1000}.{time_ms % 1000:03d}\n"
         yield "# EOF\n"

@@ -33,11 +33,12 @@ class Request(msgspec.Struct, frozen=True):
     top: int = 8
     html: Path | None = None
 
-    def analyze(self, inputs: "list[Input]", processes: int) -> "Result":
+    def analyze(self, inputs: "list[Input]", processes: int, *, or_pulses: bool = False) -> "Result":
         from kerneltide.analysis.pipeline import analyze_sources
 
         with progress_bar("Reading") as progress:
-            return analyze_sources(inputs, replace(self.options, processes=processes), progress)
+            options = replace(self.options, processes=processes)
+            return analyze_sources(inputs, options, progress, or_pulses=or_pulses)
 
     def show(self, result: "Result") -> None:
         """Print the result, and end with status 2 if some file could not be read."""

@@ -64,9 +64,9 @@ def replay(
         with closing(msgspec.structs.replace(location, prefix=to_prefix).open()) as target:
             _publish(inputs, target, speed)
         return
-    result = request.analyze(inputs, processes)
+    result = request.analyze(inputs, processes, or_pulses=bool(openmetrics))
     if openmetrics:
-        _write_metrics(openmetrics, result, step_ms)
+        _write_metrics(openmetrics, result, inputs, step_ms)
     request.show(result)
 
 
@@ -86,12 +86,15 @@ def _check_publishing(
         raise InputError("--to-prefix only publishes: leave out --openmetrics, --html and --scale")
 
 
-def _write_metrics(path: Path, result: "Result", step_ms: int) -> None:
+def _write_metrics(path: Path, result: "Result", inputs: "list[Input]", step_ms: int) -> None:
     from kerneltide.analysis.replay_metrics import write_openmetrics
+    from kerneltide.analysis.result import Options
+    from kerneltide.analysis.sources import Loader
 
     summaries = (summary for capture in result.captures for summary in capture.summaries)
     refuse_overwrite(path, {Path(capture.path) for capture in result.captures})
-    count = write_openmetrics(path, summaries, fleet_config(), step_ms)
+    pulses = Loader(inputs, Options()).pulses()
+    count = write_openmetrics(path, summaries, fleet_config(), step_ms, pulses)
     say(f"Wrote {count:,} samples to {path}")
 
 

@@ -189,8 +189,9 @@ class Fleet:
             workload.time_ns = added(before, *(split_ns(gpu.timeline) for gpu in summary.gpus))
         was_ongoing = presence.ongoing
         presence.note(summary, self.state.now_ms)
+        if has_events := summary.capture.events:
+            workload.note_capture(self.state.now_ms)
         # A file published beside a running job says nothing of whether the job has ended.
-        has_events = summary.capture.events
         if was_ongoing or presence.ongoing or not has_events:
             workload.ongoing = presence.ongoing
         self._note_report(workload, presence, summary.capture.simulated)

@@ -5,6 +5,7 @@ work by the compiler, or stacks that move between source files. Lengths of time 
 process's own clock, so neither a backlog in the log nor another node's clock changes them.
 """
 
+import re
 from functools import lru_cache
 from statistics import median
 from typing import NamedTuple
@@ -19,13 +20,17 @@ from kerneltide.slowdown.frames import read_frame
 
 #: Limits on a workload's state.
 MAX_PROCESSES, MAX_GROUPS = 32_768, 16
-#: A process that has sent nothing for this long in log time is unheard. That is six pulses.
-HEARD_MS = 30_000
+#: The agent's default time between pulses. Allowances are counted in pulses, and never shorter ones.
+PULSE_MS = 5_000
+#: A process that has missed this many pulses, in log time, is unheard.
+_MISSED_PULSES = 6
 #: A judgement: ten lines of a log each second are about a tenth of this, and no checkpoint or
 #: download is so slow.
 _TRICKLE_BYTES_PER_S = 10_000
-#: The most that one pulse adds to a quiet time, so that a clock that jumps raises nothing.
-_MAX_STRETCH_NS = 20 * 10**9
+#: The most intervals that one pulse adds to a quiet time, so that a jump of the clock is harmless.
+_MAX_STRETCH = 4
+#: Kernels are also built outside PyTorch's compiler, by a child process that the job waits for.
+_BUILDS = re.compile(r"site-packages/(torch/utils/cpp_extension|triton/(compiler|backends)|\w+/jit/)")
 #: A loop that only waits also passes through these.
 _NO_WORK = ("stdlib", "tqdm", "loguru", "rich", "structlog", "absl", "psutil", "filelock")
 
@@ -48,9 +53,15 @@ class Processes(msgspec.Struct):
     resumed_ms: int = 0
     step_ms: int = 0
     progress_ms: int = 0
+    pulse_ms: int = PULSE_MS
+
+    @property
+    def patience_ms(self) -> int:
+        return _MISSED_PULSES * self.pulse_ms
 
     def note(self, pulse: Pulse, now_ms: int) -> list[Totals]:
-        if self.heard_ms and now_ms - self.heard_ms > HEARD_MS:
+        self.pulse_ms = max(PULSE_MS, *(own.interval_ns // 10**6 for own in pulse.ranks))
+        if self.heard_ms and now_ms - self.heard_ms > self.patience_ms:
             self.resumed_ms = now_ms
         self.heard_ms, added = now_ms, []
         for own, files in zip(pulse.ranks, _files_by_rank(pulse), strict=True):
@@ -67,7 +78,8 @@ class Processes(msgspec.Struct):
     def of(self, pulse: Pulse) -> list[tuple[RankPulse, Process]]:
         return [(own, self.by_run[own.run]) for own in pulse.ranks if own.run in self.by_run]
 
-    def running(self, since_ms: int) -> list[Process]:
+    def running(self) -> list[Process]:
+        since_ms = self.heard_ms - self.patience_ms
         return [p for p in self.by_run.values() if not p.ended and p.heard_ms >= since_ms]
 
     def forget(self, before_ms: int, *, keep_peers: bool) -> None:
@@ -104,7 +116,8 @@ def _advance(process: Process, own: RankPulse, files: set[int], now_ms: int) -> 
         io_bytes=max(own.io_bytes - process.io_bytes, 0),
         collectives=max(sum(group.completed for group in own.groups) - process.collectives, 0),
     )
-    stretch_ns = min(max(own.end_ns - process.end_ns, 0), _MAX_STRETCH_NS)
+    interval_ns = max(own.interval_ns, PULSE_MS * 10**6)
+    stretch_ns = min(max(own.end_ns - process.end_ns, 0), _MAX_STRETCH * interval_ns)
     stepped = own.steps > process.steps
     process.quiet_ns += stretch_ns
     process.quiet_bytes += added.io_bytes
@@ -113,7 +126,8 @@ def _advance(process: Process, own: RankPulse, files: set[int], now_ms: int) -> 
         _note_step_time(process, own)
     busy = process.quiet_bytes * 10**9 > _TRICKLE_BYTES_PER_S * process.quiet_ns
     moved = not own.silent and bool(files - {process.files})
-    if stepped or busy or moved or added.collectives or added.compile_ns:
+    compiles = added.compile_ns or (not (stepped or own.silent) and _builds(own.stack))
+    if stepped or busy or moved or compiles or added.collectives:
         process.gap_ns = 0 if stepped else max(process.gap_ns, process.quiet_ns)
         process.quiet_ns = process.quiet_bytes = 0
     if own.stack:
@@ -132,6 +146,10 @@ def _advance(process: Process, own: RankPulse, files: set[int], now_ms: int) -> 
     process.limit_bytes = own.host_limit_bytes, own.device_limit_bytes
     _keep_totals(process, own)
     return added
+
+
+def _builds(stack: tuple[str, ...]) -> bool:
+    return any("stdlib/subprocess.py" in f for f in stack) and any(map(_BUILDS.search, stack))
 
 
 def _keep_totals(process: Process, own: RankPulse) -> None:

@@ -11,7 +11,6 @@ from kerneltide.fleet.drift import gauges
 from kerneltide.fleet.graph import operator_graph
 from kerneltide.fleet.incidents import Alert
 from kerneltide.fleet.names import label
-from kerneltide.fleet.processes import HEARD_MS
 from kerneltide.fleet.state import WorkloadState
 
 #: A key of the catalog, the values of its labels, and the value.
@@ -100,7 +99,7 @@ def pulse_samples(
         yield "workload_last_step_timestamp_seconds", own, processes.step_ms / 1e3
     if processes.progress_ms:
         yield "workload_last_progress_timestamp_seconds", own, processes.progress_ms / 1e3
-    running = processes.running(processes.heard_ms - HEARD_MS)
+    running = processes.running()
     for at, memory in enumerate(MEMORIES):
         pairs = [(p.used_bytes[at], p.limit_bytes[at]) for p in running if p.used_bytes[at]]
         if pairs:

@@ -17,11 +17,13 @@ from kerneltide.fleet.drift.gpus import Gpu, PeerGroup
 from kerneltide.fleet.drift.modules import Modules
 from kerneltide.fleet.incidents import Incidents
 from kerneltide.fleet.presence import Presence
-from kerneltide.fleet.processes import HEARD_MS, Processes
+from kerneltide.fleet.processes import Processes
 from kerneltide.fleet.repeats import Repeats
 
 VERSION = 1
 _MAGIC = b"kerneltide-fleet"
+#: The page lists 60 captures of each source, and a round may come in several stretches.
+_MAX_SPANS, _SPAN_GAP_MS = 256, 5_000
 
 
 class SnapshotError(KerneltideError):
@@ -70,6 +72,15 @@ class WorkloadState(msgspec.Struct):
     sources: dict[tuple[str, int], Presence] = {}
     #: Captured GPU time by kind, since the workload last began to report.
     time_ns: dict[str, int] = {}
+    #: The stretches of log time in which its latest captures came, so that the page can find
+    #: them among the pulses.
+    captured_ms: list[tuple[int, int]] = []
+
+    def note_capture(self, now_ms: int) -> None:
+        if self.captured_ms and now_ms - self.captured_ms[-1][1] <= _SPAN_GAP_MS:
+            self.captured_ms[-1] = self.captured_ms[-1][0], now_ms
+        else:
+            self.captured_ms = [*self.captured_ms[1 - _MAX_SPANS :], (now_ms, now_ms)]
 
     @property
     def crashed(self) -> bool:
@@ -77,7 +88,7 @@ class WorkloadState(msgspec.Struct):
         crash, processes = self.detection.crash, self.detection.processes
         if crash is None or not has_failed(crash):
             return False
-        return not (self.ongoing and processes.step_ms > crash.opened_ms + HEARD_MS)
+        return not (self.ongoing and processes.step_ms > crash.opened_ms + processes.patience_ms)
 
 
 class FleetState(msgspec.Struct):

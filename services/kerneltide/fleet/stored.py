@@ -394,6 +394,7 @@ class Processes(Struct):
     resumed_ms: int = 0
     step_ms: int = 0
     progress_ms: int = 0
+    pulse_ms: int = 5_000
 
 
 class Modules(Struct):
@@ -433,6 +434,7 @@ class WorkloadState(Struct):
     simulated: bool
     sources: dict[tuple[str, int], Presence]
     time_ns: dict[str, int] = {}
+    captured_ms: list[tuple[int, int]] = []
 
 
 class Repeats(Struct):

@@ -38,6 +38,8 @@ class WorkloadDetail(NamedTuple):
     overview: WorkloadView
     gpu_ratios: gauges.GpuRatios
     drift: gauges.Drift
+    #: The stretches of log time in which its latest captures came.
+    captured_ms: list[tuple[int, int]]
 
 
 def workloads(fleets: Iterable[Fleet], now_ms: int) -> list[WorkloadView]:
@@ -56,6 +58,7 @@ def workload(fleets: Iterable[Fleet], name: str, now_ms: int) -> WorkloadDetail 
                     _overview(fleet, name, now_ms),
                     gauges.gpu_ratios(state.detection),
                     gauges.drift(state.detection, now_ms, fleet.config.metrics.top_kernels, 0),
+                    list(state.captured_ms),
                 )
     return None
 

@@ -122,7 +122,8 @@ class Api:
         if detail is None:
             raise Refusal(404, f"No workload named {name} has reported.")
         index = self._indexes.get(name, lambda: CaptureIndex(self._log, name))
-        return name, detail, index.captures(detail.overview.last_ms, detail.overview.source_count)
+        spans_ms = detail.captured_ms or [(0, detail.overview.last_ms)]
+        return name, detail, index.captures(spans_ms, detail.overview.source_count)
 
     def _chosen(self, query: Query, max_events: float = math.inf) -> tuple[Result, dict[str, int]]:
         """The captures asked for, or else a round; and when each was logged.

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kerneltide.analysis.log_messages import messages, records
 from kerneltide.events.summary import Summary
@@ -16,11 +16,14 @@ CAPTURES_PER_SOURCE = 60
 #: A large job keeps fewer for each source, down to one.
 CAPTURES_PER_WORKLOAD = 4_000
 _FIRST_READ = 256
-#: A capture comes with about as many summaries without events, which hold step times.
+#: An agent without pulses sends about as many summaries without events, which hold step times.
 _MESSAGES_PER_CAPTURE = 2
 _MAX_READ = 32_768
 _MAX_HELD_BYTES = 64 << 20
 _READ_S = 5.0
+
+#: The first and last log times of some stretches, in order.
+Spans = Sequence[tuple[int, int]]
 
 
 class CaptureIndex:
@@ -34,16 +37,16 @@ class CaptureIndex:
         self._offset: int | None = None
         self._lock = threading.Lock()
 
-    def captures(self, last_ms: int, sources: int) -> list[ListedCapture]:
-        """Oldest first. The fleet's state says when the workload last reported, and its size."""
+    def captures(self, spans_ms: Spans, sources: int) -> list[ListedCapture]:
+        """Oldest first. The fleet's state says when captures came, and the workload's size."""
         with self._lock:
-            end = self._log.offsets_for_time([self._partition], last_ms + 1)[self._partition]
+            end = self._offset_after(spans_ms[-1][1])
             wanted = min(max(sources, 1) * CAPTURES_PER_SOURCE, max(CAPTURES_PER_WORKLOAD, sources))
             wanted *= _MESSAGES_PER_CAPTURE
             if self._offset is None or end - self._offset > _MAX_READ:
-                found: Iterator[Record] = iter(self._read_back(end, wanted))
+                found: Iterator[Record] = iter(self._read_back(end, wanted, spans_ms))
             else:
-                found = self._read(self._offset, end)
+                found = filter(self._is_own, records(self._log, self._partition, self._offset, end))
             for message, record in messages(found, self._assembler):
                 if isinstance(message, Summary):
                     self._add(message, record.time_ms)
@@ -51,23 +54,28 @@ class CaptureIndex:
             self._trim()
             return sorted(self._captures.values(), key=lambda c: (c.start_ms, c.logged_ms))
 
-    def _read(self, start: int, end: int) -> Iterator[Record]:
-        found = records(self._log, self._partition, start, end)
-        return (r for r in found if r.key == self._key and not is_pulse(r.value))
+    def _offset_after(self, time_ms: int) -> int:
+        return self._log.offsets_for_time([self._partition], time_ms + 1)[self._partition]
 
-    def _read_back(self, end: int, wanted: int) -> list[Record]:
-        """The workload's last `wanted` records, or as many as the limits allow."""
-        oldest = max(
-            self._log.beginning_offsets([self._partition])[self._partition], end - _MAX_READ
-        )
+    def _is_own(self, record: Record) -> bool:
+        return record.key == self._key and not is_pulse(record.value)
+
+    def _read_back(self, end: int, wanted: int, spans_ms: Spans) -> list[Record]:
+        """The workload's last `wanted` summaries, or as many as the limits allow."""
+        oldest = self._log.beginning_offsets([self._partition])[self._partition]
         deadline_s, size, held_bytes = time.monotonic() + _READ_S, _FIRST_READ, 0
         found: list[Record] = []
-        while end > oldest and len(found) < wanted and held_bytes < _MAX_HELD_BYTES:
+        left = _MAX_READ
+        while end > oldest and len(found) < wanted and held_bytes < _MAX_HELD_BYTES and left > 0:
             start = max(end - size, oldest)
-            earlier = list(self._read(start, end))
-            found[:0] = earlier
+            read = list(records(self._log, self._partition, start, end))
+            found[:0] = earlier = list(filter(self._is_own, read))
             held_bytes += sum(len(record.value) for record in earlier)
-            end, size = start, min(size * 2, 8 * _FIRST_READ)
+            end, size, left = start, min(size * 2, 8 * _FIRST_READ), left - size
+            # Between two stretches there may be millions of pulses, and no capture.
+            before_ms = [last for first, last in spans_ms if read and first <= read[0].time_ms]
+            if before_ms and before_ms[-1] < read[0].time_ms:
+                end, size = min(end, self._offset_after(before_ms[-1])), _FIRST_READ
             if time.monotonic() > deadline_s:
                 break
         return found[-wanted:]

@@ -120,7 +120,7 @@ def has_failed(crash: Crash) -> bool:
 
 def _failure(own: RankPulse, ending: Ending, process: Process) -> Failure:
     young = ending.time_ns - own.began_ns < _YOUNG_NS
-    full = 0 < _FULL * own.host_limit_bytes <= own.host_bytes
+    full = 0 < _FULL * own.host_limit_bytes <= own.host_bytes and not process.paused
     return Failure(process.host, process.rank, ending, young, full)
 
 
@@ -170,7 +170,7 @@ def _text(workload: str, crash: Crash) -> str:
         subject, others = counted(crash.fates[fate], "rank"), sum(crash.fates) - crash.fates[fate]
     text = f"{workload} {verb}{' in its first minute' * first.young}: "
     text += f"{subject} {what_happened(first.ending)}."
-    if first.memory_full and first.ending.how != "exception":
+    if first.memory_full and first.ending.how != "exception" and not first.ending.message:
         text += " Its host memory was nearly full, so it was probably killed for that."
     if awaited := [Place(rank, "") for rank in crash.awaited if rank >= 0 and crash.world_size > 1]:
         text += f" The job had hung, waiting for {who(awaited)}."

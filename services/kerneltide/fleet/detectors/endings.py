@@ -36,7 +36,7 @@ def fate_of(ending: Ending) -> Fate:
     if ending.how not in ("exception", "signal"):
         return Fate.UNEXPLAINED
     # Only errors of collectives and of memory come with a message.
-    of_collective = name in _COLLECTIVE_ERRORS or ending.message
+    of_collective = name in _COLLECTIVE_ERRORS or (ending.how == "exception" and ending.message)
     is_own = not of_collective or _OWN_FAILURE.search(f"{name} {ending.message}")
     return Fate.FAILED if is_own else Fate.BROKEN_COLLECTIVE
 
@@ -51,15 +51,14 @@ def title_of(ending: Ending) -> str:
 
 def what_happened(ending: Ending) -> str:
     """The rest of a sentence whose subject is the process."""
-    frame = in_frame(ending.stack)
+    frame, (_, colon, message) = in_frame(ending.stack), title_of(ending).partition(": ")
     if fate_of(ending) == Fate.CANCELLED:
-        return f"got {'Ctrl-C' if ending.name == 'KeyboardInterrupt' else title_of(ending)}"
+        return f"got {'Ctrl-C' if ending.name in ('KeyboardInterrupt', 'SIGINT') else title_of(ending)}"
     if ending.how == "exception":
-        _, colon, message = title_of(ending).partition(": ")
         return f"raised {ending.name}{frame}{colon}{message}"
     seen = f", last seen{frame}" * bool(frame)
     if ending.how == "signal":
-        return f"died of {ending.name}{seen}"
+        return f"died of {ending.name}{seen}{colon}{message}"
     if ending.how == "status":
         return f"exited with status {ending.name}"
     return f"vanished without saying why{seen}"

@@ -20,7 +20,7 @@ from kerneltide.fleet.detectors.crashes import CRASH
 from kerneltide.fleet.detectors.failure_words import own_frame, rounded_time
 from kerneltide.fleet.detectors.protocol import Detector
 from kerneltide.fleet.findings import Finding, Place
-from kerneltide.fleet.processes import HEARD_MS, place_of
+from kerneltide.fleet.processes import place_of
 from kerneltide.fleet.stored import Hang, Impact, Key, Pause, Process
 
 #: A process is still after this many usual steps, and `hang_seconds` at least.
@@ -30,8 +30,8 @@ _STARTED_STEPS = 5
 #: Where signs of progress are sparse, as in an evaluation that mostly waits, the time-out is this
 #: many times the longest gap between them.
 _GAPS = 3
-#: A rank's silence stopped the job if it began this near to the last step: three pulses.
-_TOGETHER_MS = 15_000
+#: A rank's silence stopped the job if it began within this many pulses of the last step.
+_TOGETHER = 3
 #: After an outage, the time that nodes get to reconnect and to deliver their backlog.
 _BACKLOG_MS = 60_000
 #: A job that has come back by itself this often from one line is taken to pause there.
@@ -79,7 +79,7 @@ class HangDetector(Detector):
                 self._judge_job(world_size, members, until_ms)
 
     def _judge_job(self, world_size: int, members: list[Process], until_ms: int) -> None:
-        heard_ms = self.context.now_ms - HEARD_MS
+        heard_ms = self.context.now_ms - self.state.processes.patience_ms
         heard = [p for p in members if not p.ended and p.heard_ms >= heard_ms]
         still = [p for p in heard if self._is_still(p)]
         stuck = [p for p in still if _should_step(p)]
@@ -98,8 +98,9 @@ class HangDetector(Detector):
             unseen = world_size - len(ranks) - len(gone)
             # With some ranks away, the rest hang only if they wait for them. They may be finishing.
             if not (gone or unseen) or any(map(waits.is_waiting, still)):
-                step_ms = max(p.step_ms for p in still)
-                sure = unseen <= 0 and all(p.ended or _stopped_the_job(p, step_ms) for p in gone)
+                step_ms, pulse_ms = max(p.step_ms for p in still), self.state.processes.pulse_ms
+                unheard = [p for p in gone if not p.ended]
+                sure = unseen <= 0 and all(_stopped_the_job(p, step_ms, pulse_ms) for p in unheard)
                 self._report(world_size, still, gone, until_ms, sure=sure, unseen=unseen)
 
     def _report(
@@ -130,7 +131,7 @@ class HangDetector(Detector):
         if not context.incidents.start(key, finding):
             return
         shown = [wait for wait in standstill.waits if wait.late] or standstill.waits
-        causes = [Cause("hang", own_frame(w.stack) or w.where, stack=w.stack) for w in shown]
+        causes = [Cause("hang", waits.name_of(wait), stack=wait.stack) for wait in shown]
         opened_ms = hangs.open[world_size].opened_ms if world_size in hangs.open else context.now_ms
         hang = Hang(own_frame(shown[0].stack), last.since_step_ns, opened_ms)
         hangs.open[world_size] = hang
@@ -179,10 +180,10 @@ def _should_step(process: Process) -> bool:
     if process.serving:
         return any("torch/nn/modules/module.py" in frame for frame in process.stack)
     in_notebook = any("ipykernel/" in frame for frame in process.stack)
-    return not in_notebook or any(frame.startswith("run_code ") for frame in process.stack)
+    return not in_notebook or any("run_code (" in frame for frame in process.stack)
 
 
-def _stopped_the_job(unheard: Process, step_ms: int) -> bool:
+def _stopped_the_job(unheard: Process, step_ms: int, pulse_ms: int) -> bool:
     """`step_ms` is when the others last told of a step."""
-    was_stepping = unheard.since_step_ns <= 2 * unheard.usual_step_ns + _TOGETHER_MS * 10**6 // 3
-    return was_stepping and step_ms <= unheard.heard_ms + _TOGETHER_MS
+    was_stepping = unheard.since_step_ns <= 2 * unheard.usual_step_ns + pulse_ms * 10**6
+    return was_stepping and step_ms <= unheard.heard_ms + _TOGETHER * pulse_ms

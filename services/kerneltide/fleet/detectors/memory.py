@@ -108,7 +108,8 @@ class MemoryDetector(Detector):
         rises = _thirds(growth.floors[growth.scale].used_bytes)
         soon_ns = context.config.memory_hours * 3_600e9
         sure = proven and min(rises) > 0 and left_ns * sum(rises) <= soon_ns * 3 * min(rises)
-        incidents.report(key, (place, key), Impact(used, 0.0, 0, until_ms), sure=sure)
+        impact = Impact(used, 0.0, 0, until_ms)
+        incidents.report(key, (place, key), impact, sure=sure and not process.paused)
         incidents.plot(key, (place, key), process.end_ns, used)
         # The text is of the process that will run out first.
         full_ms = context.now_ms + round(left_ns / 1e6)
@@ -175,5 +176,6 @@ def _taken_bytes(floors: Floors, risen_bytes: int) -> int:
 
 
 def _size(size_bytes: float) -> str:
+    """To two digits, so that the text seldom changes."""
     unit, scale = ("GiB", 2**30) if size_bytes >= 2**30 else ("MiB", 2**20)
     return f"{float(f'{size_bytes / scale:.2g}'):,g} {unit}"

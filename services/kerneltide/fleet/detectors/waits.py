@@ -1,8 +1,8 @@
 """Says which ranks of a hung job the others wait for.
 
-Assumptions: the members of a process group number its collectives alike, and a rank that has
-entered one without completing it waits there. Nothing moves any more, so counters that were
-read at different moments can be compared.
+Assumptions: a rank that has entered a collective without completing it waits there. Nothing moves
+any more, so counters that were read at different moments can be compared. Their numbers are only
+a hint, since gloo counts a rank's sends and receives among its collectives.
 
 Method: a rank that is gone or stopped is late. So is one that has not entered a collective in
 which others wait, unless it is itself held up in another group. Where the counters show no wait,
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from kerneltide.events.pulse import FRAME_SEPARATOR
 from kerneltide.fleet.detectors.failure_words import in_frame, own_frame, sentence, who
-from kerneltide.fleet.findings import Wait
+from kerneltide.fleet.findings import Place, Wait
 from kerneltide.fleet.processes import place_of
 from kerneltide.fleet.stored import Group, Process
 from kerneltide.slowdown.frames import Activity, read_stack
@@ -51,7 +51,7 @@ def explain(still: Sequence[Process], gone: Sequence[Process], incomplete: bool)
     states = {id(p): p.silent for p in still if p.silent in _STATES}
     states |= {id(p): _gone_state(p) for p in gone}
     awake = [p for p in still if id(p) not in states]
-    behind, blocked = _by_counters(awake, [*still, *gone])
+    behind, blocked = _by_counters(awake, [p for p in (*still, *gone) if id(p) in states])
     late = [p for p in (*still, *gone) if states.get(id(p), "blocked") != "blocked"]
     late += [p for p in behind if id(p) not in blocked] * (not late)
     late = late or [p for p in still if id(p) in states] or _by_stacks(awake, behind)
@@ -78,6 +78,13 @@ def explain(still: Sequence[Process], gone: Sequence[Process], incomplete: bool)
     return Standstill(late, waits, text)
 
 
+def name_of(wait: Wait) -> str:
+    """The line at which the ranks stand. That of a rank that is silent or gone is out of date."""
+    is_current = all(wait.where != said for said, _ in _STATES.values())
+    ranks = who([Place(rank, "") for rank in wait.ranks[:1]])
+    return (own_frame(wait.stack) * is_current) or f"{ranks} {wait.where or 'makes no progress'}"
+
+
 def is_waiting(process: Process) -> bool:
     """Whether it waits for other ranks, by its counters or by its stack."""
     return not process.silent and bool(_pending(process) or _looks_waiting(process))
@@ -92,19 +99,20 @@ def _pending(process: Process) -> list[Group]:
 
 
 def _by_counters(
-    awake: Sequence[Process], everyone: Sequence[Process]
+    awake: Sequence[Process], away: Sequence[Process]
 ) -> tuple[list[Process], set[int]]:
     """Those that have not entered a collective where others wait, and the ids of those others."""
-    awaited: dict[str, int] = defaultdict(int)
-    least: dict[str, int] = {}
+    awaited: dict[str, int] = {}
     for process in awake:
         for group in _pending(process):
-            awaited[group.group] = max(awaited[group.group], group.completed + 1)
-    for process in everyone:
-        for group in process.groups:
-            least[group.group] = min(least.get(group.group, group.entered), group.entered)
-    behind = [p for p in awake if any(g.entered < awaited[g.group] for g in p.groups)]
-    return behind, {id(p) for p in awake if any(least[g.group] <= g.completed for g in _pending(p))}
+            awaited[group.group] = max(awaited.get(group.group, 0), group.completed + 1)
+    outside = [
+        (p, g) for p in awake for g in p.groups if g.group in awaited and g.entered <= g.completed
+    ]
+    behind = [(p, g) for p, g in outside if g.entered < awaited[g.group]] or outside
+    short = {g.group for _, g in behind} | {g.group for p in away for g in p.groups}
+    blocked = {id(p) for p in awake if any(g.group in short for g in _pending(p))}
+    return list({id(p): p for p, _ in behind}.values()), blocked
 
 
 def _by_stacks(awake: Sequence[Process], behind: Sequence[Process]) -> list[Process]:
