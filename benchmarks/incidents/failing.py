@@ -104,10 +104,19 @@ def train():
 
     model, rank = Model(32, 8), int(os.environ.get("RANK", "0"))
     faults = {
-        **{"hang": save_shard, "paused": save_shard, "gil": tokenize, "busy-loop": poll},
-        **{"stopped": stop, "killed": die, "killed-torchrun": die, "unnoticed": die_unnoticed},
-        **{"exception": parse_row, "segfault": decode_image},
-        **{"cancelled": cancel, "ctrl-c": interrupt, "saving": write_slowly},
+        "hang": save_shard,
+        "paused": save_shard,
+        "gil": tokenize,
+        "busy-loop": poll,
+        "stopped": stop,
+        "killed": die,
+        "killed-torchrun": die,
+        "unnoticed": die_unnoticed,
+        "exception": parse_row,
+        "segfault": decode_image,
+        "cancelled": cancel,
+        "ctrl-c": interrupt,
+        "saving": write_slowly,
         "evaluating": lambda: evaluate(torch, model),
         "compiling": lambda: compile_slowly(torch),
         "idle-server": lambda: time.sleep(PAUSE_S),

@@ -50,7 +50,9 @@ def rounds_of_pulses(seed):
     while True:
         yield from (job.run(20) for _ in range(4))
         yield from (job.hang(20, {3: SAVE_SHARD}) for _ in range(6))
-        yield job.end(dict.fromkeys(range(4), Ending(how="signal", name="SIGSEGV", time_ns=job.now_ns)))
+        yield job.end(
+            dict.fromkeys(range(4), Ending(how="signal", name="SIGSEGV", time_ns=job.now_ns))
+        )
         job.restart()
 
 

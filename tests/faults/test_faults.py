@@ -186,4 +186,5 @@ def test_the_check_fails_when_the_checkpoint_is_written_before_the_output(
         trial.cluster.scale("linker", 0)
         with pytest.raises(AssertionError, match=r"windows differ .* missing=[1-9]"):
             verdict.assert_same_as_replay(
- trial.log, [], verdict.replay(trial.log), trial.agents.pulses)
+                trial.log, [], verdict.replay(trial.log), trial.agents.pulses
+            )

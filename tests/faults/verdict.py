@@ -52,7 +52,9 @@ def assert_same_as_replay(log, garbage, windows, pulses=()):
     assert_same_values("windows", without_garbage(log, "linked", garbage), [*windows, *pulses])
     graphs, summaries = zip(*map(simulate, windows), strict=True)
     assert_same_values("graphs", stored_values(log, "graphs"), graphs)
-    assert_same_values("summaries", without_garbage(log, "summaries", garbage), [*summaries, *pulses])
+    assert_same_values(
+        "summaries", without_garbage(log, "summaries", garbage), [*summaries, *pulses]
+    )
 
 
 def assert_same_fleets(log, garbage):

@@ -47,6 +47,17 @@ def test_two_clicks_lead_from_the_alert_to_the_kernel_operator_and_rank(browser,
         assert all(url.startswith(demo) for url in page.requested)
 
 
+def test_the_demo_also_shows_a_slower_host_and_a_hang(browser, demo):
+    with opened(browser, demo) as page:
+        for words in ("since release v42", "rank 7 has not entered it"):
+            page.goto(demo)
+            line = page.locator("a.alert-line", has_text=words)
+            expect(line).to_contain_text("Simulated data", timeout=120_000)
+            line.click()
+            alert = page.get_by_role("region", name="Alert", exact=True)
+            expect(alert).to_contain_text("augment" if "v42" in words else "save_shard")
+
+
 def test_an_alerts_link_marks_its_ranks_and_the_controls_work(browser, demo):
     with opened(browser, f"{demo}#/workload/{quote('demo-simulated')}?rank=0-1,3") as page:
         settle(page)

@@ -1,8 +1,10 @@
 """A pulse's way through the stages, recordings, the loader and the backtest."""
 
+import time
 from contextlib import closing
 
 import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from kerneltide.analysis.backtest import backtest_sources
 from kerneltide.analysis.pipeline import analyze_sources
@@ -10,17 +12,23 @@ from kerneltide.analysis.replay_publish import republish
 from kerneltide.analysis.result import Options
 from kerneltide.analysis.sources import Input, Loader
 from kerneltide.base.errors import InputError
-from kerneltide.demo.pulses import PulseJob
+from kerneltide.demo.pulses import SAVE_SHARD, PulseJob
 from kerneltide.events.delivery import DeadLetter
+from kerneltide.events.pulse import Ending
+from kerneltide.fleet import state
 from kerneltide.fleet.config import FleetConfig
-from kerneltide.fleet.service import FleetStage
+from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.service import FleetStage, latest_fleet_state
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.service import LinkerLimits, LinkerStage
 from kerneltide.log.recording.selection import Selection
+from kerneltide.serve import page_index
 from kerneltide.simulator.service import SimulateStage
-from kerneltide.wire.codec import encode
+from kerneltide.wire.codec import decode, encode
 from tests.support.pipeline import drain, records_of, send, stored, stored_values
+from tests.support.processes import run
 from tests.support.recordings import START_NS, new_log, record
+from tests.support.summaries import demo_rounds, firing
 
 
 @pytest.fixture
@@ -84,6 +92,49 @@ def test_replay_publishes_pulses_again(log, tmp_path):
         sent, again = ({(r.key, r.value) for r in records_of(x, "cpu")} for x in (log, target))
     assert len(sent) == 4
     assert again == sent
+
+
+def test_a_backfill_has_the_metrics_of_pulses(log, tmp_path, cli, tool):
+    job = PulseJob()
+    publish(log, job.run(90))
+    cli("replay", "--data", "log", "--openmetrics", "m.om", check=True)
+    families = text_string_to_metric_families((tmp_path / "m.om").read_text())
+    counts = next(f for f in families if f.name == "kerneltide_step_wall_seconds_count").samples
+    assert (counts[0].value, counts[-1].value) == (0, 8 * job.steps)
+    backfill = ["tsdb", "create-blocks-from", "openmetrics", tmp_path / "m.om", tmp_path / "tsdb"]
+    run([tool("promtool"), *backfill], check=True)
+
+
+def test_the_page_finds_captures_behind_more_pulses_than_it_would_read(log, monkeypatch):
+    monkeypatch.setattr(page_index, "_MAX_READ", 3000)
+    fleet, pulse = Fleet(), encode(PulseJob("llm", ranks=1).run(5)[0])
+    monkeypatch.setattr(state, "_SPAN_GAP_MS", 0)
+    for summaries in demo_rounds(3, ranks=1, workload="llm"):
+        send(log, [("summaries", encode(summary), b"llm") for summary in summaries])
+        time.sleep(0.002)
+        send(log, [("summaries", pulse, b"llm")] * 4000)
+        time.sleep(0.002)
+    for found in records_of(log, "summaries"):
+        if found.value != pulse:
+            fleet.handle(decode(found.value), found.time_ms)
+    spans_ms = fleet.state.workloads["llm"].captured_ms
+    assert len(page_index.CaptureIndex(log, "llm").captures(spans_ms, 1)) == 3
+
+
+def test_the_backtest_finds_what_the_live_stages_find(log, tmp_path):
+    job = PulseJob("llm", ranks=2)
+    pulses = [*job.run(70), *job.hang(80, {1: SAVE_SHARD})]
+    publish(log, pulses + job.end({1: Ending(how="signal", name="SIGSEGV", time_ns=job.now_ns)}))
+    through_the_stages(log)
+    (stored_fleet,) = latest_fleet_state(log, "llm")
+    live = firing(Fleet.restore(FleetConfig(), stored_fleet.snapshot))
+    record(log, path := tmp_path / "r.avro")
+    past = backtest_sources(Loader([path], Options()), FleetConfig()).alerts
+    said = [
+        sorted((f.kind, f.severity, f.ranks, f.onset_ns) for f in each) for each in (live, past)
+    ]
+    assert said[0] == said[1]
+    assert [kind for kind, *_ in said[0]] == ["crash", "hang"]
 
 
 def test_pulses_alone_are_enough_for_drift_and_analyze_says_so(log, tmp_path):

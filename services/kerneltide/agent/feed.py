@@ -1,4 +1,4 @@
-"""Publishes the simulated job for `run --demo`."""
+"""Publishes the simulated jobs for `run --demo`."""
 
 import itertools
 import threading
@@ -7,9 +7,12 @@ from contextlib import closing
 
 from kerneltide.agent.publish import publish_capture, without_events
 from kerneltide.demo.faults import KernelDrift
+from kerneltide.demo.incidents import DemoIncidents
 from kerneltide.demo.job import DemoJob
 from kerneltide.events.capture import CaptureInfo
+from kerneltide.events.pulse import Pulse
 from kerneltide.log.protocol import Log, LogUnavailable, Producer
+from kerneltide.wire.codec import encode
 
 #: Rounds that are published at once, dated in the past, so that there is a baseline to drift from.
 PAST_ROUNDS = 20
@@ -25,6 +28,9 @@ def feed_demo(log: Log, stop: threading.Event, *, interval_s: float = INTERVAL_S
         start_ns=time.time_ns() - PAST_ROUNDS * interval_ns,
         interval_ns=interval_ns,
     )
+    # A pulse is sent at the end of the time that it covers.
+    incidents = DemoIncidents(job.start_ns - interval_ns, interval_s)
+    pulses = incidents.history()
     with closing(log.producer()) as producer:
         for index in itertools.count():
             behind_ns = time.time_ns() - job.start_ns - index * interval_ns
@@ -32,23 +38,32 @@ def feed_demo(log: Log, stop: threading.Event, *, interval_s: float = INTERVAL_S
                 break
             # After the machine has slept, there is no use in making up every round.
             if behind_ns > 10 * PAST_ROUNDS * interval_ns:
+                incidents.skip_round()
                 continue
+            due, pulses = pulses + incidents.round(index), []
             try:
                 for capture in (*job.round(index), *job.step_times(index)):
                     publish_capture(producer, capture.with_info(ongoing=True))
+                _publish_pulses(producer, due)
                 producer.flush()
             except LogUnavailable:
                 continue
-        _end(producer, job)
+        _end(producer, job, incidents)
 
 
-def _end(producer: Producer, job: DemoJob) -> None:
+def _publish_pulses(producer: Producer, pulses: list[Pulse]) -> None:
+    for pulse in pulses:
+        producer.send("cpu", encode(pulse), key=pulse.key)
+
+
+def _end(producer: Producer, job: DemoJob, incidents: DemoIncidents) -> None:
     now_ns = time.time_ns()
     try:
         for capture in job.round(0):
             source = capture.info.source
             last = CaptureInfo(source=source, simulated=True, start_ns=now_ns, end_ns=now_ns)
             publish_capture(producer, without_events(last))
+        _publish_pulses(producer, incidents.end())
         producer.flush()
     except LogUnavailable:
         return

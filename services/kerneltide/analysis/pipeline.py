@@ -71,7 +71,11 @@ def finish(found: Iterable[CaptureResult], notices: Sequence[Notice], options: O
 
 
 def analyze_sources(
-    sources: Sequence[Input | Path], options: Options, progress: Progress | None = None, *, or_pulses: bool = False
+    sources: Sequence[Input | Path],
+    options: Options,
+    progress: Progress | None = None,
+    *,
+    or_pulses: bool = False,
 ) -> Result:
     """Raise `InputError` if nothing at all can be read; else see `Result.failures`."""
     loader = Loader(sources, options, progress)

@@ -33,7 +33,9 @@ class Request(msgspec.Struct, frozen=True):
     top: int = 8
     html: Path | None = None
 
-    def analyze(self, inputs: "list[Input]", processes: int, *, or_pulses: bool = False) -> "Result":
+    def analyze(
+        self, inputs: "list[Input]", processes: int, *, or_pulses: bool = False
+    ) -> "Result":
         from kerneltide.analysis.pipeline import analyze_sources
 
         with progress_bar("Reading") as progress:

@@ -32,7 +32,7 @@ def run(
     watch: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Take the traces that appear in this folder.")
     ] = None,
-    demo: Annotated[bool, typer.Option("--demo", help="Feed a simulated training job.")] = False,
+    demo: Annotated[bool, typer.Option("--demo", help="Feed simulated training jobs.")] = False,
     workload: Annotated[str, typer.Option(metavar="NAME", help="The traces' workload.")] = "",
     graph_capture: GraphCaptureOption = None,
     listen: serving.Listen = serving.LOOPBACK,

@@ -29,8 +29,6 @@ from kerneltide.events.pulse import (
 Stack = tuple[str, ...]
 #: Given a step's number: the stacks that add time to it, each with its seconds.
 Extra = Callable[[int], Iterable[tuple[Stack, float]]]
-#: Changes a rank's pulse before it is sent.
-Edit = Callable[[RankPulse], RankPulse]
 
 _MAIN = ("<module> (train.py:140)",)
 FORWARD = (*_MAIN, "train (train.py:96)", "forward (model.py:52)")
@@ -60,7 +58,6 @@ class PulseJob:
     labels: dict[str, str] = field(default_factory=dict)
     seed: int = 0
     serving: bool = False
-    edit: Edit = lambda rank: rank
 
     def __post_init__(self) -> None:
         self._random = random.Random(self.seed)
@@ -93,6 +90,11 @@ class PulseJob:
             ranks = [self._rank(r, late.get(r, BACKWARD), r not in late) for r in self._alive]
             pulses += self._send(ranks, None)
         return pulses
+
+    def skip(self, seconds: float) -> None:
+        """Let time pass as if the job had been suspended."""
+        self.now_ns += round(seconds * _NS)
+        self._step_start_ns += round(seconds * _NS)
 
     def end(self, crash: Mapping[int, Ending] | None = None) -> list[Pulse]:
         """End all ranks cleanly, or else only those in `crash`."""
@@ -145,6 +147,7 @@ class PulseJob:
             began_ns=self._began_ns,
             start_ns=self.now_ns,
             end_ns=self.now_ns + round(self.pulse_s * _NS),
+            interval_ns=round(self.pulse_s * _NS),
             serving=self.serving,
             last_step_ns=self._last_step_ns,
             steps=self.steps,
@@ -163,7 +166,7 @@ class PulseJob:
         self.now_ns += round(self.pulse_s * _NS)
         self._number += 1
         by_host: dict[str, list[RankPulse]] = {}
-        for own in map(self.edit, ranks):
+        for own in ranks:
             by_host.setdefault(own.source.host, []).append(own)
         return [
             Pulse(

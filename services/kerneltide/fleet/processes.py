@@ -20,7 +20,7 @@ from kerneltide.slowdown.frames import read_frame
 
 #: Limits on a workload's state.
 MAX_PROCESSES, MAX_GROUPS = 32_768, 16
-#: The agent's default time between pulses. Allowances are counted in pulses, and never shorter ones.
+#: The agent's default time between pulses. No allowance is counted in shorter ones.
 PULSE_MS = 5_000
 #: A process that has missed this many pulses, in log time, is unheard.
 _MISSED_PULSES = 6
@@ -30,7 +30,9 @@ _TRICKLE_BYTES_PER_S = 10_000
 #: The most intervals that one pulse adds to a quiet time, so that a jump of the clock is harmless.
 _MAX_STRETCH = 4
 #: Kernels are also built outside PyTorch's compiler, by a child process that the job waits for.
-_BUILDS = re.compile(r"site-packages/(torch/utils/cpp_extension|triton/(compiler|backends)|\w+/jit/)")
+_BUILDS = re.compile(
+    r"site-packages/(torch/utils/cpp_extension|triton/(compiler|backends)|\w+/jit/)"
+)
 #: A loop that only waits also passes through these.
 _NO_WORK = ("stdlib", "tqdm", "loguru", "rich", "structlog", "absl", "psutil", "filelock")
 

@@ -53,7 +53,8 @@ def what_happened(ending: Ending) -> str:
     """The rest of a sentence whose subject is the process."""
     frame, (_, colon, message) = in_frame(ending.stack), title_of(ending).partition(": ")
     if fate_of(ending) == Fate.CANCELLED:
-        return f"got {'Ctrl-C' if ending.name in ('KeyboardInterrupt', 'SIGINT') else title_of(ending)}"
+        is_ctrl_c = ending.name in ("KeyboardInterrupt", "SIGINT")
+        return f"got {'Ctrl-C' if is_ctrl_c else title_of(ending)}"
     if ending.how == "exception":
         return f"raised {ending.name}{frame}{colon}{message}"
     seen = f", last seen{frame}" * bool(frame)
