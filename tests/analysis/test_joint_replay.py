@@ -50,7 +50,7 @@ def test_ranked_savings_cross_ranks_unasked(name, change):
 def test_a_rank_alone_promises_nothing_for_its_waiting():
     result = analyzed([0])
     assert to_json(result)["gpus"][0]["savings"][0]["name"] == ALL_REDUCE
-    assert f"Halving {ALL_REDUCE}" not in said(result)
+    assert "Halving" not in said(result)
     assert WARNING in " ".join(render(result).split())
 
 

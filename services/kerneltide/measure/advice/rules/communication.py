@@ -48,7 +48,7 @@ def find(facts: Facts) -> Fix | None:
         bounds = gpu.start_ns[kernels], gpu.end_ns[kernels]
         start_ns, dur_ns = table.start_ns[own], table.dur_ns[own]
         hidden_ns = _busy_until(*bounds, start_ns + dur_ns) - _busy_until(*bounds, start_ns)
-        exposed_ns = np.minimum(dur_ns - hidden_ns, transfer_ns[own])
+        exposed_ns = np.maximum(transfer_ns[own] - hidden_ns, 0)
         times = timeline(window, span)
         free_ns = times.computation_ns - (times.total_comm_ns - times.exposed_comm_ns)
         hideable_ns = min(free_ns, times.exposed_comm_ns)
