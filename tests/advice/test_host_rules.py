@@ -234,7 +234,8 @@ def test_other_optimizers_keep_their_traffic_and_fused_ones_are_left_alone():
 def reducing(t, transfer=2000, overlap=False):
     def step():
         yield from gemm(t)
-        event = yield from t.all_reduce(transfer)
+        with t.span("autograd::engine::evaluate_function: torch::autograd::AccumulateGrad"):
+            event = yield from t.all_reduce(transfer)
         yield from model(t) if overlap else ()
         yield from t.wait_event(event, 7)
         yield from () if overlap else model(t)
@@ -248,6 +249,7 @@ def test_exposed_communication_gains_only_what_computation_can_hide(transfer):
     exposed = partial(reducing, transfer=transfer)
     (item,) = advice(exposed, ranks=2).values()
     assert item.rule == "exposed_communication" and "bucket_cap_mb" in item.remedy
+    assert item.owner == "DistributedDataParallel"
     truth = true_gain(exposed, partial(exposed, overlap=True), ranks=2)
     assert item.saved_share == pytest.approx(truth, abs=0.025)
 

@@ -101,3 +101,11 @@ def quantile(values: Array, share: float) -> int:
     """The value that `share` of the rest lie below. Never between two values."""
     at = int(share * (len(values) - 1))
     return int(np.partition(values, at)[at])
+
+
+def among_rows(rows: Array, chosen: Array, size: int) -> Array:
+    """`np.isin` for rows of a table of `size` rows, at a tenth of its cost. -1 is in nothing."""
+    marked = np.zeros(size + 1, np.bool_)
+    marked[chosen] = True
+    marked[-1] = False
+    return marked.take(rows)

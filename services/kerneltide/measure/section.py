@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from kerneltide.base.durations import format_duration
+from kerneltide.base.wording import format_bytes
 
 #: None is a figure that is not known.
 Cell = str | int | float | bool | None
@@ -57,6 +58,16 @@ class Duration(Column):
 
     def in_sheet(self, cell: Any) -> Cell:
         return None if cell is None else cell / 1e6
+
+
+class Bytes(Column):
+    sheet_unit: ClassVar[str] = " MiB"
+
+    def spelled(self, cell: Any) -> str:
+        return "" if cell is None else format_bytes(cell)
+
+    def in_sheet(self, cell: Any) -> Cell:
+        return None if cell is None else cell / 2**20
 
 
 class Share(Column):

@@ -1,22 +1,19 @@
 """What several rules need to know of a window, each worked out once and only if asked for."""
 
 import re
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from kerneltide.columns.groups import Groups, distinct, lookup
 from kerneltide.columns.scans import NEVER, NO_ROWS, groups, shifted, where
-from kerneltide.columns.table import Array, Table
+from kerneltide.columns.table import Array
 from kerneltide.events.raw import CpuKind
-from kerneltide.events.vendors import BACKEND_ANNOTATION, Role, Work
+from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import Window
-from kerneltide.measure.advice.rule import Case
+from kerneltide.events.words import marked
 from kerneltide.measure.efficiency.costs import EventCosts, costs_of
 
-#: A rule keeps this many cases in a window, and one more for the rest.
-MAX_CASES = 24
 _OPTIMIZER_STEP = re.compile(r"^Optimizer\.step#")
 _BACKWARD = re.compile(r"^autograd::engine::|Backward\d*$")
 
@@ -24,10 +21,15 @@ _BACKWARD = re.compile(r"^autograd::engine::|Backward\d*$")
 class Facts:
     def __init__(self, window: Window) -> None:
         self.window, self.host, self.gpu = window, window.host, window.gpu
+        self._matches: dict[re.Pattern[str], Array] = {}
 
     @property
     def costs(self) -> EventCosts:
         return costs_of(self.window)
+
+    @property
+    def has_stacks(self) -> bool:
+        return self.window.capture.with_stacks
 
     @cached_property
     def stream_order(self) -> Array:
@@ -37,19 +39,19 @@ class Facts:
     @cached_property
     def computes(self) -> Array:
         """This and the next are by row of `gpu`."""
-        marked: Array = self.gpu.work == int(Work.COMPUTATION)
-        return marked
+        found: Array = self.gpu.work == int(Work.COMPUTATION)
+        return found
 
     @cached_property
     def in_graph(self) -> Array:
-        marked: Array = lookup(self.host.role, self.gpu.launch, 0) == int(Role.GRAPH_LAUNCH)
-        return marked
+        found: Array = lookup(self.host.role, self.gpu.launch, 0) == int(Role.GRAPH_LAUNCH)
+        return found
 
     @cached_property
     def eager(self) -> Array:
         """Marks the GPU events that have a launch of their own."""
-        marked: Array = (self.gpu.launch >= 0) & ~self.in_graph
-        return marked
+        found: Array = (self.gpu.launch >= 0) & ~self.in_graph
+        return found
 
     @property
     def mostly_graphs(self) -> bool:
@@ -82,25 +84,32 @@ class Facts:
         return found
 
     @cached_property
-    def _names(self) -> list[int]:
-        return list(where(np.bincount(self.host.name) > 0).tolist())
+    def _names(self) -> tuple[Array, list[str]]:
+        """Those of operators and annotations."""
+        codes = where(np.bincount(self.host.name[self.host.kind < int(CpuKind.API)]) > 0)
+        return codes, self.host.text(codes)
 
-    def _matching(self, pattern: re.Pattern[str]) -> Array:
-        strings = self.host.strings
-        marked = np.zeros(len(strings), np.bool_)
-        marked[[name for name in self._names if pattern.search(strings[name])]] = True
-        return marked
+    def matching(self, pattern: re.Pattern[str]) -> Array:
+        """Marks the names among the host's strings that the pattern finds."""
+        if pattern not in self._matches:
+            found = self._matches[pattern] = np.zeros(len(self.host.strings), np.bool_)
+            found[self._names[0]] = marked(self._names[1], pattern.search)
+        return self._matches[pattern]
 
     def is_named(self, pattern: re.Pattern[str]) -> Array:
-        return self._matching(pattern).take(self.host.name)
+        return self.matching(pattern).take(self.host.name)
+
+    def called_in(self, pattern: re.Pattern[str], rows: Array) -> Array:
+        """Marks the host rows whose outermost operator the pattern finds."""
+        found: Array = self.matching(pattern)[self.host.name[self.outermost_op(rows)]]
+        return found
 
     def in_backward(self, rows: Array) -> Array:
-        marked: Array = self._matching(_BACKWARD)[self.host.name[self.outermost_op(rows)]]
-        return marked
+        return self.called_in(_BACKWARD, rows)
 
     def spans(self, pattern: re.Pattern[str]) -> Array:
         """The outermost operators and annotations whose name the pattern finds."""
-        host, names = self.host, self._matching(pattern)
+        host, names = self.host, self.matching(pattern)
         if not names.any():
             return NO_ROWS
         rows = where(names.take(host.name) & (host.kind < int(CpuKind.API)))
@@ -130,45 +139,4 @@ class Facts:
 
     def kernels_named(self, pattern: re.Pattern[str], rows: Array) -> Array:
         names, place = groups(self.gpu.name[rows])
-        found = [pattern.search(name) is not None for name in self.gpu.text(names)]
-        marked: Array = np.array(found, np.bool_)[place]
-        return marked
-
-    def gpu_cases(
-        self, rows: Array, after_ns: Array, subjects: Sequence[str], subject: Array
-    ) -> list[Case]:
-        """Group GPU events by owner and by `subject`, which indexes `subjects`."""
-        gpu = self.gpu
-        sums = gpu.dur_ns[rows], after_ns, np.ones(len(rows), np.int64), gpu.size_bytes[rows]
-        return self._cases(subjects, subject, None, rows, gpu.launch[rows], sums)
-
-    def host_cases(self, rows: Array, subject: Array) -> list[Case]:
-        """The same for host rows that the fix does away with. `subject` is a column of text."""
-        nothing = np.zeros(len(rows), np.int64)
-        sums = self.host.dur_ns[rows], nothing, nothing + 1, nothing
-        return self._cases(self.host.strings, subject, None, rows, rows, sums)
-
-    def _cases(
-        self,
-        subjects: Sequence[str],
-        subject: Array,
-        owners: Table | None,
-        rows: Array,
-        calls: Array,
-        amounts: Sequence[Array],
-    ) -> list[Case]:
-        host = self.host
-        annotation = lookup(host.annotation, calls, -1)
-        # The annotation that PyTorch puts around a collective says nothing of its owner.
-        is_backend = self._matching(BACKEND_ANNOTATION)[lookup(host.name, annotation, 0)]
-        annotation[is_backend] = host.annotation[annotation[is_backend]]
-        label = lookup(host.name, annotation, 0) * (lookup(host.step, annotation, -1) != annotation)
-        places = Groups(subject, label)
-        sums = np.stack([places.sum(amount) for amount in amounts], axis=1)
-        order = (-sums[:, 0]).argsort(kind="stable")
-        kept, rest = order[:MAX_CASES], order[MAX_CASES:]
-        cases = [
-            Case(subjects[subject[at]], host.strings[label[at]], "", *own)
-            for at, own in zip(places.first[kept].tolist(), sums[kept].tolist(), strict=True)
-        ]
-        return cases + [Case("", "", "", *sums[rest].sum(axis=0).tolist())] * bool(len(rest))
+        return marked(self.gpu.text(names), pattern.search).take(place)

@@ -12,9 +12,11 @@ import msgspec
 import numpy as np
 
 from kerneltide.columns.groups import distinct
+from kerneltide.columns.scans import among_rows
 from kerneltide.columns.table import Array
 from kerneltide.events.window import Window
 from kerneltide.measure.efficiency.calls import model_of
+from kerneltide.measure.efficiency.cost import Family
 from kerneltide.measure.efficiency.costs import EventCosts
 from kerneltide.measure.efficiency.gpus import GpuModel
 
@@ -65,3 +67,8 @@ def tensors(shapes: str) -> tuple[Shape, ...]:
         found += [tuple(shape) for shape in entry if isinstance(shape, list)]
         found.append(tuple(size for size in entry if isinstance(size, int)))
     return tuple(shape for shape in found if shape and 0 < math.prod(shape) < 2**62)
+
+
+def of_families(family: Array, *wanted: Family) -> Array:
+    """Mark the entries of a column `family` that are one of those wanted."""
+    return among_rows(family, np.array(wanted), len(Family))

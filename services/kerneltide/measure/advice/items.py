@@ -17,7 +17,7 @@ from kerneltide.measure.timeline import TIMELINE
 from kerneltide.measure.totals import totals
 
 _OWNERS_NAMED = 3
-_OWNER_WIDTH = 120
+_OWNER_WIDTH = 160
 #: An owner with less of an item's time is not named, and one with all but this has no share shown.
 _MINOR = 0.05
 #: From this share on, the list speaks of computation that the rules could not judge, and does not
@@ -54,7 +54,9 @@ def merge(tables: Sequence[Advice]) -> list[Item]:
 
 
 def _item(rule: Rule, own: Advice, span_ns: int) -> Item:
-    cases = totals([own.take(own.count > 0)], Case, by=["subject", "owner", "function"])
+    cases = totals(
+        [own.take(own.time_ns + own.count > 0)], Case, by=["subject", "owner", "function"]
+    )
     sums = (own.time_ns, own.after_ns, own.count, own.size_bytes, own.host_ns)
     found = Found(cases, *(int(column.sum()) for column in sums))
     (evidence, remedy), saved_ns = rule.words(found), int(own.saved_ns.sum())
@@ -75,11 +77,11 @@ def _owners(found: Found) -> str:
     for owner in sorted(functions, key=lambda name: -functions[name].total())[:_OWNERS_NAMED]:
         part = functions[owner].total() / max(found.time_ns, 1)
         ((function, _),) = functions[owner].most_common(1)
-        place = f" in {function}" * (function not in ("", owner))
+        # A module's own method is named after it.
+        place = function if f"{function}.".startswith(f"{owner}.") else f"{owner}, in {function}"
+        place = shortened(place if function else owner, _OWNER_WIDTH)
         if part >= _MINOR:
-            texts.append(
-                shortened(owner + place, _OWNER_WIDTH) + f", {part:.0%}" * (part < 1 - _MINOR)
-            )
+            texts.append(f"{part:.0%} " * (part < 1 - _MINOR) + place)
     return "; ".join(texts)
 
 

@@ -35,7 +35,8 @@ class Case(msgspec.Struct, frozen=True):
 class Fix(msgspec.Struct, frozen=True):
     """A change to a window, for the simulator to try."""
 
-    cases: Sequence[Case]
+    #: Called only if the fix turns out to matter.
+    cases: Callable[[], Sequence[Case]]
     #: Rows of the window's `gpu`, and how much shorter each becomes.
     shortened: Array = NO_ROWS
     cut_ns: Array = NO_ROWS
@@ -86,3 +87,5 @@ class Rule(msgspec.Struct, frozen=True):
     #: The evidence and the remedy, each in whole sentences.
     words: Callable[[Found], tuple[str, str]]
     least_share: float = WORTH_FIXING
+    #: True if it changes only what the host does. It is then not asked where the GPU is kept busy.
+    host_only: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 
 from kerneltide.columns.table import Int, Table, Text
 from kerneltide.measure.advice.facts import Facts
@@ -42,14 +42,10 @@ class Gain(NamedTuple):
 
 
 def table_of(facts: Facts, span_ns: int, gains: Sequence[Gain]) -> Advice:
-    gpu = facts.gpu
-    times_ns = gpu.dur_ns * facts.computes
-    whole = {"span_ns": span_ns, "computation_ns": int(times_ns.sum())}
-    rows: list[dict[str, int | str]] = [{**whole, "unseen_ns": times_ns[gpu.op_shapes == 0].sum()}]
+    times_ns, unseen = facts.gpu.dur_ns * facts.computes, facts.gpu.op_shapes == 0
+    nothing = astuple(Case("", "", "", 0, 0, 0, 0))
+    rows = [("", *nothing, 0, 0, span_ns, times_ns.sum(), times_ns[unseen].sum())]
     for gain in gains:
-        rows.append({"rule": gain.rule, "saved_ns": gain.saved_ns, "host_ns": gain.host_ns})
-        rows += ({"rule": gain.rule, **asdict(case)} for case in gain.cases)
-    filled = {name: "" if spec.text else 0 for name, spec in Advice.columns().items()}
-    return Advice.of(
-        ("",), **{name: [row.get(name, fill) for row in rows] for name, fill in filled.items()}
-    )
+        rows.append((gain.rule, *nothing, gain.saved_ns, gain.host_ns, 0, 0, 0))
+        rows += ((gain.rule, *astuple(case), 0, 0, 0, 0, 0) for case in gain.cases)
+    return Advice.of(("",), **dict(zip(Advice.columns(), zip(*rows, strict=True), strict=True)))

@@ -25,6 +25,7 @@ _SCRIPTS = (
     "alerts",
     "operator-graph",
     "what-if",
+    "memory",
     "report",
     "timeline-model",
     "timeline-paint",

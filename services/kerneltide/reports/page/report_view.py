@@ -12,6 +12,7 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.fleet.names import short_kernel, short_operator
 from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.kernels import KERNELS, main_origins, operator_texts
+from kerneltide.measure.memory.use import MEMORY
 from kerneltide.measure.operator_graph import operator_graph
 from kerneltide.measure.operators import HOST_TIMES, OPERATORS, HostTime, graph_launches
 from kerneltide.measure.registry import named_measures
@@ -26,6 +27,7 @@ from kerneltide.reports.document import Lead
 from kerneltide.reports.page.flame_view import stacks_view
 from kerneltide.reports.page.fleet_views import View
 from kerneltide.reports.page.listing import listed, readable
+from kerneltide.reports.page.memory_view import memory_view
 from kerneltide.reports.sections.advice import lead
 from kerneltide.reports.sections.diagnostics import diagnostics
 from kerneltide.reports.sections.findings import findings
@@ -39,7 +41,9 @@ _WORK = ("computation", "comm", "memcpy")
 def report_view(result: Result) -> View:
     scope = Scope(result.captures)
     (nodes, edges), places = operator_graph(scope), idle_places(scope)
-    tabs = [scope.section(measure) for measure in named_measures() if measure is not ADVICE]
+    tabs = [
+        scope.section(measure) for measure in named_measures() if measure not in (ADVICE, MEMORY)
+    ]
     sections, said = [_section(found) for found in tabs if found.rows], findings(result, scope)
     tables: dict[str, list[Any]] = {
         "kernels": _kernels(scope),
@@ -65,6 +69,7 @@ def report_view(result: Result) -> View:
         "timed": any(capture.info.timed for capture in result.captures),
         "findings": [{"kind": f.kind, "text": readable(f.text)} for f in said],
         "advice": _advice(lead(scope, said, what_if=bool(result.what_if))),
+        "memory": memory_view(scope),
         "gpu_count": len(scope.gpus),
         "gpu_events": event_count(scope),
         "unlinked": link_counts(scope)[1],

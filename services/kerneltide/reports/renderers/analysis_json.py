@@ -194,9 +194,15 @@ def _gpu_times(times: list[GpuTime]) -> list[_Entry]:
 def _in_us(row: msgspec.Struct) -> _Entry:
     keys, values = _keys(row.__struct_fields__), msgspec.structs.astuple(row)
     return {
-        key: value / 1000 if is_duration and isinstance(value, int | float) else value
+        key: value / 1000 if is_duration and isinstance(value, int | float) else _nested(value)
         for (key, is_duration), value in zip(keys, values, strict=True)
     }
+
+
+def _nested(value: object) -> object:
+    if isinstance(value, list) and value and isinstance(value[0], msgspec.Struct):
+        return list(map(_in_us, value))
+    return value
 
 
 @cache

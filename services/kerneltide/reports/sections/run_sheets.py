@@ -17,6 +17,7 @@ from kerneltide.analysis.compare.workbooks import (
     SAMPLES,
 )
 from kerneltide.measure.advice.items import ADVICE
+from kerneltide.measure.memory.use import MEMORY, curves
 from kerneltide.measure.registry import named_measures
 from kerneltide.measure.scope import Measure
 from kerneltide.measure.section import Cell, Section
@@ -120,7 +121,10 @@ class RunSheets:
     @cached_property
     def measures(self) -> list[Section]:
         """A sheet for each named measure that found something."""
-        return [found for found in map(self._measure, named_measures()) if found.rows]
+        curve = self._measure(replace(MEMORY, section=curves))
+        sheets = [*map(self._measure, named_measures())]
+        sheets.append(replace(curve, name="Memory_Over_Time", title="", notes=()))
+        return [found for found in sheets if found.rows]
 
     def _measure(self, measure: Measure[Any, Any]) -> Section:
         sections = [run.scope_for(measure).section(measure) for run in self.runs]

@@ -6,6 +6,7 @@ on a tensor of that size nearby (scaling, masking, casts, dropout) belongs to it
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from kerneltide.base.wording import counted
 from kerneltide.columns.scans import NO_ROWS, groups, where
 from kerneltide.columns.table import Array
 from kerneltide.events.window import Window
+from kerneltide.measure.advice.cases import gpu_cases
 from kerneltide.measure.advice.facts import Facts
 from kerneltide.measure.advice.hardware import (
     ATTENTION_SHARE,
     Shape,
     compute_ns,
     memory_ns,
+    of_families,
     tensors,
 )
 from kerneltide.measure.advice.rule import Fix, Found, Rule
@@ -41,10 +44,10 @@ def attention_of(window: Window) -> tuple[Array, list[Shape]]:
         return found, shapes
     order = Facts(window).stream_order
     family = costs.family[order]
-    is_gemm, is_part = family == int(Family.GEMM), np.isin(family, _PARTS)
+    is_gemm, is_part = family == int(Family.GEMM), of_families(family, *_PARTS)
     codes, signature = groups(gpu.op_shapes[order])
     inputs = list(map(tensors, gpu.text(codes)))
-    firsts = (tensors(text)[:1] for text in gpu.text(np.unique(gpu.op_shapes[softmaxes])))
+    firsts = (tensors(text)[:1] for text in gpu.text(groups(gpu.op_shapes[softmaxes])[0]))
     for scores in sorted({shape for first in firsts for shape in first if len(shape) > 2}):
         makes, reads, holds = np.array([_roles(own, scores) for own in inputs]).T[:, signature]
         makers, readers = where(is_gemm & makes), where(is_gemm & reads)
@@ -91,7 +94,7 @@ def find(facts: Facts) -> Fix | None:
     # On an unknown GPU, the fused kernel is taken to be as slow as its GEMMs are now.
     after_ns[is_gemm] = np.where(np.isnan(fused_ns), dur_ns[is_gemm], fused_ns)
     names = ["×".join(map(str, shape)) for shape in shapes]  # noqa: RUF001
-    cases = facts.gpu_cases(rows, after_ns, names, place[rows])
+    cases = partial(gpu_cases, facts, rows, after_ns, names, place[rows])
     return Fix(cases, rows, dur_ns - after_ns, fused=rows[~is_gemm & facts.eager[rows]])
 
 

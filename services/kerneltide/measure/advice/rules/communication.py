@@ -4,7 +4,11 @@ Overlap can hide a transfer only behind computation that hides nothing yet, so t
 smaller of the two. Sending less could gain more, but no trace says how much less would do.
 """
 
+import re
+from functools import partial
+
 import numpy as np
+from msgspec.structs import replace
 
 from kerneltide.base.durations import format_duration
 from kerneltide.base.wording import counted
@@ -13,18 +17,26 @@ from kerneltide.columns.scans import NEVER, shifted, where
 from kerneltide.columns.table import Array
 from kerneltide.events.summary import Collectives
 from kerneltide.events.vendors import Work
+from kerneltide.events.words import marked
+from kerneltide.measure.advice.cases import gpu_cases
 from kerneltide.measure.advice.facts import Facts
-from kerneltide.measure.advice.rule import Fix, Found, Rule
+from kerneltide.measure.advice.rule import Case, Fix, Found, Rule
 from kerneltide.measure.collectives import collectives_of
 from kerneltide.measure.timeline import timeline
 
+#: DDP reduces a bucket from the hook of whichever gradient fills it.
+_HOOK, _GRADIENTS = re.compile("AccumulateGrad$"), "allreduce of gradients"
 _SHARDED = "Prefetch the next layer's shards while this one computes, or shard over fewer ranks."
 _EXCHANGE = "Split the batch, so that one part is exchanged while another is computed."
 _STAGES = "Use more micro-batches or an interleaved schedule, and send and receive asynchronously."
 _REMEDIES = {
+    _GRADIENTS: (
+        "Start it earlier with a smaller bucket_cap_mb, or send less: 16-bit gradients, or"
+        " accumulation under no_sync()."
+    ),
     "allreduce": (
-        "Start it earlier and wait for it later (for gradients, a smaller bucket_cap_mb), or send"
-        " less: 16-bit gradients, or accumulation under no_sync()."
+        "Start it earlier with async_op=True and wait only where the result is needed, or split the"
+        " batch so that one part is reduced while another is computed."
     ),
     "broadcast": "If these are DDP's buffers, set broadcast_buffers=False; else use async_op=True.",
     **dict.fromkeys(("allgather", "reducescatter"), _SHARDED),
@@ -56,9 +68,22 @@ def find(facts: Facts) -> Fix | None:
     table, cut_ns = table.take(cut_ns > 0), cut_ns[cut_ns > 0]
     if not len(table):
         return None
+    return Fix(partial(_cases, facts, table, cut_ns), table.row, cut_ns)
+
+
+def _cases(facts: Facts, table: Collectives, cut_ns: Array) -> list[Case]:
     names = ["" if name == "other" else name for name in table.strings]
-    cases = facts.gpu_cases(table.row, table.dur_ns - cut_ns, names, table.name)
-    return Fix(cases, table.row, cut_ns)
+    by_ddp = marked(names, "allreduce".__eq__)[table.name] & facts.eager[table.row]
+    by_ddp[by_ddp] = facts.called_in(_HOOK, facts.gpu.launch[table.row[by_ddp]])
+    subject = np.where(by_ddp, len(names), table.name)
+    return [
+        replace(case, owner="DistributedDataParallel", function="")
+        if case.subject == _GRADIENTS
+        else case
+        for case in gpu_cases(
+            facts, table.row, table.dur_ns - cut_ns, [*names, _GRADIENTS], subject
+        )
+    ]
 
 
 def _transfers(table: Collectives, starts_capture: bool) -> Array:

@@ -1,14 +1,16 @@
 """Copies between the GPU and host memory that is not pinned, which go through a staging buffer."""
 
 import re
+from functools import partial
 
 import numpy as np
 
 from kerneltide.base.durations import format_duration
 from kerneltide.base.wording import format_bytes
-from kerneltide.columns.scans import NO_ROWS, where
+from kerneltide.columns.scans import NO_ROWS, among_rows, where
 from kerneltide.columns.table import Array
 from kerneltide.events.vendors import PAGEABLE_COPY, Role, Work
+from kerneltide.measure.advice.cases import gpu_cases
 from kerneltide.measure.advice.facts import Facts
 from kerneltide.measure.advice.rule import Fix, Found, Rule
 
@@ -35,7 +37,7 @@ def waits_of(facts: Facts, copies: Array) -> Array:
     """The calls that launched the copies, and the waits in the same operators."""
     host, calls = facts.host, facts.gpu.launch[copies]
     syncs = where(host.role == int(Role.STREAM_SYNC))
-    return np.union1d(calls, syncs[(host.op[syncs] >= 0) & np.isin(host.op[syncs], host.op[calls])])
+    return np.append(calls, syncs[among_rows(host.op[syncs], host.op[calls], len(host))])
 
 
 def find(facts: Facts) -> Fix | None:
@@ -48,7 +50,9 @@ def find(facts: Facts) -> Fix | None:
     after_ns = np.where(size_bytes >= _LARGE_BYTES, np.minimum(size_bytes / rate, dur_ns), dur_ns)
     after_ns = after_ns.astype(np.int64)
     is_upload = facts.kernels_named(UPLOAD, rows)
-    cases = facts.gpu_cases(rows, after_ns, ["from the GPU", "to the GPU"], is_upload.astype(int))
+    cases = partial(
+        gpu_cases, facts, rows, after_ns, ["from the GPU", "to the GPU"], is_upload.astype(int)
+    )
     # The host needs what it downloads, so only uploads stop blocking it.
     return Fix(cases, rows, dur_ns - after_ns, unblocked=waits_of(facts, rows[is_upload]))
 

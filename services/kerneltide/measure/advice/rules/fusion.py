@@ -6,7 +6,7 @@ tensor and reading it again. Other inputs are still read.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,20 +16,21 @@ from kerneltide.columns.groups import Groups
 from kerneltide.columns.scans import groups, run_starts, shifted, where
 from kerneltide.columns.table import Array
 from kerneltide.events.raw import GpuKind
+from kerneltide.measure.advice.cases import gpu_cases
 from kerneltide.measure.advice.facts import Facts
-from kerneltide.measure.advice.hardware import BANDWIDTH_SHARE, tensors
+from kerneltide.measure.advice.hardware import BANDWIDTH_SHARE, of_families, tensors
 from kerneltide.measure.advice.rule import Fix, Found, Rule
 from kerneltide.measure.advice.rules.attention import attention_of
 from kerneltide.measure.efficiency.cost import Family
 
 #: These are tuned kernels already. Their neighbours can join them, but they get no faster.
 _TUNED = (Family.NORMALIZATION, Family.SOFTMAX)
-_FUSABLE = np.isin(range(256), (Family.ELEMENTWISE, Family.COPY, Family.REDUCTION, *_TUNED))
+_FUSABLE = (Family.ELEMENTWISE, Family.COPY, Family.REDUCTION, *_TUNED)
 
 
 def find(facts: Facts) -> Fix | None:
     gpu, costs = facts.gpu, facts.costs
-    fusable = _FUSABLE.take(costs.family) & (gpu.kind == int(GpuKind.KERNEL))
+    fusable = of_families(costs.family, *_FUSABLE) & (gpu.kind == int(GpuKind.KERNEL))
     if fusable.sum() < 2:
         return None
     # Other rules speak of these.
@@ -37,7 +38,7 @@ def find(facts: Facts) -> Fix | None:
     at = where(fusable[facts.stream_order])
     if len(rows := facts.stream_order[at]) < 2:
         return None
-    dur_ns, is_tuned = gpu.dur_ns[rows], np.isin(costs.family[rows], _TUNED)
+    dur_ns, is_tuned = gpu.dur_ns[rows], of_families(costs.family[rows], *_TUNED)
     good_ns = np.minimum(costs.roofline_ns[rows] / BANDWIDTH_SHARE, dur_ns)
     good_ns[is_tuned] = dur_ns[is_tuned]
     follows = ~run_starts(at - np.arange(len(at)), gpu.device[rows], gpu.stream[rows])
@@ -56,7 +57,7 @@ def find(facts: Facts) -> Fix | None:
     left = fused_ns / np.maximum(np.add.reduceat(dur_ns, firsts), 1)
     gone = rows[is_fed & ~is_tuned & facts.eager[rows]]
     rows, after_ns = rows[kept], np.ceil(dur_ns * left[chain])[kept].astype(np.int64)
-    cases = facts.gpu_cases(rows, after_ns, gpu.strings, gpu.op_name[rows])
+    cases = partial(gpu_cases, facts, rows, after_ns, gpu.strings, gpu.op_name[rows])
     return Fix(cases, rows, gpu.dur_ns[rows] - after_ns, fused=gone)
 
 

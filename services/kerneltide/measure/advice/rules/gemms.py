@@ -1,6 +1,7 @@
 """Matrix products that the fastest kernels cannot take, because of their sizes or their type."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from kerneltide.columns.groups import Groups
 from kerneltide.columns.scans import where
 from kerneltide.columns.table import Array
 from kerneltide.events.words import marked
+from kerneltide.measure.advice.cases import gpu_cases
 from kerneltide.measure.advice.facts import Facts
 from kerneltide.measure.advice.hardware import (
     ATTENTION_SHARE,
@@ -120,7 +122,9 @@ def _fix(facts: Facts, rows: Array, after_ns: Array, names: list[str], name: Arr
     if not len(rows):
         return None
     return Fix(
-        facts.gpu_cases(rows, after_ns, names, name), rows, facts.gpu.dur_ns[rows] - after_ns
+        partial(gpu_cases, facts, rows, after_ns, names, name),
+        rows,
+        facts.gpu.dur_ns[rows] - after_ns,
     )
 
 

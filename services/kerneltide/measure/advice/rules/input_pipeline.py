@@ -1,12 +1,14 @@
 """The job waits for its next batch."""
 
 import re
+from functools import partial
 
 import numpy as np
 
 from kerneltide.base.durations import format_duration
 from kerneltide.base.wording import counted
-from kerneltide.columns.scans import where
+from kerneltide.columns.scans import among_rows, where
+from kerneltide.measure.advice.cases import host_cases
 from kerneltide.measure.advice.facts import Facts
 from kerneltide.measure.advice.rule import Fix, Found, Rule
 
@@ -29,10 +31,10 @@ def find(facts: Facts) -> Fix | None:
         if inside_ns > _MOST_COMPUTATION * gpu.dur_ns[kernels].sum():
             rows = rows[host.name[rows] != name]
     # A thread that only fetches batches does so ahead of time, and holds nobody up.
-    working = host.thread[gpu.launch[kernels]] if len(kernels) else facts.busiest_thread
-    rows = rows[np.isin(host.thread[rows], working)]
+    working = host.thread[gpu.launch[kernels]] if len(kernels) else np.array([facts.busiest_thread])
+    rows = rows[among_rows(host.thread[rows], working, len(host.strings))]
     own = rows[rows >= facts.window.own_rows.start]
-    return Fix(facts.host_cases(own, host.name[own]), skipped=rows) if len(rows) else None
+    return Fix(partial(host_cases, facts, own, within=True), skipped=rows) if len(rows) else None
 
 
 def words(found: Found) -> tuple[str, str]:
@@ -55,4 +57,4 @@ def words(found: Found) -> tuple[str, str]:
     )
 
 
-INPUT_PIPELINE = Rule("input_pipeline", "Input pipeline stalls", find, words)
+INPUT_PIPELINE = Rule("input_pipeline", "Input pipeline stalls", find, words, host_only=True)

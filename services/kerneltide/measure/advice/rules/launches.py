@@ -1,10 +1,13 @@
 """The host launches kernels more slowly than the GPU runs them."""
 
+from functools import partial
+
 import numpy as np
 
 from kerneltide.base.durations import format_duration
 from kerneltide.columns.scans import where
 from kerneltide.events.vendors import Work
+from kerneltide.measure.advice.cases import gpu_cases
 from kerneltide.measure.advice.facts import Facts
 from kerneltide.measure.advice.rule import Fix, Found, Rule
 from kerneltide.measure.timeline import WORTH_SAYING
@@ -19,7 +22,7 @@ def find(facts: Facts) -> Fix | None:
         return None
     # A collective's time is mostly waiting, which would distort the mean of the kernels.
     own = rows[facts.gpu.work[rows] != int(Work.COMM)]
-    cases = facts.gpu_cases(own, facts.gpu.dur_ns[own], [""], np.zeros(len(own), np.intp))
+    cases = partial(gpu_cases, facts, own, facts.gpu.dur_ns[own], [""], np.zeros(len(own), np.intp))
     return Fix(cases, unlaunched=rows)
 
 
@@ -39,4 +42,4 @@ def words(found: Found) -> tuple[str, str]:
 
 
 # Nearly every job gains a percent or two from graphs, which does not make it launch-bound.
-LAUNCH_BOUND = Rule("launch_bound", "Launch-bound", find, words, WORTH_SAYING)
+LAUNCH_BOUND = Rule("launch_bound", "Launch-bound", find, words, WORTH_SAYING, host_only=True)

@@ -1,14 +1,17 @@
 """An optimizer that updates each tensor, or each term of its formula, with a kernel of its own."""
 
 import re
+from functools import partial
 
 import numpy as np
 
 from kerneltide.base.durations import format_duration
 from kerneltide.base.wording import counted
 from kerneltide.columns.groups import Groups
-from kerneltide.columns.scans import where
+from kerneltide.columns.scans import among_rows, groups, where
 from kerneltide.events.raw import GpuKind
+from kerneltide.events.words import marked
+from kerneltide.measure.advice.cases import gpu_cases
 from kerneltide.measure.advice.facts import Facts
 from kerneltide.measure.advice.rule import Fix, Found, Rule
 
@@ -28,16 +31,16 @@ def find(facts: Facts) -> Fix | None:
     gpu, step = facts.gpu, facts.optimizer_step
     if not len(rows := where((step >= 0) & (gpu.kind == int(GpuKind.KERNEL)))):
         return None
-    ops = np.unique(gpu.op_name[rows]).tolist()
-    rows = rows[np.isin(gpu.op_name[rows], [op for op in ops if _TERM.fullmatch(gpu.strings[op])])]
+    ops, op = groups(gpu.op_name[rows])
+    rows = rows[marked(gpu.text(ops), _TERM.fullmatch)[op]]
     if not len(rows):
         return None
-    names, subject = np.unique(facts.host.name[step[rows]], return_inverse=True)
+    names, subject = groups(facts.host.name[step[rows]])
     classes = [name.partition("#")[2].removesuffix(".step") for name in facts.host.text(names)]
     after_ns, fused = gpu.dur_ns[rows], np.zeros(len(rows), np.bool_)
     for at, name in enumerate(classes):
         own = where(subject == at)
-        terms = gpu.text(np.unique(gpu.op_name[rows[own]]))
+        terms = gpu.text(groups(gpu.op_name[rows[own]])[0])
         is_listwise = all("_foreach_" in term for term in terms)
         # One term alone, as in plain SGD, moves no more than a fused kernel would.
         if len(terms) > 1:
@@ -46,11 +49,11 @@ def find(facts: Facts) -> Fix | None:
             steps = Groups(step[rows[own]])
             place = np.arange(len(own)) - steps.starts.repeat(steps.counts)
             fused[own[steps.order]] = place % _TENSORS_PER_KERNEL > 0
-    kept = fused | (after_ns < gpu.dur_ns[rows]) | np.isin(subject, subject[fused])
+    kept = (after_ns < gpu.dur_ns[rows]) | among_rows(subject, subject[fused], len(classes))
     if not kept.any():
         return None
     rows, after_ns = rows[kept], after_ns[kept]
-    cases = facts.gpu_cases(rows, after_ns, classes, subject[kept])
+    cases = partial(gpu_cases, facts, rows, after_ns, classes, subject[kept])
     return Fix(cases, rows, gpu.dur_ns[rows] - after_ns, fused=rows[fused[kept]])
 
 

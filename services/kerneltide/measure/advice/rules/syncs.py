@@ -1,10 +1,13 @@
 """The host waits for the GPU, and so has nothing queued when the GPU is done."""
 
+from functools import partial
+
 import numpy as np
 
 from kerneltide.base.durations import format_duration
-from kerneltide.columns.scans import run_starts, where
+from kerneltide.columns.scans import among_rows, groups, run_starts, where
 from kerneltide.events.vendors import Role
+from kerneltide.measure.advice.cases import host_cases
 from kerneltide.measure.advice.facts import Facts
 from kerneltide.measure.advice.rule import Fix, Found, Rule
 from kerneltide.measure.advice.rules.copies import UPLOAD, pageable, waits_of
@@ -38,12 +41,12 @@ def find(facts: Facts) -> Fix | None:
     first = gpu.launch[facts.eager].min() if facts.window.index == 0 else -1
     rows = rows[(rows >= first) & (rows < gpu.launch.max())]
     # The rule on pageable copies speaks of these.
-    if np.isin(rows, waits_of(facts, pageable(facts, UPLOAD))).all():
+    if among_rows(rows, waits_of(facts, pageable(facts, UPLOAD)), len(host)).all():
         return None
-    rows = np.union1d(rows, gpu.launch[pageable(facts)])
+    rows = groups(np.append(rows, gpu.launch[pageable(facts)]))[0]
     called = facts.outermost_op(rows)
     called = called[run_starts(called)]
-    return Fix(facts.host_cases(called, host.name[called]), unblocked=rows)
+    return Fix(partial(host_cases, facts, called), unblocked=rows)
 
 
 def words(found: Found) -> tuple[str, str]:
@@ -60,4 +63,4 @@ def words(found: Found) -> tuple[str, str]:
     )
 
 
-SYNCS = Rule("synchronization", "Synchronisations", find, words)
+SYNCS = Rule("synchronization", "Synchronisations", find, words, host_only=True)

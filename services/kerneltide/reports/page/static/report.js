@@ -40,6 +40,7 @@ function reportTables(report, context) {
     report.idle.length && ["Idle time", () => idleTable(report)],
     report.path.length && ["Critical path", () => withGraphNote(report, pathTable(report))],
     report.graph.nodes.length && ["Execution graph", () => withGraphNote(report, operatorGraph(report.graph))],
+    report.memory && ["Memory", () => memoryPanel(report.memory)],
     report.steps.length && ["Steps", () => stepBars(report)],
     ...(report.sections ?? []).map((section) => [section.title, () => sectionTable(section)]),
     report.stragglers.length && ["Waiting", () => stragglerTable(report)],
@@ -63,7 +64,7 @@ function sectionTable({ title, columns, rows, row_count, notes }) {
   const texts = [...columns.keys()].filter((at) => rows.some((row) => typeof row[at] === "string"));
   const column = ({ kind, head, decimals }, at) => {
     const plain = (cell) => (typeof cell !== "number" ? (cell ? "yes" : "no") : Number.isInteger(cell) ? `${cell}` : cell.toFixed(decimals));
-    const format = texts.includes(at) ? (cell) => nameCell(`${cell}`) : { duration, share: percent, count: whole }[kind] ?? plain;
+    const format = texts.includes(at) ? (cell) => nameCell(`${cell}`) : { duration, share: percent, count: whole, bytes }[kind] ?? plain;
     return {
       title: `${head}`.replace(/^./, (first) => first.toUpperCase()),
       value: (row) => row[at],
