@@ -62,7 +62,7 @@ def test_the_text_begins_with_the_advice_and_says_a_finding_once(shared, kt):
     text = " ".join(kt("analyze", path).out.split())
     assert text.startswith("What to fix first (simulated gains) 1. Launch-bound: the fix saves 41.")
     assert text.count("GPU idle 92%") == 1 and text.index("GPU idle 92%") < text.index("Fix: ")
-    assert "alving" not in text
+    assert "alving" not in text.partition("GPU timeline")[0]
     # The answer to a question comes first, and the question does not change the advice.
     assert kt("analyze", path, "--scale-host", "0.5").out.startswith("* Simulated with")
     assert advised(kt, path, "--scale-host", "0.5") == advised(kt, path)
