@@ -56,7 +56,8 @@ def frame_of(function, text):
 
 def test_each_way_to_end_is_told(torch_python, tmp_path):
     with running(torch_python, tmp_path, "endings") as (job, location):
-        pass
+        note = wait_until(lambda: next(tmp_path.glob("spool/*/live/*.status"), None), 120)
+        assert note.read_text() == "-9"
     told = {own.source.rank: own.ending for own in reports(location) if own.ending}
     raised = ("exception", "ValueError")
     expected = [
@@ -71,7 +72,7 @@ def test_each_way_to_end_is_told(torch_python, tmp_path):
             assert told[rank].stack[-1] == frame_of("raises", "raise V") and not told[rank].message
     assert "can't allocate memory" in told[2].message
     assert any(frame.startswith("run_a_while ") for frame in told[9].stack)
-    assert "0 1 1 1 0 3 4 -2 -15 -9 -11 0 0 1" in " ".join(job.output.split())
+    assert "0 1 1 1 0 3 4 -2 -15 -9 -11 0 0 1 1" in " ".join(job.output.split())
     assert "secret" not in repr(reports(location)) and "kerneltide/agent/job/" not in job.output
 
 
@@ -181,7 +182,7 @@ def test_a_hang_shows_who_waits_in_which_collective_and_where_the_late_rank_is(
         2: {"0-2": ("0", 7, 7, ""), "1-2": second},
     }
     assert last[1].stack[-1] == "[wait]"
-    # Every step is there, although none has followed to make the agent count them.
+    # Every step had been sent, although none had followed to make the agent count them.
     assert last[0].steps == of_rank(location, 0)[-1].steps > 0
 
 

@@ -67,10 +67,6 @@ class Pulses:
                 self._run_of(read_beat(path))
             except InputError:
                 path.unlink(missing_ok=True)
-        for path in self._folder.live.glob("*.status"):
-            with contextlib.suppress(OSError):
-                if time.time() - path.stat().st_mtime > _EXIT_S:
-                    path.unlink()
 
     @property
     def busy(self) -> bool:
@@ -101,6 +97,10 @@ class Pulses:
             run.process.close()
             for own in (name + _LAST, name + LOCK, run.last.status_name or name):
                 (self._folder.live / own).unlink(missing_ok=True)
+        for path in self._folder.live.glob("*.status"):
+            with contextlib.suppress(OSError):
+                if time.time() - path.stat().st_mtime > _EXIT_S:
+                    path.unlink()
 
     def _read_beats(self) -> bool:
         """Return whether there are more."""

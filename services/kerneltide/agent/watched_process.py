@@ -35,8 +35,8 @@ class WatchedProcess:
         #: By `time.monotonic`: its last sign of life, and when it was first found gone.
         self.heard_s = time.monotonic()
         self._gone_s: float | None = None
-        self._gone_ns = 0
-        self._seen_alive = False
+        #: The time of day when it last held its lock, or 0 if we came too late.
+        self._alive_ns = 0
 
     def close(self) -> None:
         for file in (self._lock, self._pidfd):
@@ -50,9 +50,9 @@ class WatchedProcess:
         pid = self._holder()
         if pid is None:
             if self._gone_s is None:
-                self._gone_s, self._gone_ns = time.monotonic(), time.time_ns()
+                self._gone_s = time.monotonic()
             return True
-        self._gone_s, self._seen_alive = None, True
+        self._gone_s, self._alive_ns = None, time.time_ns()
         if pid > 0 and not self._pid:
             self._follow(pid)
         if (touched_ns := os.fstat(self._lock).st_mtime_ns) != self._touched_ns:
@@ -69,10 +69,11 @@ class WatchedProcess:
 
     def ending(self, last_seen_ns: int, *, hurry: bool = False) -> Ending | None:
         """How a process that is gone ended, or None while that may yet become known."""
-        time_ns = self._gone_ns if self._seen_alive else last_seen_ns
+        # The earliest that it can have been, so that it comes before the failures that it caused.
+        time_ns = max(self._alive_ns, last_seen_ns)
         status = self._status()
         waited_s = time.monotonic() - (self._gone_s or 0)
-        if status is None and self._seen_alive and waited_s < STATUS_WAIT_S and not hurry:
+        if status is None and self._alive_ns and waited_s < STATUS_WAIT_S and not hurry:
             return None
         out_of_memory = self._groups and self._groups.oom_kills() > self._oom_kills
         if out_of_memory and status in (None, -signal.SIGKILL):

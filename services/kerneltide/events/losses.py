@@ -88,7 +88,7 @@ REASONS: dict[str, Reason] = {
     "undecodable": Reason("loss", "A message could not be decoded; see the dead-letter topic."),
     "spool_full": Reason("loss", "The agent's spool was full, so a capture was dropped."),
     "step_times_dropped": Reason(
-        "warning", "The agent's spool was full, so a report of step times was dropped."
+        "warning", "The agent's spool was full, so a pulse with step times was dropped."
     ),
 }
 

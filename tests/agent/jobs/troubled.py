@@ -151,8 +151,14 @@ def endings():
 
         record(job)(raises)
 
+    def launches():
+        """Its worker has no agent, so the shipper leaves its word on that worker alone."""
+        torch.multiprocessing.start_processes(
+            lambda _: os.kill(os.getpid(), signal.SIGKILL), start_method="fork"
+        )
+
     plain = [lambda end=end: job(end) for end in ENDINGS.values()]
-    side_by_side(*plain, lambda: in_a_child(raises), spawned, recorded)
+    side_by_side(*plain, lambda: in_a_child(raises), spawned, recorded, launches)
 
 
 # Where the time goes

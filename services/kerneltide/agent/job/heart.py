@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from kerneltide.agent.job import exits, frames, identity, linux
 from kerneltide.agent.job.collectives import Collectives
 from kerneltide.agent.job.folder import BEAT, LOCK, Folder, new_name
-from kerneltide.agent.job.harmless import harmless, logger
+from kerneltide.agent.job.harmless import harmless, logger, warn_once
 from kerneltide.agent.job.sampler import Sampler, Step
 from kerneltide.agent.job.settings import Settings
 from kerneltide.agent.job.status import NotCaptured
@@ -31,6 +31,8 @@ STEPS_PER_BEAT = 10_000
 CPU_SHARE = 0.0013
 #: The least and the most time between samples, whatever they cost.
 _CELL_NS = (50_000_000, 500_000_000)
+#: How often that time is adjusted: as often as beats are written by default.
+_PACE_NS = 5_000_000_000
 #: The first beat is early, so that the shipper knows of a job that soon dies.
 _FIRST_BEAT_S = 1.0
 _CHANGE, _END = "change", "end"
@@ -68,7 +70,8 @@ class Heart:
         self._number = self._next_step = self._last_step_ns = 0
         self._unsent: list[Step] = []
         self._sampler = Sampler(2 * _CELL_NS[0], serving=settings.seconds > 0)
-        self._paced = (0, time.monotonic_ns())
+        self._paced = (0, time.perf_counter_ns())
+        self._vitals: Vitals | None = None
         self._collectives = Collectives()
         self._wake: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="kerneltide-pulse", daemon=True)
@@ -95,14 +98,12 @@ class Heart:
             os.close(lock)
 
     def _run(self) -> None:
-        with harmless("send pulses"):
-            self._vitals = Vitals()
-            due_ns = time.perf_counter_ns() + min(self._interval_ns, int(_FIRST_BEAT_S * 1e9))
-            while (word := self._sample_until(due_ns)) != _END:
-                with harmless("write to the spool"):
-                    self._beat(news=word == _CHANGE)
-                self._pace()
-                due_ns = time.perf_counter_ns() + self._until_next_beat_ns()
+        due_ns = time.perf_counter_ns() + min(self._interval_ns, int(_FIRST_BEAT_S * 1e9))
+        while (word := self._sample_until(due_ns)) != _END:
+            with harmless("write to the spool"):
+                self._beat(news=word == _CHANGE)
+            due_ns = time.perf_counter_ns() + self._until_next_beat_ns()
+        with harmless("hand over the last steps"):
             self._beat(last=True)
 
     def _sample_until(self, due_ns: int) -> str:
@@ -115,13 +116,20 @@ class Heart:
                 return get(timeout=max(until_ns - now_ns(), 0) / 1e9)
             except queue.Empty:
                 pass
-            work = self.work() if self.work and sampling and not self.pause else None
-            if not work or work.capturing:
+            # Were this thread to end, the job would pass for one that hangs.
+            try:
+                work = self.work() if self.work and sampling and not self.pause else None
+                if not work or work.capturing:
+                    sampler.skip()
+                elif sampler.next_ns <= now_ns():
+                    sampler.sample(work.thread)
+                    if sampler.is_full:
+                        self._gather_steps()
+            except Exception as error:
                 sampler.skip()
-            elif sampler.next_ns <= now_ns():
-                sampler.sample(work.thread)
-                if sampler.is_full:
-                    self._gather_steps()
+                warn_once("sample", f"could not sample a stack, and the job goes on: {error}")
+            if now_ns() > self._paced[1] + _PACE_NS:
+                self._pace()
         return ""
 
     def _until_next_beat_ns(self) -> int:
@@ -132,10 +140,8 @@ class Heart:
 
     def _pace(self) -> None:
         """Sample as often as this thread's share of the budget pays for."""
-        self.cpu_ns, now_ns = time.thread_time_ns(), time.monotonic_ns()
+        self.cpu_ns, now_ns = time.thread_time_ns(), time.perf_counter_ns()
         cpu_ns, wall_ns = self.cpu_ns - self._paced[0], now_ns - self._paced[1]
-        if wall_ns < 10 * _CELL_NS[0]:
-            return
         self._paced = self.cpu_ns, now_ns
         over = cpu_ns / wall_ns / min(CPU_SHARE, self._settings.budget / 5)
         cell_ns = int(self._sampler.cell_ns * min(max(over, 0.8), 1.5))
@@ -154,9 +160,9 @@ class Heart:
         self._sampler.settle(fresh, last=last)
 
     def _beat(self, *, news: bool = False, last: bool = False) -> None:
+        self._hold_lock()
         self._gather_steps(last=last)
         unsent, self._unsent = self._unsent, []
-        self._hold_lock()
         untaken = not self.has_room and self._folder.is_waiting(self.last_name)
         if untaken and not (news or last):
             self.dropped.append("step_times_dropped")
@@ -232,6 +238,7 @@ class Heart:
             "compile_ns": self._sampler.compile_ns,
         }
         with harmless("read the process's counters"):
+            self._vitals = self._vitals or Vitals()
             fields |= self._vitals.read(*self.courier)
         if self.pause == "paused":
             return fields
