@@ -31,8 +31,10 @@ class Cause(msgspec.Struct, frozen=True):
     @property
     def words(self) -> str:
         """What follows "94% of that is" in a sentence."""
-        name = shown_kernel(self.name) if self.kind == "kernel" else self.name
-        return (_WORDS.get(self.kind, "{}") if name != self.kind else "{}").format(name)
+        is_on_gpu = self.kind in ("kernel", "communication") and not self.stack
+        name = shown_kernel(self.name) if is_on_gpu else self.name
+        says_it_all = name == self.kind or name.startswith("waiting for ")
+        return name if says_it_all else _WORDS.get(self.kind, "{}").format(name)
 
     def as_json(self) -> dict[str, Any]:
         added_us, stack = self.added_ns / 1000, list(self.stack)

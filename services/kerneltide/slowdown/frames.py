@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kerneltide.events.pulse import FRAME_SEPARATOR
 
-GC_FRAME = "[garbage collection]"
+GC_FRAME, OTHER_STACKS = "[garbage collection]", "[other stacks]"
 _INSTALLED, _STANDARD = "site-packages/", "stdlib"
 _FRAME = re.compile(r"(?s)(?P<function>.*?) \((?P<file>.*?)(:-?\d+)?\)")
 #: Libraries wherever they lie, as when one is installed from a checkout.
@@ -37,15 +37,22 @@ class Activity(Enum):
     LOADER = auto()
     RANKS = auto()
     GPU = auto()
+    #: Rare stacks that there was no room for.
+    UNKNOWN = auto()
 
 
 class Frame(NamedTuple):
+    #: With its class, as in "Trainer.train".
     function: str
     file: str
     #: Empty for the job's own code.
     package: str
     #: With its line, as a cause is named.
     name: str
+
+    @property
+    def method(self) -> str:
+        return self.function.rpartition(".")[2]
 
 
 class Stack(NamedTuple):
@@ -69,45 +76,49 @@ def read_frame(text: str) -> Frame:
 def read_stack(text: str) -> Stack:
     names = tuple(text.split(FRAME_SEPARATOR))
     frames = [read_frame(name) for name in names]
-    last_own = max((at for at, frame in enumerate(frames) if not frame.package), default=-1)
-    below = frames[last_own + 1 :]
+    # A checkpoint is named after the code that asks for it, not after what writes it.
+    end = next((at + 1 for at, frame in enumerate(frames) if _saves(frame)), len(frames))
+    last_own = max((at for at, frame in enumerate(frames[:end]) if not frame.package), default=-1)
+    below = frames[last_own + 1 : end]
     packages = {"", _loop_package(below, has_own=last_own >= 0)}
     own = [frame for frame in frames[: last_own + 1] if not frame.package]
     own += [frame for frame in below if frame.package in packages]
-    own = [frame for frame in own if frame.function not in _UNNAMED] or own or frames[-1:]
+    own = [frame for frame in own if frame.method not in _UNNAMED] or own or frames[-1:]
     return Stack(names, tuple(own), _activity(frames, below))
 
 
 def _loop_package(below: list[Frame], has_own: bool) -> str:
     """The line `trainer.train()` tells nobody anything, so there the library counts as the job."""
     entries = [frame for frame in below if frame.package not in (_STANDARD, "torch")]
-    runs_the_loop = any(frame.function in _RUNS_THE_LOOP for frame in entries[:2])
+    runs_the_loop = any(frame.method in _RUNS_THE_LOOP for frame in entries[:2])
     return entries[0].package if entries and (runs_the_loop or not has_own) else ""
 
 
 def _activity(frames: list[Frame], below: list[Frame]) -> Activity:
     last = frames[-1]
+    if last.name == OTHER_STACKS:
+        return Activity.UNKNOWN
     if last.name == GC_FRAME:
         return Activity.GC
     if any(map(_saves, frames)):
         return Activity.CHECKPOINT
-    if any(f.function in _WAITS_FOR_WORKERS and f.file.endswith("/dataloader.py") for f in below):
+    if any(f.method in _WAITS_FOR_WORKERS and f.file.endswith("/dataloader.py") for f in below):
         return Activity.LOADER
     if last.name == "[wait]" or any(f.file.endswith("/distributed_c10d.py") for f in below):
         return Activity.RANKS
-    if last.name.startswith("[") or (last.function, last.package) == ("synchronize", "torch"):
+    if last.name.startswith("[") or (last.method, last.package) == ("synchronize", "torch"):
         return Activity.GPU
-    if last.package == "torch" and last.function in _BACKWARD:
+    if last.package == "torch" and last.method in _BACKWARD:
         return Activity.BACKWARD
     return Activity.WORK
 
 
 def _saves(frame: Frame) -> bool:
     if frame.package and _SAVING_FILES.match(frame.file):
-        return "save" in frame.function
+        return "save" in frame.method
     # In PyTorch, `checkpoint` recomputes activations.
-    is_called_so = not frame.package and frame.function in ("checkpoint", "ckpt")
-    return is_called_so or bool(frame.package != _STANDARD and _SAVES.search(frame.function))
+    is_called_so = not frame.package and frame.method in ("checkpoint", "ckpt")
+    return is_called_so or bool(frame.package != _STANDARD and _SAVES.search(frame.method))
 
 
 def shortened(text: str) -> str:

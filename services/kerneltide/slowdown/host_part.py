@@ -9,7 +9,7 @@ from kerneltide.events.causes import Cause
 from kerneltide.slowdown.frames import Activity, read_stack
 from kerneltide.slowdown.gpu_part import LEAST_SHARE
 from kerneltide.slowdown.lines import Line, Row, added_ns, line_of, responsible_lines
-from kerneltide.slowdown.sampled import OTHER_STACKS, Sampled, add_stacks
+from kerneltide.slowdown.sampled import Sampled, add_stacks
 
 #: A line is new if it has at least this share of its time only since the change.
 NEW_SHARE = 0.5
@@ -67,7 +67,7 @@ def _per_step(sampled: Sampled, ranks: Sequence[int], step_ns: float) -> Mapping
 
 
 def doing(rows: Sequence[Row], *activities: Activity) -> list[Row]:
-    return [r for r in rows if r.stack.activity in activities and r.stack.frames != (OTHER_STACKS,)]
+    return [row for row in rows if row.stack.activity in activities]
 
 
 def working(rows: Sequence[Row], wanted_ns: float, *also: Activity) -> list[Suspect]:

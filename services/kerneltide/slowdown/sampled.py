@@ -7,12 +7,10 @@ import msgspec
 import numpy as np
 
 from kerneltide.events.pulse import Pulse
-from kerneltide.slowdown.frames import Activity, read_stack, shortened
+from kerneltide.slowdown.frames import OTHER_STACKS, Activity, read_stack, shortened
 
 #: Limits on state: the stacks of one sum, and the ranks whose stacks are also kept apart.
 MAX_STACKS, MAX_WATCHED = 400, 4
-#: Stands for the stacks that there was no room for.
-OTHER_STACKS = "other stacks"
 #: A rank takes another's place among the watched if it works for this much more of its time.
 _TAKE_OVER_SHARE = 0.02
 _MAY_WAIT = (Activity.BACKWARD, Activity.RANKS, Activity.GPU)
