@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from benchmarks.series import Series
 from kerneltide.analysis.baselines import read_baselines
 from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
-from kerneltide.fleet import stored
+from kerneltide.fleet import stored, stored_steps
 from kerneltide.fleet.config import DriftConfig, FleetConfig, MetricsConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import latest_fleet_state
@@ -129,7 +129,8 @@ def test_every_working_field_is_stored_and_only_by_the_stored_types():
         name: cls.__struct_fields__ for name, cls in kept.items()
     }
     modules = {cls.__module__ for cls in kept.values()}
-    assert {name for name in modules if ".fleet." in name} == {stored.__name__}
+    declared = {stored.__name__, stored_steps.__name__}
+    assert {name for name in modules if ".fleet." in name} == declared
 
 
 @pytest.mark.parametrize(

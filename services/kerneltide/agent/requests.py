@@ -45,6 +45,9 @@ class RequestRelay:
         fields = {key: getattr(request, key) for key in ("id", "workload", "rank", "steps")}
         text = json.dumps({**fields, "expires_ms": expires_ms})
         with contextlib.suppress(OSError):
+            # The fleet stage may ask again after a restart.
+            if any(self._folder.requests.glob(f"*-{request.id}.json")):
+                return
             write_whole(self._folder.requests / f"{expires_ms}-{request.id}.json", text.encode())
 
     def _remove_expired(self) -> int:

@@ -40,6 +40,12 @@ def drift(
     host_ratio: Annotated[
         float | None, _threshold("RATIO", "Least slowdown in a job without GPUs.", "1.1")
     ] = None,
+    step_ratio: Annotated[
+        float | None, _threshold("RATIO", "Least slowdown of whole steps.", "1.1")
+    ] = None,
+    stall_share: Annotated[
+        float | None, _threshold("SHARE", "Least share of time that new stalls cost.", "0.05")
+    ] = None,
     min_share: Annotated[
         float | None, _threshold("SHARE", "Least share of GPU time for a kernel.", "0.001")
     ] = None,
@@ -69,6 +75,8 @@ def drift(
         min_ratio=min_ratio,
         peer_ratio=peer_ratio,
         host_ratio=host_ratio,
+        step_ratio=step_ratio,
+        stall_share=stall_share,
         min_share=min_share,
         straggler_share=straggler_share,
         page_share=page_share,

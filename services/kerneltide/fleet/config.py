@@ -38,6 +38,9 @@ class DriftConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     min_ratio: float = 1.03
     peer_ratio: float = 1.05
     host_ratio: float = 1.10
+    #: The smallest slowdown of whole steps, and the least share of the time that new stalls cost.
+    step_ratio: float = 1.10
+    stall_share: float = 0.05
     #: Kernels with less of their GPU's time than this raise nothing.
     min_share: float = 0.001
     #: The share of a step that a rank must make the others wait.

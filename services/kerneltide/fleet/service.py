@@ -9,6 +9,7 @@ from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.triggers import Triggers
 from kerneltide.log.consume import checkpoint as loop_checkpoint
 from kerneltide.log.consume.stage import Outbox, Stage
 from kerneltide.log.partitioner import partition_for
@@ -21,8 +22,9 @@ class FleetStage(Stage):
     topics = ("summaries",)
     checkpoint_topic = "snapshots"
 
-    def __init__(self, config: FleetConfig) -> None:
-        self._config = config
+    def __init__(self, config: FleetConfig, triggers: Triggers | None = None) -> None:
+        """Without `triggers` it asks for no captures."""
+        self._config, self._triggers = config, triggers
         self._fleets: dict[int, Fleet] = {}
 
     def held(self) -> dict[int, Fleet]:
@@ -46,6 +48,11 @@ class FleetStage(Stage):
         fleet.handle(message, record.time_ms)
         if fleet.repeats > repeats:
             out.count_repeat()
+        workload = (
+            fleet.state.workloads.get(message.workload) if isinstance(message, Pulse) else None
+        )
+        if workload and self._triggers:
+            self._triggers.ask_if_wanted(workload.detection, record.time_ms)
 
 
 class StoredFleet(NamedTuple):

@@ -19,6 +19,7 @@ from kerneltide.fleet.incidents import Incidents
 from kerneltide.fleet.presence import Presence
 from kerneltide.fleet.processes import Processes
 from kerneltide.fleet.repeats import Repeats
+from kerneltide.fleet.stored_steps import Steps
 
 VERSION = 1
 _MAGIC = b"kerneltide-fleet"
@@ -39,6 +40,7 @@ class Detection(msgspec.Struct, dict=True):
     incidents: Incidents = msgspec.field(default_factory=Incidents)
     rounds: Rounds = msgspec.field(default_factory=Rounds)
     stragglers: Stragglers = msgspec.field(default_factory=Stragglers)
+    steps: Steps = msgspec.field(default_factory=Steps)
     processes: Processes = msgspec.field(default_factory=Processes)
     hangs: stored.Hangs = msgspec.field(default_factory=stored.Hangs)
     crash: stored.Crash | None = None

@@ -1,4 +1,4 @@
-"""The types of the fleet stage's snapshot. They are its format, and nothing else is.
+"""The types of the fleet stage's snapshot. With stored_steps.py, they are its format.
 
 Most mirror a working class, which documents the fields, and are filled from its attributes of
 the same names. If you rename such an attribute, rename it here too and keep the stored name with
@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.pulse import Ending
+from kerneltide.fleet.stored_steps import Steps
 
 #: A kind, and what tells one incident or test from others of that kind.
 Key = tuple[str, str]
@@ -407,6 +408,7 @@ class Detection(Struct):
     incidents: Incidents = field(name="ledger")
     rounds: Rounds
     stragglers: Stragglers
+    steps: Steps = field(default_factory=Steps)
     processes: Processes = field(default_factory=Processes)
     hangs: Hangs = field(default_factory=Hangs)
     crash: Crash | None = None

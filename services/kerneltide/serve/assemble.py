@@ -42,10 +42,11 @@ def add_linker(service: Service, config: LinkerConfig, limits: LinkerLimits) -> 
 def add_simulator(service: Service, config: "FleetConfig", access: Access) -> None:
     from kerneltide.fleet.metrics import exposition
     from kerneltide.fleet.service import FleetStage
+    from kerneltide.fleet.triggers import Triggers
     from kerneltide.serve.page import add_page
     from kerneltide.simulator.service import SimulateStage
 
-    stage = FleetStage(config)
+    stage = FleetStage(config, Triggers(service.log))
     service.add_stage(SimulateStage())
     service.add_stage(stage)
     service.expositions.append(lambda: exposition([*stage.held().values()]))

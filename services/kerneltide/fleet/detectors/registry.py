@@ -7,6 +7,7 @@ from kerneltide.fleet.detectors.kernels import KernelDetector
 from kerneltide.fleet.detectors.memory import MemoryDetector
 from kerneltide.fleet.detectors.operators import OperatorDetector
 from kerneltide.fleet.detectors.protocol import Detector
+from kerneltide.fleet.detectors.steps import StepDetector
 from kerneltide.fleet.detectors.stragglers import StragglerDetector
 
 DETECTORS: list[type[Detector]] = [
@@ -14,6 +15,7 @@ DETECTORS: list[type[Detector]] = [
     KernelDetector,
     OperatorDetector,
     StragglerDetector,
+    StepDetector,
     CrashDetector,
     HangDetector,
     MemoryDetector,

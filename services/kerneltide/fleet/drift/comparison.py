@@ -114,6 +114,10 @@ class Comparison:
             return None
         if (shift := alarms.find_shift(test)) is None:
             return None
+        # Operators can be a tiny part of the step of a job without GPUs, and they vary a lot.
+        lost_share = self.gpu.lost_share(shift.effect, test.share)
+        if self.signatures.on_host and lost_share < self.config.min_share:
+            return None
         past = self.gpu.history.past(series, self.signatures.primary & (self.now.samples > 0))
         if not outlasts_chance(past, shift.effect):
             return None
