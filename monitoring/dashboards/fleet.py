@@ -1,5 +1,6 @@
 """Where in the fleet GPU time is being lost."""
 
+from monitoring.dashboards import efficiency
 from monitoring.dashboards.findings import findings_table
 from monitoring.dashboards.panels import (
     Json,
@@ -18,7 +19,15 @@ _RECORDED = " Needs the recording rules."
 
 
 def build(page_url: str) -> Json:
-    rows = [_counts(), [findings_table()], [_workloads()], _shares(), [_slowest_gpus()], _agents()]
+    rows = [
+        _counts(),
+        [findings_table()],
+        [_workloads()],
+        _shares(),
+        [efficiency.fleet_table()],
+        [_slowest_gpus()],
+        _agents(),
+    ]
     return dashboard("fleet", [window_variable()], rows, page_url)
 
 

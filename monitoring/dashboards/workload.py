@@ -1,5 +1,6 @@
 """One workload: timeline, steps, drift, top kernels and the execution graph."""
 
+from monitoring.dashboards import efficiency
 from monitoring.dashboards.findings import findings_table
 from monitoring.dashboards.panels import (
     Json,
@@ -31,6 +32,7 @@ def build(page_url: str) -> Json:
             _gpu_share("Why GPUs were idle", "gpu_idle", "cause"),
             _gpu_share("Where the host was meanwhile", "gpu_idle_in", "op"),
         ],
+        efficiency.workload_row(_OWN),
         [_slow_gpus(), _waits()],
         [_critical_path(), _host_operators()],
         [_collectives(), _outcomes()],

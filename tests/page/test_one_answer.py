@@ -139,6 +139,25 @@ def test_every_view_gives_the_same_answer(source, request, tmp_path, kt):
     assert of_metric("critical_path", "kind") == near(path_us)
     assert of_metric("gpu_idle", "cause") == near(of_files("idle_causes", "cause", "total_us"))
 
+    rated = [row for gpu in gpus for row in gpu["efficiency"] if row["bound"]]
+    for metric, key in (("family_time", "gpu_us"), ("family_roofline", "roofline_us")):
+        assert of_metric(metric, "family") == near(summed((r["family"], r[key]) for r in rated))
+    flops = of_files("efficiency", "op", "flops")
+    sections = {section["name"]: section for section in page.get("sections", [])}
+    if flops:
+        heads = [head["head"] for head in sections["efficiency"]["columns"]]
+        shown = [dict(zip(heads, row, strict=True)) for row in sections["efficiency"]["rows"]]
+        assert summed((row["operator"], row["GFLOP"] * 1e9) for row in shown) == near(flops)
+    if rated:
+        (used,) = files["utilization"]
+        total = summed((s.name.removeprefix("kerneltide_"), s.value) for s in samples)
+        shares = [
+            total.get("flops_at_peak_seconds_total", 0) / total["gpu_captured_seconds_total"],
+            total["computation_covered_seconds_total"] / total["computation_seconds_total"],
+        ]
+        wanted = pytest.approx([used["utilization"], used["covered"]])
+        assert shares == wanted and sections["step_flops"]["rows"][0][:2] == wanted
+
     if not gpus:
         assert "has no GPU events" in kt("report", path, status=2).err
         return
@@ -146,6 +165,9 @@ def test_every_view_gives_the_same_answer(source, request, tmp_path, kt):
     book = openpyxl.load_workbook(tmp_path / "report.xlsx")
     assert [(row["finding_kind"], row["finding"]) for row in records(book, "Findings")] == found
     assert {text for _, text in found} <= {row[0] for row in book["Overview"].values}
+    if flops:
+        in_book = ((r["operator"], r["GFLOP"] * 1e9) for r in records(book, "Efficiency"))
+        assert summed(in_book) == near(flops)
     # A rank's row is the mean of its GPUs.
     each = len(gpus) / len(records(book, "Ranks"))
     times = (

@@ -10,6 +10,7 @@ import msgspec
 
 from kerneltide.base.atomic import atomic_output
 from kerneltide.columns.table import Table
+from kerneltide.events.arguments import Arguments
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.raw import Collective, CpuKind, GpuKind
 
@@ -104,6 +105,10 @@ def _cpu_args(row: dict[str, Any]) -> dict[str, Any]:
     args = _collective_args(row)
     if row["shapes"]:
         args["Input Dims"] = msgspec.Raw(row["shapes"])
+    if row["arguments"]:
+        given = Arguments.from_text(row["arguments"])
+        args["Input type"] = given.types
+        args["Concrete Inputs"] = ["" if value is None else str(value) for value in given.values]
     if row["correlation"]:
         args["correlation"] = row["correlation"]
     if row["sequence"] >= 0 and not row["collective"]:

@@ -47,7 +47,7 @@ def build_program(layers: int, ranks: int) -> Program:
     with step.span(CpuKind.ANNOTATION, "ProfilerStep"):
         with step.span(CpuKind.ANNOTATION, _DATA_LOADER):
             data_tick = step.think(900)
-        with step.ops(("aten::to", "aten::_to_copy", "aten::copy_"), "[[4,2048]]"):
+        with step.ops(("aten::to", "aten::_to_copy", "aten::copy_"), shapes="[[4,2048]]"):
             step.copy("Memcpy HtoD (Pinned -> Device)", 65_536, 9)
         with step.span(CpuKind.ANNOTATION, "DistributedDataParallel.forward"):
             for number, block in enumerate(blocks):
@@ -56,7 +56,7 @@ def build_program(layers: int, ranks: int) -> Program:
         with step.span(CpuKind.ANNOTATION, "Optimizer.step#AdamW.step"):
             for _ in range(layers):
                 step.run(model.OPTIMIZER)
-        with step.ops(("aten::item", "aten::_local_scalar_dense"), "[[]]"):
+        with step.ops(("aten::item", "aten::_local_scalar_dense"), shapes="[[]]"):
             step.copy("Memcpy DtoH (Device -> Pinned)", 4, 2)
             step.call("cudaStreamSynchronize", device=0, stream=COMPUTE_STREAM)
             sync_tick = len(step.tick_us) - 1
@@ -81,7 +81,7 @@ def _backward(step: "_Builder", blocks: list[model.Block]) -> None:
     reduced = 0
     for number, block in reversed(list(enumerate(blocks))):
         node = block.autograd_node
-        with step.ops((f"autograd::engine::evaluate_function: {node}", node), "", number):
+        with step.ops((f"autograd::engine::evaluate_function: {node}", node), number):
             for op in block.backward:
                 step.run(op)
         if block is not model.LOSS and number % len(model.LAYER) == 0 and step.ranks > 1:
@@ -116,10 +116,10 @@ class _Builder:
         row["last_tick"] = len(self.tick_us)
 
     @contextmanager
-    def ops(self, names: tuple[str, ...], shapes: str, sequence: int = -1) -> Iterator[None]:
+    def ops(self, names: tuple[str, ...], sequence: int = -1, **inputs: str) -> Iterator[None]:
         with ExitStack() as stack:
             for name in names:
-                stack.enter_context(self.span(CpuKind.OP, name, shapes=shapes, sequence=sequence))
+                stack.enter_context(self.span(CpuKind.OP, name, sequence=sequence, **inputs))
             yield
 
     def call(self, name: str, **columns: Any) -> int:
@@ -133,7 +133,7 @@ class _Builder:
         self.gpu.append({**row, "launch_tick": len(self.tick_us)})
 
     def run(self, op: model.Op, sequence: int = -1) -> None:
-        with self.ops(op.names, op.shapes, sequence):
+        with self.ops(op.names, sequence, shapes=op.shapes, arguments=op.arguments):
             for kernel in op.kernels:
                 self.launch("cudaLaunchKernel", kernel)
 

@@ -77,6 +77,12 @@ _ROWS = (
     ("host_op_time_seconds_total", f"{_WORKLOAD} op", "Exclusive host time of top operators."),
     ("collective_time_seconds_total", f"{_WORKLOAD} collective", "Time in collectives."),
     ("collective_bytes_total", f"{_WORKLOAD} collective", "Size of collectives."),
+    ("computation_seconds_total", _WORKLOAD, "Durations of the GPU events that compute."),
+    ("computation_covered_seconds_total", _WORKLOAD, "Those whose formula and peak are known."),
+    ("flops_total", _WORKLOAD, "FLOPs of the captured GEMMs, attention and convolutions."),
+    ("flops_at_peak_seconds_total", _WORKLOAD, "Time that those would take at the GPU's peak."),
+    ("family_time_seconds_total", f"{_WORKLOAD} family", "GPU time that has a roofline."),
+    ("family_roofline_seconds_total", f"{_WORKLOAD} family", "The least that it could be."),
     ("graph_node_seconds", f"{_WORKLOAD} id", "An operator's time in the latest window."),
     (
         "graph_edge_seconds",

@@ -16,6 +16,7 @@ from kerneltide.events.simulation import IDLE_CAUSES, PATH_KINDS, Simulation
 from kerneltide.events.status import CUT_SHORT, known
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.config import MetricsConfig
+from kerneltide.fleet.efficiency import EfficiencyCounters
 from kerneltide.fleet.names import OTHER, short_kernel, short_operator
 from kerneltide.fleet.processes import Totals
 from kerneltide.fleet.top import TopCounters
@@ -85,6 +86,7 @@ class WorkloadCounters:
         self.step_buckets = [0] * (len(STEP_BUCKETS_NS) + 1)
         #: Summed over ranks. None until a pulse comes.
         self.pulsed: Totals | None = None
+        self.efficiency = EfficiencyCounters()
         self.replay_nodes = 0
         self.replay_anchored = 0
         self.replay_error_ns = 0.0
@@ -112,6 +114,7 @@ class WorkloadCounters:
             self.latest = summary
             source.add(summary)
             self._add_names(summary)
+            self.efficiency.add(summary)
         self._add_steps(summary)
         self._add_simulation(summary.simulation)
 

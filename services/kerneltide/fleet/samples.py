@@ -71,6 +71,8 @@ def total_samples(name: str, counters: WorkloadCounters) -> Iterator[Sample]:
     for timing, count in counters.steps.items():
         yield "steps_total", (*own, timing), count
         yield "step_time_seconds_total", (*own, timing), counters.step_ns[timing] / _NS
+    for metric, value in counters.efficiency.totals():
+        yield metric, own, value
     if counters.replay_measured_ns:
         yield "replay_error_ratio", own, counters.replay_error_ns / counters.replay_measured_ns
         yield "replay_nodes_total", own, counters.replay_nodes
@@ -157,6 +159,8 @@ def detail_samples(
             yield metric, (*own, key), total_ns / _NS
     for key, size in counters.collective_bytes.items():
         yield "collective_bytes_total", (*own, key), size
+    for metric, family, seconds in counters.efficiency.by_family():
+        yield metric, (*own, family), seconds
     if counters.latest:
         graph = operator_graph(counters.latest, config.graph_nodes, config.graph_edges)
         for node, total_ns in graph.node_ns.items():

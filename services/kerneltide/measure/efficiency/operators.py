@@ -1,12 +1,12 @@
 """FLOPs, bytes and the share of the roofline, by operator and shapes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
 
-from kerneltide.columns.scans import sum_by
+from kerneltide.columns.scans import sum_by, where
 from kerneltide.columns.table import Int, Table, Text
 from kerneltide.events.vendors import Work
 from kerneltide.events.window import Window
@@ -157,6 +157,19 @@ def computation_ns(scope: Scope) -> int:
     return sum(int(t.total_ns[t.work == int(Work.COMPUTATION)].sum()) for t in tables)
 
 
+def family_times(table: OperatorCosts) -> Iterator[tuple[str, int, float]]:
+    """Each family's GPU time and roofline time, over the calls whose peaks are known."""
+    if not len(rows := where(table.peak_bytes_per_s > 0)):
+        return
+    peaks, family = table.peak_flops_per_s[rows], table.family[rows]
+    compute_s = table.call_flops[rows] / np.where(peaks > 0, peaks, np.inf)
+    least_s = np.maximum(compute_s, table.call_bytes[rows] / table.peak_bytes_per_s[rows])
+    least_ns = np.bincount(family, least_s * table.calls[rows]) * 1e9
+    gpu_ns = sum_by(family, table.gpu_ns[rows], len(least_ns))
+    for code in sorted(set(family.tolist())):
+        yield table.strings[code], gpu_ns.item(code), least_ns.item(code)
+
+
 def section(scope: Scope) -> Section:
     rows, on_gpu = scope[EFFICIENCY], bool(scope.gpus)
     time = "GPU time" if on_gpu else "host time"
@@ -178,6 +191,7 @@ def section(scope: Scope) -> Section:
             if r.gpu_ns or not on_gpu
         ],
         notes=(_gpu_notes(scope) if on_gpu else _host_notes(scope)) if rows else [],
+        name=EFFICIENCY.name,
         brief=[time, *rated, "TFLOP/s", "GB/s", "type", "operator", "shapes"],
     )
 

@@ -121,12 +121,12 @@ def usage(scope: Scope) -> Usage:
     return Usage(*work, computation_ns(scope), scope[TIMELINE].total_ns)
 
 
-def usage_in(summary: Summary) -> Usage:
-    """One window's part of `usage`."""
+def usage_in(summary: Summary, table: OperatorCosts) -> Usage:
+    """One window's part of `usage`, given its table of `EFFICIENCY`."""
     kernels = summary.kernels
     all_ns = int(kernels.total_ns[kernels.work == int(Work.COMPUTATION)].sum())
     elapsed_ns = sum(gpu.timeline.total_ns for gpu in summary.gpus)
-    return Usage(*_work([EFFICIENCY.part(summary)]), all_ns, elapsed_ns)
+    return Usage(*_work([table]), all_ns, elapsed_ns)
 
 
 def _work(tables: Iterable[OperatorCosts]) -> tuple[float, float, int]:
@@ -180,6 +180,7 @@ def section(scope: Scope) -> Section:
         rows,
         notes=["Covered: the share of the computation whose formula and peak are known."]
         * bool(rows),
+        name=STEP_FLOPS.name,
     )
 
 

@@ -26,6 +26,7 @@ _SCRIPTS = (
     "operator-graph",
     "what-if",
     "memory",
+    "roofline",
     "report",
     "timeline-model",
     "timeline-paint",

@@ -28,6 +28,7 @@ from kerneltide.reports.page.flame_view import stacks_view
 from kerneltide.reports.page.fleet_views import View
 from kerneltide.reports.page.listing import listed, readable
 from kerneltide.reports.page.memory_view import memory_view
+from kerneltide.reports.page.roofline_view import roofline_view
 from kerneltide.reports.sections.advice import lead
 from kerneltide.reports.sections.diagnostics import diagnostics
 from kerneltide.reports.sections.findings import findings
@@ -86,6 +87,7 @@ def report_view(result: Result) -> View:
         "stacks": stacks_view(scope),
         "owners": _owners(scope),
         "graph": {"nodes": nodes, "edges": edges},
+        "roofline": roofline_view(scope),
         "row_counts": {name: len(rows) for name, rows in tables.items()},
         **{name: rows[:MAX_ROWS] for name, rows in tables.items()},
         **({"sections": sections} if sections else {}),
@@ -131,6 +133,7 @@ def _missing_ranks(captures: Sequence[CaptureResult]) -> str:
 def _section(section: Section) -> View:
     """What `sectionTable` in report.js draws."""
     return {
+        "name": section.name,
         "title": section.title,
         "columns": [{"kind": type(c).__name__.lower(), **asdict(c)} for c in section.columns],
         "rows": section.rows[:MAX_ROWS],

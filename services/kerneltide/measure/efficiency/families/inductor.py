@@ -19,6 +19,8 @@ def _loops(args: Inputs) -> Cost:
     tensors, told = args.tensors(), args.recorded
     largest = max(tensors, key=lambda tensor: tensor.numel)
     sizes = [value for value in told.values if type(value) is int and value > 0]
+    if not (sizes or told.size_bytes or all(tensor.is_float for tensor in tensors)):
+        raise ValueError("it may look up rows by an index, and nothing says how many")
     turns = min(math.prod(sizes), largest.numel) if sizes else largest.numel
     moved = sum(min(t.numel // t.repeats, turns) * t.itemsize for t in tensors)
     return Cost(Family.FUSED, largest.dtype, told.flop or turns, told.size_bytes or moved)
