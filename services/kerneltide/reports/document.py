@@ -61,8 +61,8 @@ class Flame(msgspec.Struct, frozen=True):
     """A flame graph, which only HTML shows."""
 
     title: str
-    #: As `flame_view.flame_tree` makes it.
-    tree: dict[str, Any]
+    #: What `flame_view.flame_tree` makes, or the rows that `flameTree` in flame-model.js takes.
+    data: object
 
 
 class Document(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,7 +75,7 @@ class Document(msgspec.Struct, frozen=True, kw_only=True):
     notes: Sequence[str] = ()
     sections: list[Section]
     charts: Sequence[Chart] = ()
-    flame: Flame | None = None
+    flames: Sequence[Flame] = ()
     #: For programs that read the JSON.
     facts: dict[str, Any] = {}
     lead: Lead | None = None

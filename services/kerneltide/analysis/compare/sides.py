@@ -54,5 +54,6 @@ def _by_wall_time(run: Run) -> Run:
         world_size=1,
         missing_ranks="",
         captures=[],
+        with_stacks=(),
         notes=notes,
     )

@@ -1,6 +1,7 @@
 """The page's flame graph inside a document's HTML, which has no script otherwise."""
 
 import base64
+from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -15,10 +16,12 @@ const dark = matchMedia("(prefers-color-scheme: dark)");
   document.documentElement.dataset.theme = dark.matches ? "dark" : "light";
   redrawAll();
 })();
-const place = document.getElementById("flame");
-const bytes = Uint8Array.from(atob(place.dataset.tree), (character) => character.charCodeAt(0));
-const tree = JSON.parse(new TextDecoder().decode(bytes));
-put(place, flameGraph({ id: "flame", label: place.dataset.label, tree }));
+for (const place of document.querySelectorAll("[data-flame]")) {
+  const { flame, label } = place.dataset;
+  const bytes = Uint8Array.from(atob(flame), (character) => character.charCodeAt(0));
+  const data = JSON.parse(new TextDecoder().decode(bytes));
+  put(place, flameGraph({ id: label, label, tree: Array.isArray(data) ? flameTree(data) : data }));
+}
 """
 _STYLE = """
 [hidden] { display: none } .muted { color: var(--dim) } .flame { display: grid }
@@ -29,18 +32,24 @@ ul.legend { display: flex; gap: 16px; margin: 0; padding: 0; list-style: none }
 
 class Embedded(NamedTuple):
     style: str
-    section: str
+    sections: str
     #: What the content security policy must allow.
     script_source: str
 
 
-def embedded(flame: Flame) -> Embedded:
+def embedded(flames: Sequence[Flame]) -> Embedded:
+    if not flames:
+        return Embedded("", "", "'none'")
     script = assets.joined("js", "dom", "format", "parts", "flame-model", "flame") + _SHOW
-    # In base64, no name from a trace can be taken for markup.
-    tree, title = base64.b64encode(msgspec.json.encode(flame.tree)).decode(), escape(flame.title)
     return Embedded(
         assets.joined("css", "theme", "timeline").decode() + _STYLE,
-        f'<section><h2>{title}</h2><div id="flame" data-label="{title}" data-tree="{tree}"></div>'
-        f"<script>{script.decode()}</script></section>",
+        "".join(map(_section, flames)) + f"<script>{script.decode()}</script>",
         assets.hash_source(script),
     )
+
+
+def _section(flame: Flame) -> str:
+    """In base64, no name from a trace can be taken for markup."""
+    data, title = base64.b64encode(msgspec.json.encode(flame.data)).decode(), escape(flame.title)
+    place = f'<div data-label="{title}" data-flame="{data}"></div>'
+    return f"<section><h2>{title}</h2>{place}</section>"

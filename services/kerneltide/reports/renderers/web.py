@@ -6,7 +6,7 @@ from html import escape
 from kerneltide.base.plain import printable, shortened
 from kerneltide.measure.section import Cell, Column, Name, Section
 from kerneltide.reports.document import COLORS, Chart, Document
-from kerneltide.reports.renderers.flame_html import Embedded, embedded
+from kerneltide.reports.renderers.flame_html import embedded
 from kerneltide.reports.renderers.text_formats import in_reading_order
 
 _OPEN_ROWS = 15
@@ -51,7 +51,7 @@ section:has(details:not([open])) .more { display: none }
 
 
 def to_html(document: Document) -> bytes:
-    flame = embedded(document.flame) if document.flame else Embedded("", "", "'none'")
+    flame = embedded(document.flames)
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -63,7 +63,7 @@ def to_html(document: Document) -> bytes:
         _sentences("findings", document.headlines),
         _sentences("warnings", document.warnings),
         *map(_chart, document.charts),
-        flame.section,
+        flame.sections,
         *map(_table, in_reading_order(document)),
         _sentences("notes", document.notes),
         "</body></html>\n",

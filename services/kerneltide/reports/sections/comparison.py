@@ -50,7 +50,7 @@ def comparison_document(
             sheets.described(),
         ],
         charts=charts,
-        flame=owners.flame,
+        flames=owners.flames,
         facts={
             "baseline": baseline.name,
             "test": test.name,
