@@ -56,3 +56,11 @@ def test_a_workbook_has_the_modules(kt, tmp_path):
     heads, *rows = book["Modules"].values
     linear = dict(zip(heads, rows[0], strict=True))
     assert (linear["module"], linear["GPU, own ms"]) == ("Linear", 1.8)
+
+
+def test_work_from_before_the_capture_is_no_part_of_a_step(kt, shared):
+    old, new = (shared / f"traces/kineto/{gpu}-qwen.json.gz" for gpu in ("h100", "mi300"))
+    document = kt("compare", "--baseline", old, "--test", new, "--format", "json").json
+    rows = {row["module"]: row for row in document["sheets"]["Module_Changes"]}
+    assert rows["Qwen2MLP"]["baseline total ms"] == pytest.approx(8.042784)
+    assert "(no stack)" not in rows

@@ -64,6 +64,10 @@ def test_resnets_backward_work_has_an_owner(shared):
     assert gpu.dur_ns[rows] @ (owned.module[rows] > 0) >= 0.95 * gpu.dur_ns[rows].sum()
     leading = main_owners(owned, rows, gpu.dur_ns[rows], 2)
     assert [name for name, _ in leading] == ["BasicBlock", "ResNet"]
+    # DDP's all-reduce is no cost of the layer whose gradient happened to fill the bucket.
+    reduces = np.flatnonzero((gpu.launch >= 0) & (gpu.work == Work.COMM))
+    assert main_owners(owned, reduces, gpu.dur_ns[reduces])[0][0] == "gradient collectives"
+    assert "Conv2d" not in owned.text(owned.module[reduces])
 
 
 @pytest.mark.parametrize(

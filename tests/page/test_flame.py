@@ -1,12 +1,16 @@
-"""The flame graph alone, in Chromium."""
+"""The flame graph in Chromium: alone, on the page and in the HTML of `compare`."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from playwright.sync_api import expect
 
+from kerneltide.analysis.pipeline import analyze_sources
+from kerneltide.analysis.result import Options
 from kerneltide.reports.page import assets
-from tests.support.pages import opened
+from kerneltide.reports.page.standalone import write_html
+from tests.support.pages import column, get, opened
+from tests.support.stack_traces import write_job
 
 MARKUP = "<img src=x onerror=alert(1)>__proto__"
 MS = 1_000_000
@@ -116,3 +120,47 @@ def test_painting_follows_the_pixels_and_not_the_frames(browser):
         page.get_by_role("searchbox").fill("call 49999")
         page.keyboard.press("Enter")
         expect(page.locator(".flame-details")).to_contain_text("call 49999 1.00 µs")
+
+
+def test_the_offline_page_has_each_sort_of_time_and_the_modules(browser, tmp_path):
+    job = write_job(tmp_path / "job.json", block=MARKUP)
+    write_html(analyze_sources([job], Options(keep_graphs=True)), tmp_path / "page.html")
+    with opened(browser, (tmp_path / "page.html").as_uri()) as page:
+        page.get_by_role("tab", name="Flame graph").click()
+        found = page.locator(".flame").get_by_role("status")
+        page.get_by_role("searchbox", name="Find a frame").fill("<img")
+        expect(found).to_contain_text("1 found: 1.20 ms, 54.1% of all")
+        page.get_by_role("searchbox", name="Find a frame").fill("load (data.py")
+        expect(found).to_have_text("Nothing matches the search.")
+        page.get_by_label("What the widths show").select_option("Idle time")
+        expect(found).to_contain_text("1 found: 604 µs")
+        page.get_by_role("tab", name="Modules").click()
+        assert MARKUP in column(page, "Modules", "Module") and page.locator("img").count() == 0
+
+
+def test_the_served_page_scales_a_module(browser, kt, service, free_port, wait_until, tmp_path):
+    kt("agent", write_job(tmp_path / "job.json"), "--workload", "w", "--data", "log")
+    port = free_port()
+    service("linker", "--data", "log", "--port", 0)
+    running = service("simulator", "--data", "log", "--port", port)
+
+    def captured():
+        with suppress(OSError):
+            status, view = get(port, "workload", workload="w")
+            return status == 200 and view["recent"]
+
+    running.wait_until(captured)
+    with opened(browser, f"http://127.0.0.1:{port}/#/workload?workload=w") as page:
+        page.get_by_label("What to scale").select_option(label="Mlp")
+        page.get_by_role("button", name="Simulate").click()
+        expect(page.locator(".outcome")).to_contain_text("2.26 ms instead of 2.86 ms")
+        expect(page.get_by_role("tab", name="Flame graph")).to_be_visible()
+
+
+def test_compares_html_shows_the_difference(browser, kt, tmp_path):
+    old, new = (write_job(tmp_path / f"{us}.json", mlp_us=us, block=MARKUP) for us in (200, 300))
+    kt("compare", "--baseline", old, "--test", new, "--output", "out.html")
+    with opened(browser, (tmp_path / "out.html").as_uri()) as page:
+        page.get_by_role("searchbox").fill("<img")
+        expect(page.get_by_role("status")).to_contain_text("400 µs before, 600 µs after: +200 µs")
+        assert page.locator("img").count() == 0 and len(page.requested) == 1

@@ -24,6 +24,8 @@ class FrameKind(IntEnum):
 
 
 BACKWARD_FRAME = "[backward]"
+#: The backward node that stores a parameter's gradient, and in which DDP reduces gradients.
+ACCUMULATE = "autograd::engine::evaluate_function: torch::autograd::AccumulateGrad"
 
 
 class Stacks(Table):

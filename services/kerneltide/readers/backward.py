@@ -15,6 +15,7 @@ from kerneltide.columns.nesting import Threads
 from kerneltide.columns.scans import NO_ROWS, expand_ranges, groups, run_ends, where
 from kerneltide.columns.table import Array
 from kerneltide.events.raw import CpuEvents, CpuKind
+from kerneltide.events.stacks import ACCUMULATE
 from kerneltide.events.words import marked
 
 _NODE = "autograd::engine::evaluate_function: "
@@ -45,6 +46,9 @@ def backward_pass(cpu: CpuEvents) -> Backward:
     is_forward &= (cpu.sequence >= 0) & (cpu.sequence != lookup(cpu.sequence, in_node, -1))
     forward = _by_sequence(cpu, nodes, where(is_forward), in_node)
     _follow_the_node_before(cpu, nodes, forward)
+    # A bucket of gradients is reduced when its last is ready, but it belongs to all their layers.
+    reduces = np.isin(nodes, in_node[_named(cpu, "c10d::")]) & _named(cpu, ACCUMULATE).take(nodes)
+    forward[reduces] = -1
     return Backward(nodes, forward, threads.innermost(cpu.kind <= int(CpuKind.ANNOTATION)))
 
 
@@ -76,7 +80,7 @@ def _follow_the_node_before(cpu: CpuEvents, nodes: Array, forward: Array) -> Non
     """`AccumulateGrad` has no number, but runs right after the node that made its gradient."""
     order = cpu.thread.take(nodes).argsort(kind="stable")
     rows = nodes.take(order)
-    follows = _named(cpu, _NODE + "torch::autograd::AccumulateGrad").take(rows)
+    follows = _named(cpu, ACCUMULATE).take(rows)
     follows[0] = False
     follows[1:] &= cpu.thread.take(rows[1:]) == cpu.thread.take(rows[:-1])
     source = np.maximum.accumulate(np.where(follows, 0, np.arange(len(rows))))

@@ -9,14 +9,15 @@ import numpy as np
 from kerneltide.analysis.compare.comparison import Comparison
 from kerneltide.analysis.compare.model import Unit
 from kerneltide.analysis.result import CaptureResult
+from kerneltide.columns.forests import nearest
 from kerneltide.columns.table import Array
-from kerneltide.measure.kernels import KERNELS
+from kerneltide.events.words import marked
 from kerneltide.measure.scope import Gpu, Measure, Scope
 from kerneltide.measure.stacks import tree
-from kerneltide.measure.stacks.frames import without_line
+from kerneltide.measure.stacks.frames import NO_STACK, without_line
 from kerneltide.measure.stacks.spent import AMOUNTS
 from kerneltide.measure.stacks.stored import tree_of
-from kerneltide.measure.stacks.tables import Owner, OwnerTimes
+from kerneltide.measure.stacks.tables import MODULES, Owner, OwnerTimes
 from kerneltide.measure.steps import whole_steps
 
 
@@ -43,6 +44,8 @@ class OwnerComparison(NamedTuple):
     test: Side
     #: Without GPU events, host time is compared.
     on_gpu: bool
+    #: Then the time without a stack is left out, as it was launched before the first step.
+    per_step: bool
 
     @classmethod
     def of(cls, comparison: Comparison) -> "OwnerComparison | None":
@@ -55,7 +58,7 @@ class OwnerComparison(NamedTuple):
                 return None
             scope = Scope(list(compress(traced, units)))
             sides.append(Side(scope, 1 / (sum(units) * (ratio or 1))))
-        return cls(sides[0], sides[1], on_gpu)
+        return cls(sides[0], sides[1], on_gpu, comparison.unit == Unit.STEP)
 
     def changes(self, measure: Measure[OwnerTimes, list[Owner]]) -> list[OwnerChange]:
         """Largest change of own time first."""
@@ -67,7 +70,7 @@ class OwnerComparison(NamedTuple):
                 for owner in side.scope[measure]:
                     sums[without_line(owner.name)] += getattr(owner, field)
                 columns.append({name: ns * side.factor / 1e6 for name, ns in sums.items() if ns})
-        names = sorted(columns[2].keys() | columns[3].keys())
+        names = sorted((columns[2].keys() | columns[3].keys()) - ({NO_STACK} if self.per_step else set()))
         found = [OwnerChange(name, *(own.get(name, 0.0) for own in columns)) for name in names]
         return sorted(found, key=lambda c: (-abs(c.test_own_ms - c.baseline_own_ms), -c.test_ms))
 
@@ -78,6 +81,9 @@ class OwnerComparison(NamedTuple):
         for side, column in ((self.baseline, "host_ns"), (self.test, "gpu_ns")):
             own = tree.renamed(tree_of(side.scope), without_line)
             time_ns = np.rint(getattr(own, time) * side.factor).astype(np.int64)
+            if self.per_step:
+                is_stackless = marked(own.strings, NO_STACK.__eq__)[own.frame]
+                time_ns[nearest(own.parent, is_stackless) >= 0] = 0
             trees.append(own.replace(**dict.fromkeys(AMOUNTS, time_ns * 0) | {column: time_ns}))
         both = tree.pruned(tree.merge(trees), tree.MAX_SHOWN)
         return both, both.host_ns, both.gpu_ns
@@ -97,6 +103,7 @@ def _units(capture: CaptureResult, unit: Unit) -> float:
             part_ns, all_ns = steps.host_dur_ns.sum(), capture.info.end_ns - capture.info.start_ns
         else:
             part_ns = kernels.total_ns.sum()
-            all_ns = sum(kernel.total_ns for kernel in Gpu(capture, device)[KERNELS])
+            owners = Gpu(capture, device)[MODULES]
+            all_ns = max(sum(o.own_gpu_ns for o in owners if o.name != NO_STACK), part_ns)
         units += len(steps) * all_ns / max(int(part_ns), 1)
     return units

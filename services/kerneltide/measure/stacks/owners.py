@@ -8,11 +8,13 @@ import numpy as np
 from kerneltide.columns.dictionaries import merged
 from kerneltide.columns.forests import among, nearest
 from kerneltide.columns.groups import lookup
-from kerneltide.columns.scans import groups, sum_by, where
+from kerneltide.columns.scans import NO_ROWS, groups, sum_by, where
 from kerneltide.columns.table import Array, Table, Text
-from kerneltide.events.stacks import Stacks
+from kerneltide.events.stacks import ACCUMULATE, Stacks
 from kerneltide.events.window import Window
-from kerneltide.measure.stacks.frames import KERNEL, frame_of
+from kerneltide.measure.stacks.frames import KERNEL, Frame, frame_of
+
+GRADIENTS = "gradient collectives"
 
 
 class Owned(Table):
@@ -49,6 +51,7 @@ class Owners:
         #: The distinct frames, which `frame_of_stack` indexes.
         self.frames = frames = list(map(frame_of, kinds.tolist(), stacks.text(codes)))
         place, parent = self.frame_of_stack, stacks.parent
+        _name_gradient_collectives(parent, place, frames)
         is_module = np.array([bool(frame.module) for frame in frames], np.bool_)[place]
         is_function = np.array([frame.is_own_code for frame in frames], np.bool_)[place]
 
@@ -83,6 +86,16 @@ class Owners:
         return Owned(
             strings=self.strings, module=module, instance=instance, function=function, owner=owner
         )
+
+
+def _name_gradient_collectives(parent: Array, place: Array, frames: list[Frame]) -> None:
+    """They belong to no one layer, so they get frames that count as a module of their own."""
+    accumulates = [at for at, frame in enumerate(frames) if frame.shown == ACCUMULATE]
+    inside = where((parent >= 0) & np.isin(place[parent], accumulates)) if accumulates else NO_ROWS
+    for at in sorted(set(place[inside].tolist())):
+        if frames[at].shown.startswith("c10d::"):
+            place[inside[place[inside] == at]] = len(frames)
+            frames.append(frames[at]._replace(module=GRADIENTS, instance=GRADIENTS))
 
 
 class WindowOwners(Owners):

@@ -135,13 +135,13 @@ def _section(key: str, noun: str, in_terminal: bool, scope: Scope) -> Section:
         f"{noun.capitalize()}s",
         columns,
         [row(owner) for owner in owners if has_names and (owner.host_ns > 0) != on_gpu],
-        notes=_notes(scope, noun, simulated) if has_names else [],
+        notes=_notes(scope, noun, simulated) if has_names and in_terminal else [],
         brief=brief if in_terminal else (),
     )
 
 
 def _notes(scope: Scope, noun: str, simulated: bool) -> list[str]:
-    inner = "functions of the job's that it calls" if noun == "function" else "modules inside it"
+    inner = "job's functions that it calls" if noun == "function" else "modules inside it"
     text = f"Own time leaves out the {inner}." + " Path is the critical path." * simulated
     traced = sum(capture.info.with_stacks for capture in scope.captures)
     if traced < len(scope.captures):

@@ -93,3 +93,11 @@ function flameAt(model, depth, at) {
   }
   return frame ?? -1;
 }
+
+/** How many rows down the widest frame still has most of the first row's widest. */
+function flameTrunk(model) {
+  let frame = model.children[0][0];
+  const most = model.width[frame] / 2;
+  while (model.width[model.children[frame][0]] > most) frame = model.children[frame][0];
+  return model.depth[frame];
+}

@@ -139,7 +139,12 @@ function flameGraph({ id, label, tree, kinds, format = duration }) {
   search.addEventListener("input", mark);
   search.addEventListener("keydown", (key) => key.key === "Enter" && nextMatch(key.shiftKey ? -1 : 1));
   drawOnChange(scroller, () => {
-    if (view.width === undefined) zoom(view.zoomed);
+    if (view.width === undefined) {
+      zoom(view.zoomed);
+      // A trainer's callers can fill the view, so it opens where the time begins to divide.
+      const hidden = flameTrunk(model) - FLAME_MAX_PX / FLAME_ROW_PX / 2;
+      if (!view.zoomed && hidden > FLAME_CALLER_ROWS) scroller.scrollTop = hidden * FLAME_ROW_PX;
+    }
     paint();
   });
   mark();
