@@ -68,6 +68,8 @@ def test_a_ddp_job_reaches_prometheus(
     for info, cpu in traces(location):
         assert (info.world_size, info.backend) == (2, "gloo")
         rounds.setdefault(info.round_id, {})[info.source.rank] = step_numbers(cpu)
+    traced = [(info.round_id, info.source.rank) for info, _ in traces(location) if info.with_stacks]
+    assert sorted(traced[:2]) == [(traced[0][0], 0), (traced[0][0], 1)]
     together = [ranks[0] for ranks in rounds.values() if ranks.get(0) == ranks.get(1)]
     assert Counter(map(len, together))[3] >= 3 and Counter(map(len, together))[5] == 1
 

@@ -1,14 +1,17 @@
 """The flame graph in Chromium: alone, on the page and in the HTML of `compare`."""
 
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from playwright.sync_api import expect
 
 from kerneltide.analysis.pipeline import analyze_sources
 from kerneltide.analysis.result import Options
+from kerneltide.log.location import LogLocation
+from kerneltide.readers.files import read_file
 from kerneltide.reports.page import assets
 from kerneltide.reports.page.standalone import write_html
+from tests.support import pipeline
 from tests.support.pages import column, get, opened
 from tests.support.stack_traces import write_job
 
@@ -138,23 +141,29 @@ def test_the_offline_page_has_each_sort_of_time_and_the_modules(browser, tmp_pat
         assert MARKUP in column(page, "Modules", "Module") and page.locator("img").count() == 0
 
 
-def test_the_served_page_scales_a_module(browser, kt, service, free_port, wait_until, tmp_path):
-    kt("agent", write_job(tmp_path / "job.json"), "--workload", "w", "--data", "log")
+def test_the_served_page_leads_to_the_stacks_and_scales_a_module(
+    browser, service, free_port, tmp_path
+):
+    captures = [
+        read_file(write_job(tmp_path / "job.json", index=index, stacks=index == 1))
+        .captures[0]
+        .with_source(workload="w", rank=0)
+        .with_info(agent_stacks=index == 1, round_id=str(index))
+        for index in range(2)
+    ]
+    with closing(LogLocation(data=str(tmp_path / "log")).open()) as log:
+        log.ensure_topics()
+        pipeline.publish(log, captures)
     port = free_port()
-    service("linker", "--data", "log", "--port", 0)
-    running = service("simulator", "--data", "log", "--port", port)
-
-    def captured():
-        with suppress(OSError):
-            status, view = get(port, "workload", workload="w")
-            return status == 200 and view["recent"]
-
-    running.wait_until(captured)
-    with opened(browser, f"http://127.0.0.1:{port}/#/workload?workload=w") as page:
+    running = service("run", "--data", "log", "--port", port)
+    running.wait_until(lambda: get(port, "workload", workload="w")[1].get("with_stacks"))
+    assert len(get(port, "workload", workload="w")[1]["trend"][0]["step_ns"]) == 1
+    with opened(browser, f"http://127.0.0.1:{port}/#/workload/w") as page:
+        page.get_by_role("link", name="the latest capture with stacks").click()
+        expect(page.get_by_role("tab", name="Flame graph")).to_be_visible()
         page.get_by_label("What to scale").select_option(label="Mlp")
         page.get_by_role("button", name="Simulate").click()
-        expect(page.locator(".outcome")).to_contain_text("2.26 ms instead of 2.86 ms")
-        expect(page.get_by_role("tab", name="Flame graph")).to_be_visible()
+        expect(page.locator(".outcome")).to_contain_text("2.29 ms instead of 2.89 ms")
 
 
 def test_compares_html_shows_the_difference(browser, kt, tmp_path):

@@ -10,7 +10,7 @@ from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import Summary
 from kerneltide.fleet import view
 from kerneltide.reports.page import fleet_views
-from kerneltide.reports.page.listing import ListedCapture
+from kerneltide.reports.page.listing import ListedCapture, not_inflated
 
 #: So many captures can be named in a request, and so many of a round are always kept whole.
 MAX_NAMED = 32
@@ -25,6 +25,8 @@ def round_of(
     """That round, else the newest, or the one before it if that has more ranks and the newest is
     so still arriving. Ranks with alerts come first.
     """
+    if not any(capture.round_id == round_id for capture in captures):
+        captures = not_inflated(captures)
     rounds: dict[str, list[ListedCapture]] = {}
     for capture in reversed(captures):
         rounds.setdefault(capture.round_id, []).append(capture)

@@ -27,9 +27,13 @@ block = Block()
 model = torch.compile(block, backend="eager", fullgraph=True)
 
 
+# PyTorch shortens the paths of files on sys.path, and leaves others whole.
+exec(compile("def load(): return torch.ones(8, 16)", "/home/ada/project/data.py", "exec"))
+
+
 def step(model=block):
     time.sleep(0.005)
-    model(torch.ones(8, 16)).sum().backward()
+    model(load()).sum().backward()  # noqa: F821
     agent.step()
 
 

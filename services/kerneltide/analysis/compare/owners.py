@@ -70,7 +70,9 @@ class OwnerComparison(NamedTuple):
                 for owner in side.scope[measure]:
                     sums[without_line(owner.name)] += getattr(owner, field)
                 columns.append({name: ns * side.factor / 1e6 for name, ns in sums.items() if ns})
-        names = sorted((columns[2].keys() | columns[3].keys()) - ({NO_STACK} if self.per_step else set()))
+        names = sorted(
+            (columns[2].keys() | columns[3].keys()) - ({NO_STACK} if self.per_step else set())
+        )
         found = [OwnerChange(name, *(own.get(name, 0.0) for own in columns)) for name in names]
         return sorted(found, key=lambda c: (-abs(c.test_own_ms - c.baseline_own_ms), -c.test_ms))
 

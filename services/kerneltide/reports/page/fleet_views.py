@@ -13,7 +13,7 @@ from kerneltide.fleet.drift.gauges import GpuRatios
 from kerneltide.fleet.findings import Finding
 from kerneltide.fleet.incidents import grouped
 from kerneltide.fleet.names import rank_ranges, short_operator
-from kerneltide.reports.page.listing import ListedCapture, added_gpus
+from kerneltide.reports.page.listing import ListedCapture, added_gpus, not_inflated
 
 View = dict[str, Any]
 
@@ -154,9 +154,12 @@ def workload_view(
         "gpus": [
             line
             for own in sources.values()
-            for line in _gpu_lines(latest_of(own) if latest_only else own, ratios)
+            for line in _gpu_lines(latest_of(not_inflated(own)) if latest_only else own, ratios)
         ],
-        "trend": [_trend(own) for source, own in sources.items() if source in plotted],
+        "with_stacks": next((c for c in reversed(captures) if c.with_stacks), None),
+        "trend": [
+            _trend(not_inflated(own)) for source, own in sources.items() if source in plotted
+        ],
         **(_agent_status(detail.overview) if detail else {}),
     }
 

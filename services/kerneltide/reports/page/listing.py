@@ -40,6 +40,9 @@ class ListedCapture(msgspec.Struct, kw_only=True):
     #: When the log took its first summary; with the id, this finds the capture again.
     logged_ms: int = 0
     path: str = ""
+    #: As in `CaptureInfo`.
+    with_stacks: bool = False
+    agent_stacks: bool = False
 
     @classmethod
     def of(cls, info: CaptureInfo, *, logged_ms: int = 0, path: str = "") -> "ListedCapture":
@@ -56,6 +59,8 @@ class ListedCapture(msgspec.Struct, kw_only=True):
             labels=info.labels,
             logged_ms=logged_ms,
             path=readable(path),
+            with_stacks=info.with_stacks,
+            agent_stacks=info.agent_stacks,
         )
 
     def add(self, summary: Summary) -> None:
@@ -69,6 +74,11 @@ class ListedCapture(msgspec.Struct, kw_only=True):
         lengths_ns = monitored_ns(summary)
         self.steps += len(lengths_ns)
         self.step_ns += int(lengths_ns.sum())
+
+
+def not_inflated(captures: Sequence[ListedCapture]) -> Sequence[ListedCapture]:
+    """Leave out those that the agent's stacks have slowed, unless there are no others."""
+    return [capture for capture in captures if not capture.agent_stacks] or captures
 
 
 def added_gpus(gpus: Sequence[ListedGpu]) -> list[ListedGpu]:

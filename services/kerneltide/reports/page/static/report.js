@@ -197,7 +197,7 @@ function captureTable(captures, { workload, kernel, current }, total) {
   const timeNs = (row) => Object.fromEntries(Object.keys(TIME_KINDS).map((kind) =>
     [kind, sum(row.gpus.map((gpu) => gpu.time_ns[kind]))]));
   const title = (row) => (row.path ? row.path.split("/").slice(-2).join("/") : moment(row.start_ms));
-  const labels = (row) => Object.entries(row.labels).map((pair) => pair.join("=")).join(" ");
+  const labels = (row) => [...Object.entries(row.labels).map((pair) => pair.join("=")), ...(row.with_stacks ? ["with stacks"] : [])].join(" ");
   const step = stepLength(captures.some((row) => row.gpu_events));
   return table({
     id: "captures", label: "Captures", rows: captures, total,

@@ -24,3 +24,9 @@ function stacksPanel({ stacks, row_counts }) {
   return h("div.stack",
     h("div.toolbar", choice, h("span.muted", `Callers are above what they call. Backward work is under its forward code.${some}`)), body);
 }
+
+/** The latest round seldom has stacks, so the workload's view leads to the last capture that does. */
+function stacksLink(workload, capture) {
+  return h("p.muted", "For time by module and function, and a flame graph, see ",
+    h("a", { href: links.capture(workload, capture) }, "the latest capture with stacks"), `, from ${moment(capture.start_ms)}.`);
+}

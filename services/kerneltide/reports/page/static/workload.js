@@ -25,11 +25,12 @@ function workloadPage(workload, query) {
     ];
   }
 
-  function details([found, { kernel_ratios }]) {
+  function details([found, { kernel_ratios, with_stacks }]) {
     const parameters = found.captures.length > MAX_NAMED_CAPTURES
       ? { workload, round: found.captures[0].round_id }
       : { workload, capture: found.captures.map(({ id }) => id).join(), at: Math.max(...found.captures.map((c) => c.logged_ms)) };
     return [
+      !found.stacks && with_stacks && stacksLink(workload, with_stacks),
       reportTables(found, { workload, kernel: query.kernel, ratios: kernel_ratios }),
       canAskWhatIf(found) && whatIf(found, parameters, query.kernel),
     ];
