@@ -21,7 +21,7 @@ COMMANDS = {
     "compare": "Compare two runs, or gate CI on the difference.",
     "link": "Join a PyTorch execution trace with its Kineto trace.",
     "convert": "Convert a linked trace to a Chakra graph.",
-    "export": "Write captures as Chakra graphs or as a Perfetto trace.",
+    "export": "Write captures for Perfetto, Chakra, flame graphs or pprof.",
 }
 
 
