@@ -98,8 +98,12 @@ def test_qwens_large_gemms_run_at_two_thirds_of_the_peak(shared, kt):
     (gpu,) = report["gpus"]
     first = gpu["efficiency"][0]
     assert {key: first[key] for key in ("op", "family", "shapes", "dtype", "calls", "bound")} == {
-        "op": "aten::mm", "family": "gemm", "shapes": "[[8944,1024],[1024,2816]]",
-        "dtype": "bf16", "calls": 48, "bound": "compute",
+        "op": "aten::mm",
+        "family": "gemm",
+        "shapes": "[[8944,1024],[1024,2816]]",
+        "dtype": "bf16",
+        "calls": 48,
+        "bound": "compute",
     }
     assert first["flops"] == 48 * 2 * 8944 * 1024 * 2816
     assert first["bytes"] == 48 * 2 * (8944 * 1024 + 1024 * 2816 + 8944 * 2816)
