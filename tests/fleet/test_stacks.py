@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from kerneltide.analysis.pipeline import analyze_sources
 from kerneltide.analysis.result import Options
+from kerneltide.fleet import alert_text
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from tests.support.stack_traces import write_job
@@ -38,6 +39,9 @@ def test_an_alert_names_the_module_whose_calls_got_slower_even_after_a_restart(s
     (found,) = firing(feed(fleet, summaries[10:]))
     assert (found.name, found.module) == ("gemm", "Mlp > Linear")
     assert found.headline(0).endswith("slower in Mlp > Linear")
+    assert "slower in Mlp > Linear on " in alert_text.summary([found])
+    assert "in Mlp > Linear" in alert_text.summary([found, replace(found, name="other")])
+    assert "Module: Mlp > Linear." in alert_text.detail([found])
 
 
 def test_the_module_comes_with_the_first_stacks_if_those_come_late(summary):

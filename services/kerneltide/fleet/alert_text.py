@@ -24,9 +24,9 @@ def summary(findings: Sequence[Finding]) -> str:
         else:
             many = counted(len(alike), "kernel" if lead.kind == "kernel" else "operator")
             text = f"{many} are slower {where}; the costliest, {lead.short_name}, by "
-            text += f"{lead.ratio - 1:.0%}"
+            text += f"{lead.ratio - 1:.0%}" + f" in {label(lead.module)}" * bool(lead.module)
     is_named = text.startswith((f"{lead.workload} ", f"{lead.workload}: "))
-    return _bounded(text if is_named else f"{label(lead.workload)}: {text}")
+    return _bounded(text if is_named else f"{label(lead.workload)}: {text[:1].lower()}{text[1:]}")
 
 
 def detail(findings: Sequence[Finding]) -> str:
@@ -37,6 +37,7 @@ def detail(findings: Sequence[Finding]) -> str:
     hosts = sorted({place.host for place in places if place.host})
     facts = {
         "Operator": short_operator(lead.op) * (lead.kind == "kernel"),
+        "Module": label(lead.module),
         "Changed then": label(next((each.changed for each in findings if each.changed), "")),
         "Hosts": _some([label(host) for host in hosts], ", "),
         "Ranks": _some(rank_ranges(place.rank for place in places).split(","), ","),

@@ -11,7 +11,7 @@ from kerneltide.fleet.findings import Finding
 from kerneltide.fleet.state import WorkloadState
 from kerneltide.measure.timeline import TIME_KINDS
 
-State = Literal["running", "hung", "crashed", "recent", "ended"]
+State = Literal["running", "hung", "crashed", "recent", "ended", "silent"]
 
 
 class WorkloadView(NamedTuple):
@@ -67,7 +67,7 @@ def _state(workload: WorkloadState, now_ms: int) -> State:
     if workload.crashed:
         return "crashed"
     if now_ms > workload.until_ms:
-        return "ended"
+        return "silent" if workload.ongoing else "ended"
     if not workload.ongoing:
         return "recent"
     return "hung" if workload.detection.hangs.open else "running"

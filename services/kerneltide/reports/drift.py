@@ -13,7 +13,7 @@ from kerneltide.fleet.baselines import WorkloadBaseline
 from kerneltide.fleet.drift.history import MIN_BASELINE
 from kerneltide.fleet.findings import FAILURES, SYMPTOMS, Finding
 from kerneltide.fleet.incidents import grouped
-from kerneltide.fleet.names import rank_ranges, short_kernel
+from kerneltide.fleet.names import rank_ranges
 
 #: How many of a finding's causes the text lists, and how many innermost frames of the first.
 _CAUSES, _FRAMES = 5, 6
@@ -32,6 +32,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "workload": finding.workload,
         "short_name": finding.short_name,
         "op": finding.op,
+        "module": finding.module,
         "hosts": sorted({place.host for place in finding.places if place.host}),
         "uuids": sorted({place.uuid for place in finding.places if place.uuid}),
         "since": utc_text(finding.onset_ns),
@@ -94,8 +95,7 @@ def _costed(finding: Finding) -> str:
 
 def _cause_line(cause: Cause) -> str:
     added = f"{cause.added_ns / 1e6:+.3f} ms " * bool(cause.added_ns)
-    name = short_kernel(cause.name) if cause.kind == "kernel" else cause.name
-    return added + cause.kind + f": {name}" * (name not in ("", cause.kind))
+    return added + cause.words
 
 
 def backtest_text(result: Backtest) -> str:

@@ -90,6 +90,7 @@ def alert_view(finding: Finding, simulated: bool = False, connection: Sequence[s
         "name": finding.name,
         "short_name": finding.short_name,
         "op": finding.op,
+        "module": finding.module,
         "short_op": short_operator(finding.op),
         "ranks": list(finding.ranks),
         "ranks_label": rank_ranges(finding.ranks),
@@ -98,6 +99,7 @@ def alert_view(finding: Finding, simulated: bool = False, connection: Sequence[s
             for p in places[:_ALERT_PLACES]
         ],
         "place_count": len(places),
+        "host_count": len({place.host for place in places}),
         "ratio": finding.ratio,
         "lost_share": finding.lost_share,
         "share_of": finding.share_of,
@@ -146,6 +148,7 @@ def workload_view(
     return {
         "name": name,
         "title": _title(name, captures),
+        "state": detail.overview.state if detail else None,
         "simulated": simulated,
         "alerts": [alert_view(each, simulated, connection) | _evidence(each) for each in findings],
         "kernel_ratios": detail.drift.kernels if detail else {},

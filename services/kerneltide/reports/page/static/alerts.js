@@ -1,6 +1,7 @@
 // Incidents and their findings: a line for the fleet, and a card for the workload.
 
 const PLACES_SHOWN = 12;
+const HOSTS_SHOWN = 4;
 const KIND_NAMES = { step: "Steps", stall: "Stall", kernel: "Kernel", op: "Operator", gpu: "GPU", straggler: "Straggler" };
 
 function isFailure(alert) {
@@ -69,6 +70,16 @@ function incidentCost(findings) {
   return `${counted(findings.length, "finding")} that together cost ${percent(Math.max(...findings.map((each) => each.incident_lost_share)))}`;
 }
 
+/** A detector puts names of code between backticks. */
+function withCode(text) {
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+}
+
+function afterHeadline(alert) {
+  const rest = alert.text.slice(alert.headline.length + 1).trim();
+  return rest && withCode(rest);
+}
+
 function alertLine(findings, mark = severityBadge) {
   const [alert] = findings;
   const notes = [
@@ -80,7 +91,8 @@ function alertLine(findings, mark = severityBadge) {
   ];
   return h("a.alert-line", { href: alertLink(alert) },
     mark(alert),
-    h("span.words", h("strong", alert.text), h("span.muted", notes.filter(Boolean).join(" · "))),
+    h("span.words", h("strong", withCode(alert.headline)), afterHeadline(alert) && h("span", afterHeadline(alert)),
+      h("span.muted", notes.filter(Boolean).join(" · "))),
     simulatedBadge(alert.simulated));
 }
 
@@ -97,18 +109,21 @@ function alertCard(alert, incident) {
   // A firing finding has the colour of its incident, whichever finding leads that.
   const shown = alert.resolved_ms ? alert : incident[0];
   const tone = shown.silent ? "warn" : shown.resolved_ms ? "good" : shown.severity === "page" ? "bad" : "warn";
-  const [rest, others] = [alert.text.slice(alert.headline.length + 1).trim(), incident.filter((each) => each !== alert)];
+  const [rest, others] = [afterHeadline(alert), incident.filter((each) => each !== alert)];
+  const hosts = [...new Set(alert.places.map((place) => place.host).filter(Boolean))];
   const mark = (each) => (each.resolved_ms ? severityBadge(each) : badge("plain", each === incident[0] ? "Main cause" : KIND_NAMES[each.kind] ?? each.kind));
   return h(`section.card.alert.${tone}`, { "aria-label": "Alert" },
-    h("div.title", severityBadge(shown), h("h2", alert.headline), simulatedBadge(alert.simulated)),
+    h("div.title", severityBadge(shown), h("h2", withCode(alert.headline)), simulatedBadge(alert.simulated)),
     rest && h("p.alert-text", rest),
     h("div.columns",
       h("div.stack",
         facts([
           kernel && [alert.kind === "op" ? "Operator" : "Kernel", h("code.clamped", { title: clipped(alert.name, 2000) }, alert.name)],
           alert.kind === "kernel" && alert.op && ["Operator", h("code", alert.op)],
+          alert.module && ["Module", h("code", alert.module)],
           ["Where", h("span.chips", places, sources.length > PLACES_SHOWN && `of ${counted(alert.place_count, alert.places[0].device < 0 ? "rank" : "GPU")}`)],
           alert.ranks.length > Math.min(sources.length, PLACES_SHOWN) && ["Ranks", clipped(alert.ranks_label, 400)],
+          [hosts.length > 1 ? "Hosts" : "Host", hosts.slice(0, HOSTS_SHOWN).join(", ") + (alert.host_count > HOSTS_SHOWN ? ` and ${whole(alert.host_count - Math.min(hosts.length, HOSTS_SHOWN))} more` : "")],
           ["Costs", alertCost(alert)],
           ["Since", moment(alert.onset_ms)],
           ["Changed", alert.changed],

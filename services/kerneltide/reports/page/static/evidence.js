@@ -51,13 +51,13 @@ function causesPart({ id, causes }) {
   }));
 }
 
-/** The late ranks come first, with their stacks open: the others are only waiting. */
+/** Only the late ranks have their stacks open: the others are only waiting. */
 function waitsPart({ id, waits }) {
   const group = (wait) => foldable(`${id} ${wait.ranks_label}`, wait.late,
     [badge(wait.late ? "bad" : "plain", wait.late ? "Late" : "Waiting"), " ",
       h("strong", wait.ranks_label ? `Rank${wait.rank_count > 1 ? "s" : ""} ${clipped(wait.ranks_label, 200)}` : "The job"), " ", h("span.muted", wait.where)],
     frameList(wait.stack));
-  return evidencePart("Where the ranks are", "Innermost call last", waits.toSorted((a, b) => b.late - a.late).map(group));
+  return evidencePart("Where the ranks are", "Innermost call last", waits.toSorted((a, b) => a.late - b.late).map(group));
 }
 
 function failureParts({ kind, causes }) {

@@ -11,14 +11,14 @@ const STATES = {
 
 /** These states are shown even beside alerts. */
 function troubleBadge(state) {
-  return ["hung", "crashed", "silent"].includes(state) && badge(...STATES[state]);
+  return ["hung", "crashed", ...(OFFLINE ? [] : ["silent"])].includes(state) && badge(...STATES[state]);
 }
 
 function fleetPage() {
   const steady = steadyOrder();
   return loaded(() => api("fleet"), ({ workloads, alerts, earlier_alerts: earlier, delays }) => {
     if (!workloads.length) return [delayCaution(delays), noWorkloads()];
-    const running = workloads.filter((workload) => !["ended", "crashed"].includes(workload.state));
+    const running = workloads.filter((workload) => !["ended", "crashed", "silent"].includes(workload.state));
     const note = `${counted(workloads.length, "workload")}, ${counted(sum(running.map((w) => w.sources)), "rank")}`;
     const firing = incidentsOf(steady(alerts));
     const over = incidentsOf(earlier.filter(({ incident }) => !alerts.some((alert) => alert.incident === incident)));

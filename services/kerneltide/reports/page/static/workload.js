@@ -8,7 +8,9 @@ const MAX_NAMED_CAPTURES = 32;
 function workloadPage(workload, query) {
   // The parts refresh by themselves, so that using one does not hold up the others.
   const overview = sharedForAMoment(() => api("workload", { workload }));
-  const report = sharedForAMoment(() => Promise.all([api("report", { workload }), overview()]));
+  // A job sends pulses, and may fail, before its first capture.
+  const withReport = async (data) => (data.gpus.length ? [await api("report", { workload }), data] : null);
+  const report = sharedForAMoment(() => overview().then(withReport));
   const orNothing = (load) => () => load().catch((error) => (error.status === 404 ? null : Promise.reject(error)));
   const ifKnown = (load) => async () => ((await orNothing(overview)()) ? load() : null);
   const steady = steadyOrder();
@@ -22,6 +24,7 @@ function workloadPage(workload, query) {
       delayCaution(data.delays),
       workloadAlerts(steady(data.alerts), query),
       agentStatus(data),
+      !data.gpus.length && h("p.card.empty", "The log has no recent capture of this workload."),
     ];
   }
 
