@@ -1,17 +1,18 @@
 """The alerts. Their text is a Go template that Prometheus and Grafana can both expand.
 
 It has no dollar sign, because some versions of Grafana read one as an environment variable and
-others do not. `VALUE` and `LOST` stand for the two things that the engines spell differently.
+others do not. `VALUE`, `SUMMARY` and `DETAIL` stand for what the engines spell differently.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
-from monitoring.promql import SCOPE, WORKLOAD, added, findings, latest, with_simulated
+from monitoring.promql import SCOPE, WORKLOAD, added, incidents, latest, with_simulated
 
-#: The alert's value, inside an action; and a whole action that prints the share of a step lost.
+#: The alert's value, inside an action.
 VALUE = "<value>"
-LOST = "<lost>"
+#: Each opens a `with` action that prints that text of the incident, if it has one.
+SUMMARY, DETAIL = "<summary>", "<detail>"
 
 LAG_S = 300
 SILENT_CAPTURES = 3
@@ -31,8 +32,8 @@ class Alert:
     description: str
     #: Follows the address of the web page.
     view: str = ""
-    #: For a finding: the same series as `expression`, with the share of a step that is lost.
-    lost: str = ""
+    #: Evaluated every few seconds, and not at the server's own interval.
+    urgent: bool = False
 
 
 # A spare process is ready too, so readiness alone does not show that anything is being read.
@@ -52,47 +53,12 @@ def _in_url(name: str) -> str:
     return f'{{{{ .Labels.{name} | urlquery | reReplaceAll "[+]" "%20" }}}}'
 
 
-def _if_named(pattern: str, text: str, otherwise: str) -> str:
-    return (
-        f'{{{{ if match "{pattern}" .Labels.name }}}}{text}{{{{ else }}}}{otherwise}{{{{ end }}}}'
-    )
-
-
-def _by_kind(kernel: str, gpu: str, straggler: str) -> str:
-    return (
-        f'{{{{ if eq .Labels.kind "gpu" }}}}{gpu}'
-        f'{{{{ else if eq .Labels.kind "straggler" }}}}{straggler}'
-        f"{{{{ else }}}}{kernel}{{{{ end }}}}"
-    )
-
-
-_WHO = '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}' + _label("workload")
+_SIMULATED = '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}'
+_WHO = _SIMULATED + _label("workload")
 _VIEW = f"/#/workload/{_in_url('workload')}"
-_TIMES = f'{{{{ {VALUE} | printf "%.2f" }}}}x'
 _COUNT = f'{{{{ {VALUE} | printf "%.0f" }}}}'
 _DURATION = f"{{{{ {VALUE} | humanizeDuration }}}}"
-_ON_HOST = _if_set("host", " on {}")
-_RANK = _if_set("ranks", " (rank {})")
 
-_KERNEL = (
-    '{{ if eq .Labels.name "every operator" }}{{ else if eq .Labels.kind "op" }}operator '
-    "{{ else }}kernel {{ end }}"
-    f"{_label('name')} takes {_TIMES} its baseline time{_ON_HOST}{_RANK}"
-)
-_GPU = _if_named(
-    "^every kernel",
-    f"all kernels take {_TIMES} their expected time on several GPUs{_ON_HOST}{_RANK}",
-    f"{_if_set('uuid', '{}')}{{{{ if not .Labels.uuid }}}}a GPU{{{{ end }}}}"
-    f"{_ON_HOST}{_RANK} takes {_TIMES} the expected time for its kernels",
-)
-_STRAGGLER = (
-    _if_named(
-        "^ranks ",
-        f"ranks {_label('ranks')}{_ON_HOST} keep",
-        f"rank {_label('ranks')}{_ON_HOST} keeps",
-    )
-    + f" the others waiting for {LOST} of a step"
-)
 # The id opens the alert; the kernel or the ranks are marked in the tables. A simulator of the first
 # release exports no id, and the page then goes by those alone.
 _KERNEL_VIEW = f"?{_if_set('id', 'alert={}&')}kernel={_in_url('name')}"
@@ -101,25 +67,39 @@ _RANK_VIEW = (
     f"{{{{ else }}}}{_if_set('id', '?alert={}')}{{{{ end }}}}"
 )
 
-# The service builds the command, so that it is quoted for a shell by a library.
-_FINDING_DETAILS = (
-    f"It costs {LOST} of step time, since {_label('since')}."
-    + _if_set("op", " Operator: {}.")
-    + _if_set("changed", " Changed then: {}.")
-    + _if_set("replay", " To analyse that stretch, run:\n{}")
+_ALERT_VIEW = _if_set("id", "?alert={}")
+_ANY_VIEW = (
+    f'{{{{ if match "^(kernel|op)" .Labels.kind }}}}{_KERNEL_VIEW}'
+    f'{{{{ else if match "^(gpu|straggler)" .Labels.kind }}}}{_RANK_VIEW}'
+    f"{{{{ else }}}}{_ALERT_VIEW}{{{{ end }}}}"
 )
 
+# The service writes the text. What follows `else` is for a simulator of the first release.
+_SUMMARY = (
+    f"{_SIMULATED}{SUMMARY}{{{{ else }}}}{_label('workload')}: {_label('name')} is slow"
+    f"{_if_set('host', ' on {}')}{{{{ end }}}}"
+)
+_DETAIL = f"{DETAIL}{{{{ else }}}}Since {_label('since')}.{{{{ end }}}}"
+# The service builds the command, so that it is quoted for a shell by a library.
+_REPLAY = _if_set("replay", " To analyse that stretch, run:\n{}")
+_FAILURES = "hang|crash|memory"
 
-def _finding(name: str, kinds: str, what: str, query: str, *, page: bool = True) -> Alert:
+
+def _incident(
+    name: str, kinds: str, view: str = _ALERT_VIEW, *, critical: bool = True, urgent: bool = False
+) -> Alert:
+    """`kinds` is a pattern, or with a leading ! the pattern of the kinds that are left out."""
+    matcher = f'kind!~"{kinds[1:]}"' if kinds.startswith("!") else f'kind=~"{kinds}"'
+    is_failure = kinds.partition("|")[0] in _FAILURES.split("|")
     return Alert(
         name=name,
-        severity="critical" if page else "info",
-        # No pending time: the detector has already waited for several captures.
-        expression=findings("kerneltide_finding_ratio", kinds, page),
-        lost=findings("kerneltide_finding_lost_ratio", kinds, page),
-        summary=f"{_WHO}: {what}",
-        description=_FINDING_DETAILS,
-        view=_VIEW + query,
+        severity="critical" if critical else "info",
+        # No pending time: the detector has already waited for its evidence.
+        expression=incidents(matcher, critical),
+        summary=_SUMMARY,
+        description=_DETAIL + _REPLAY * (not is_failure),
+        view=_VIEW + view,
+        urgent=urgent,
     )
 
 
@@ -131,6 +111,7 @@ def _silent() -> str:
         f"time() - {last}\n"
         f"> {SILENT_GRACE_S} + {SILENT_CAPTURES} * {interval}\n"
         f"and {latest('kerneltide_workload_ongoing', WORKLOAD, 'min')} == 1\n"
+        f'unless on ({WORKLOAD}) kerneltide_incident_page{{kind=~"hang|crash"}} == 1\n'
         f"unless on ({SCOPE}) kerneltide_stage_delay_seconds > {LAG_S}\n"
         f"unless on ({SCOPE}) sum by ({SCOPE}) (\n"
         f"  max by ({SCOPE}, stage) {_WORKING}\n"
@@ -162,24 +143,24 @@ def _capture_loss() -> str:
 
 
 ALERTS = (
-    _finding("KerneltideKernelDrift", "kernel|op", _KERNEL, _KERNEL_VIEW),
-    _finding("KerneltideSlowGpu", "gpu", _GPU, _RANK_VIEW),
-    _finding("KerneltideStraggler", "straggler", _STRAGGLER, _RANK_VIEW),
-    _finding(
-        "KerneltideSmallSlowdown",
-        ".+",
-        _by_kind(_KERNEL, _GPU, _STRAGGLER),
-        _by_kind(_KERNEL_VIEW, _RANK_VIEW, _RANK_VIEW),
-        page=False,
-    ),
+    _incident("KerneltideSlowSteps", "step", urgent=True),
+    _incident("KerneltideStall", "stall", urgent=True),
+    _incident("KerneltideHang", "hang", urgent=True),
+    _incident("KerneltideCrash", "crash", urgent=True),
+    _incident("KerneltideMemoryGrowth", "memory"),
+    _incident("KerneltideKernelDrift", "kernel|op", _KERNEL_VIEW),
+    _incident("KerneltideSlowGpu", "gpu", _RANK_VIEW),
+    _incident("KerneltideStraggler", "straggler", _RANK_VIEW),
+    _incident("KerneltideSmallSlowdown", f"!{_FAILURES}", _ANY_VIEW, critical=False),
+    _incident("KerneltideJobNotice", _FAILURES, critical=False),
     Alert(
         name="KerneltideWorkloadSilent",
         severity="warning",
         expression=_silent(),
         pending="5m",
         summary=f"{_WHO}: nothing has arrived for {_DURATION}",
-        description="Its agents did not say that it had ended. The job has crashed or hangs, or "
-        "the agents cannot reach Kafka.",
+        description="Its agents did not say that it had ended. Its nodes are down, or their "
+        "agents have stopped or cannot reach Kafka.",
         view=_VIEW,
     ),
     Alert(

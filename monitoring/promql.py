@@ -30,19 +30,35 @@ def with_simulated(expression: str) -> str:
     )
 
 
-def findings(gauge: str, kinds: str, page: bool) -> str:
-    """A gauge of the findings that fire.
+def incidents(kinds: str, critical: bool) -> str:
+    """A series of value 1 for each incident that fires. `kinds` matches the label `kind`."""
+    own = _firing(f"kerneltide_incident_page{{{kinds}}}", critical)
+    # A count of hosts is soon out of date, and nobody can route by it. The text has the scope.
+    for name in ("ranks", "host"):
+        own = f'label_replace({own}, "{name}", "", "host", "[0-9]+ hosts")'
+    # A simulator of the first release knows no incidents, and each of its findings is an alert.
+    released = _firing(f"kerneltide_finding_page{{{kinds}}}", critical)
+    knows = f"last_over_time(kerneltide_incident_lost_ratio[{HANDOVER}])"
+    return with_simulated(f"{own}\nor ({released}\nunless on ({WORKLOAD}) {knows})")
 
-    A finding ends as soon as its workload is exported without it. While no simulator exports
-    the workload, the findings that it had when last seen go on.
+
+def newest_text(selector: str = "") -> str:
+    """The series whose labels are an incident's latest text."""
+    held = f"last_over_time(kerneltide_incident_text_timestamp_seconds{selector}[{HANDOVER}])"
+    return f"topk by ({WORKLOAD}, id) (1, {held})"
+
+
+def _firing(flag: str, critical: bool) -> str:
+    """An alert ends as soon as its workload is exported without it.
+
+    While no simulator exports the workload, the alerts that it had when last seen go on.
     """
-    flag, info = f'kerneltide_finding_page{{kind=~"{kinds}"}}', "kerneltide_workload_info"
-    return with_simulated(
-        f"{latest(gauge, FINDING)}\n"
-        f"and on ({FINDING}) (\n"
-        f"  {flag} == {page:d}\n"
+    info = "kerneltide_workload_info"
+    return (
+        f"group by ({FINDING}) (\n"
+        f"  {flag} == {critical:d}\n"
         f"  or (\n"
-        f"    last_over_time({flag}[{HANDOVER}]) == {page:d}\n"
+        f"    last_over_time({flag}[{HANDOVER}]) == {critical:d}\n"
         f"    unless {_last_seen(flag)}\n"
         f"      < on ({WORKLOAD}) group_left ()\n"
         f"      max by ({WORKLOAD}) ({_last_seen(info)})\n"

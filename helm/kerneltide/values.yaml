@@ -163,7 +163,8 @@ serviceMonitor:
   enabled: false
   # kube-prometheus-stack selects on {release: <its release's name>}.
   labels: {}
-  interval: 30s
+  # A crash waits up to this long for Prometheus, of the minute in which it should alert.
+  interval: 15s
   scrapeTimeout: 10s
 
 # The recording rules, and the alerts unless Grafana has them.

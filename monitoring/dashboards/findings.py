@@ -1,9 +1,23 @@
-"""The table of findings, which two dashboards show."""
+"""The tables of incidents and of findings, which two dashboards show."""
 
 from monitoring.dashboards.panels import Json, table
-from monitoring.promql import with_simulated
+from monitoring.promql import WORKLOAD, with_simulated
 
 _LABELS = "workload simulated kind name op host uuid ranks since changed replay"
+
+
+def incidents_table(selector: str = "") -> Json:
+    labels = ["workload", "simulated", "severity", "kind", "summary", "detail"]
+    texts = f"topk by ({WORKLOAD}, id) (1, kerneltide_incident_text_timestamp_seconds{selector})"
+    lost = f"max by ({WORKLOAD}, id) (kerneltide_incident_lost_ratio{selector})"
+    rows = with_simulated(f"{lost} * on ({WORKLOAD}, id) group_right () sgn({texts})")
+    return table(
+        "Incidents now",
+        "One row for each alert: slowdowns, stalls, hangs, crashes and growing memory. The "
+        "severity page is a critical alert. Empty when all is well.",
+        labels,
+        {"Time lost": ("percentunit", f"max by ({', '.join(labels)}) ({rows})")},
+    )
 
 
 def findings_table(selector: str = "") -> Json:
@@ -14,13 +28,15 @@ def findings_table(selector: str = "") -> Json:
         return f"max by ({', '.join(labels)}) ({series})"
 
     return table(
-        "Slowdowns now",
-        "Pages and notices, by the share of step time that they cost. Empty when all is well.",
+        "Findings now",
+        "The parts of the incidents. A kernel's or GPU's loss is a share of a step's GPU span, "
+        "and that of a step or stall finding is a share of step time. The host and ranks are "
+        "where it showed first; the incident says where it shows now.",
         labels,
         {
-            "Step time lost": ("percentunit", column("lost_ratio")),
+            "Time lost": ("percentunit", column("lost_ratio")),
             "Ratio": ("suffix:x", column("ratio")),
             "GPUs": ("none", column("gpus")),
-            "Pages": ("bool_yes_no", column("page")),
+            "Leads a critical alert": ("bool_yes_no", column("page")),
         },
     )

@@ -1,7 +1,7 @@
 """Where in the fleet GPU time is being lost."""
 
 from monitoring.dashboards import efficiency
-from monitoring.dashboards.findings import findings_table
+from monitoring.dashboards.findings import findings_table, incidents_table
 from monitoring.dashboards.panels import (
     Json,
     dashboard,
@@ -21,6 +21,7 @@ _RECORDED = " Needs the recording rules."
 def build(page_url: str) -> Json:
     rows = [
         _counts(),
+        [incidents_table()],
         [findings_table()],
         [_workloads()],
         _shares(),
@@ -36,21 +37,21 @@ def _counts() -> list[Json]:
         # Zero only while the fleet stage is scraped: without it nothing is known.
         return f"count({series}) or 0 * count(kerneltide_fleet_omitted_series)"
 
-    info = "kerneltide_workload_info"
+    info, flag = "kerneltide_workload_info", "kerneltide_incident_page"
     return [
         stat("Workloads", "Those that reported lately.", "none", count(info)),
         stat(
             "Simulated", "Workloads of simulated data.", "none", count(info + '{simulated="true"}')
         ),
         stat("GPUs", "Those that reported lately." + _RECORDED, "none", f"sum({GPUS})"),
-        stat("Pages", "Costly slowdowns.", "none", count("kerneltide_finding_page == 1")),
-        stat("Notices", "Small slowdowns.", "none", count("kerneltide_finding_page == 0")),
+        stat("Critical", "Incidents that wake someone.", "none", count(f"{flag} == 1")),
+        stat("Notices", "The other incidents.", "none", count(f"{flag} == 0")),
         stat(
             "GPUs' worth lost",
-            "Each slowdown's share of step time, times the GPUs of its workload, all of which are "
-            "taken to wait for it." + _RECORDED,
+            "Each incident's share of a step, times the GPUs of its workload, all of which are "
+            "taken to wait for it. A job that has crashed holds none." + _RECORDED,
             "short",
-            "sum(clamp_max(sum by (workload) (kerneltide_finding_lost_ratio), 1)"
+            'sum(clamp_max(sum by (workload) (kerneltide_incident_lost_ratio{kind!="crash"}), 1)'
             f" * sum by (workload) ({GPUS})) or 0 * sum({GPUS})",
         ),
     ]
@@ -128,7 +129,7 @@ def _agents() -> list[Json]:
     return [
         table(
             "Not being captured",
-            "Ranks that report but take no captures, so no slowdown can be found on them.",
+            "Ranks that report but take no captures, so their kernels are not watched.",
             labels,
             {"Ranks": ("none", f"sum by ({', '.join(labels)}) ({with_simulated(sources)})")},
         ),

@@ -14,6 +14,8 @@ WORKLOAD_LINK = {
     "url": "/d/kerneltide-workload?var-workload=${__value.raw:percentencode}"
     "&${datasource:queryparam}&${__url_time_range}",
 }
+#: Selects the workload that the dashboard's variable names.
+OWN = '{workload="$workload"}'
 _LAST = {"calcs": ["lastNotNull"]}
 
 

@@ -1,8 +1,9 @@
 """One workload: timeline, steps, drift, top kernels and the execution graph."""
 
-from monitoring.dashboards import efficiency
-from monitoring.dashboards.findings import findings_table
+from monitoring.dashboards import efficiency, hardware, pulses
+from monitoring.dashboards.findings import findings_table, incidents_table
 from monitoring.dashboards.panels import (
+    OWN,
     Json,
     dashboard,
     label_variable,
@@ -14,14 +15,15 @@ from monitoring.dashboards.panels import (
     window_variable,
 )
 
-_OWN = '{workload="$workload"}'
 _OF_GPU_TIME = "Share of captured GPU time."
 
 
 def build(page_url: str) -> Json:
     rows = [
         _facts(),
-        [findings_table(_OWN)],
+        [incidents_table(OWN)],
+        [findings_table(OWN)],
+        *pulses.rows(),
         [_timeline(), _steps()],
         [_drift("kernel", "Kernel drift"), _drift("op", "Operator drift")],
         [
@@ -32,8 +34,9 @@ def build(page_url: str) -> Json:
             _gpu_share("Why GPUs were idle", "gpu_idle", "cause"),
             _gpu_share("Where the host was meanwhile", "gpu_idle_in", "op"),
         ],
-        efficiency.workload_row(_OWN),
+        efficiency.workload_row(OWN),
         [_slow_gpus(), _waits()],
+        hardware.row(),
         [_critical_path(), _host_operators()],
         [_collectives(), _outcomes()],
         [_graph()],
@@ -44,7 +47,7 @@ def build(page_url: str) -> Json:
 
 
 def _series(name: str) -> str:
-    return f"kerneltide_{name}{_OWN}"
+    return f"kerneltide_{name}{OWN}"
 
 
 def _seconds(name: str, by: str = "") -> str:
@@ -59,9 +62,21 @@ def _facts() -> list[Json]:
     captures = f"round({total(_series('captures_total'))})"
     return [
         stat("Data", "Whether a real job was profiled.", "none", origin, "{{origin}}"),
+        stat(
+            "Crashed",
+            "Whether a rank has crashed and the job is not back.",
+            "bool_yes_no",
+            f"max({_series('workload_crashed')})",
+        ),
+        stat(
+            "Critical alerts",
+            "Incidents that are critical now.",
+            "none",
+            f"count({_series('incident_page')} == 1) or 0 * count({_series('workload_info')})",
+        ),
         stat("Sources", "Profiled ranks.", "none", f"count({_series('captured_seconds_total')})"),
         stat("Captures", "Within the window.", "none", captures),
-        stat("Last heard", "Age of the newest summary.", "s", heard),
+        stat("Last heard", "Age of the newest pulse or summary.", "s", heard),
         stat(
             "Watched for drift",
             "Share of computation time that has a baseline.",
@@ -168,9 +183,18 @@ def _graph() -> Json:
         counted = f'count_values by ({labels}) ("mainstat", {ms})'
         return f'label_replace({counted}, "mainstat", "$1 ms", "mainstat", "(.*)")'
 
+    def placeholder(**labels: str) -> str:
+        # The panel fails if either query is empty.
+        series = f"group(absent({_series('graph_edge_seconds')}))"
+        for name, text in labels.items():
+            series = f'label_replace({series}, "{name}", "{text}", "", "")'
+        return series
+
+    nodes = f'label_replace({with_stat("graph_node_seconds", "id")}, "title", "$1", "id", "(.*)")'
+    edges, none = with_stat("graph_edge_seconds", "id, source, target"), "no graph yet"
     return node_graph(
         "Execution graph",
         "The largest operators of the newest window, with their time, and which follows which.",
-        f'label_replace({with_stat("graph_node_seconds", "id")}, "title", "$1", "id", "(.*)")',
-        with_stat("graph_edge_seconds", "id, source, target"),
+        f"{nodes}\nor {placeholder(id=none, title=none, mainstat='0 ms')}",
+        f"{edges}\nor {placeholder(id=none, source=none, target=none, mainstat='0 ms')}",
     )

@@ -24,16 +24,20 @@ def alert_file():
     return yaml.safe_load((GENERATED / "grafana" / "alerts.yaml").read_text())
 
 
+def alert_rules():
+    return {rule["title"]: rule for group in alert_file()["groups"] for rule in group["rules"]}
+
+
 def alert_queries():
     """By (alert, step)."""
     return {
         (rule["title"], step["refId"]): step["model"]["expr"]
-        for rule in alert_file()["groups"][0]["rules"]
+        for rule in alert_rules().values()
         for step in rule["data"]
         if step["datasourceUid"] != "__expr__"
     }
 
 
 def filled(expression, workload, window="1h"):
-    values = {"workload": json.dumps(workload)[1:-1], "window": window, "__rate_interval": "1m"}
+    values = {"workload": json.dumps(workload)[1:-1], "window": window, "__rate_interval": "5m"}
     return re.sub(r"\$([a-z_]+)", lambda found: values[found[1]], expression)

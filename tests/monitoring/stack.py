@@ -11,13 +11,15 @@ from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_job
 from kerneltide.log.kafka import KafkaLog
 from kerneltide.log.kafka_config import KafkaConfig
+from kerneltide.wire import codec
 from tests.monitoring.grafana import RULE_FILES
+from tests.support import pipeline
 from tests.support.processes import KERNELTIDE, Process, checkout_env, run
 from tests.support.prometheus import Alertmanager, Prometheus
 from tests.support.waiting import free_port, http_get, wait_until
 
 #: Further scrape targets, each in a namespace of its name. They are empty until a test fills them.
-COPIES = ("overdue", "unwell")
+COPIES = ("overdue", "unwell", "dcgm")
 
 
 class Receiver(ThreadingHTTPServer):
@@ -54,8 +56,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Stack:
-    def __init__(self, started, folder, bootstrap, prefix):
-        """`started` is the ExitStack that ends everything."""
+    def __init__(self, started, folder, bootstrap, prefix, scrape="1s", route=None):
+        """`started` is the ExitStack that ends everything. `route` changes Alertmanager's."""
         self.folder, self._batches = folder, itertools.count()
         connection = {"KERNELTIDE_KAFKA": bootstrap, "KERNELTIDE_PREFIX": prefix}
         self.env = checkout_env() | connection | {"KERNELTIDE_PARTITIONS": "2"}
@@ -65,10 +67,12 @@ class Stack:
             self.start(name)
         self.receiver = started.enter_context(closing(Receiver()))
         manager = Alertmanager(folder / "alertmanager", webhook=f"http://{self.receiver.address}/")
+        manager.config["route"] |= {"group_by": ["alertname", "workload"], **(route or {})}
         started.enter_context(manager)
         self.prometheus = Prometheus(
             folder / "prometheus", self.ports.values(), rule_files=RULE_FILES, alertmanager=manager
         )
+        self.prometheus.config["scrape_configs"][0]["scrape_interval"] = scrape
         self.prometheus.config["scrape_configs"][0]["static_configs"] += [
             {
                 "targets": [self.receiver.address],
@@ -95,6 +99,10 @@ class Stack:
             write_job(job.round(index), batch / f"job{number}-round{index:03}")
         run([*KERNELTIDE, "agent", batch], env=self.env, cwd=self.folder, check=True)
 
+    def send(self, pulses):
+        """Publish pulses as a shipper does."""
+        pipeline.send(self.log, [("cpu", codec.encode(pulse), pulse.key) for pulse in pulses])
+
     def delivered(self, workload):
         """What the webhook has been told about a workload, the copies' namespaces aside."""
         return [
@@ -103,12 +111,12 @@ class Stack:
             if alert["labels"].get("workload") == workload and "namespace" not in alert["labels"]
         ]
 
-    def wait_for(self, workload, name, status):
+    def wait_for(self, workload, name, status, timeout_s=120):
         def matching():
             wanted = [a for a in self.delivered(workload) if a["labels"]["alertname"] == name]
             return next((alert for alert in wanted if alert["status"] == status), None)
 
-        return self._wait(matching, f"{name} to be {status} for {workload}")
+        return self._wait(matching, f"{name} to be {status} for {workload}", timeout_s)
 
     def wait_for_captures(self, job, rounds):
         counter = f"max(kerneltide_captures_total{{workload={json.dumps(job.workload)}}})"
@@ -121,13 +129,13 @@ class Stack:
         for _ in range(2):
             seen = wait_until(lambda seen=seen: (now := self._evaluated()) != seen and now)
 
-    def _wait(self, condition, what):
+    def _wait(self, condition, what, timeout_s=120):
         def unless_crashed():
             assert not any(each.returncode for each in self.services.values()), "a service died"
             return condition()
 
         try:
-            return wait_until(unless_crashed, 120, what)
+            return wait_until(unless_crashed, timeout_s, what)
         except AssertionError as error:
             state = self.prometheus.query('{__name__=~"ALERTS|kerneltide_captures_total"}')
             logs = [each.output[-3000:] for each in self.services.values()]

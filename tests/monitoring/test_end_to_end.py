@@ -9,6 +9,7 @@ import pytest
 
 from kerneltide.demo.faults import KernelDrift, Straggler
 from tests.monitoring.stack import job
+from tests.support import faulty_pulses
 from tests.support.processes import KERNELTIDE, checkout_env, run
 
 CLEAN, SLOW, RECOVERED = range(12), range(12, 17), range(17, 27)
@@ -65,9 +66,9 @@ def test_the_drift_alert_says_what_slowed_where_and_by_how_much(fired):
     labels, text = alert["labels"], alert["annotations"]
     assert labels["severity"] == "critical" and "flash_bwd" in labels["name"]
     start = re.escape(f"[simulated] {AWKWARD}: kernel {labels['name']}")
-    ratio = re.match(start + r" takes (.*)x its baseline time on simulated-00 \(r", text["summary"])
-    assert float(ratio[1]) == pytest.approx(1.25, abs=0.04)
-    assert 1 < float(re.match(r"It costs (.*?)% of step time", text["description"])[1]) < 10
+    ratio = re.match(start + r" is (\d+)% slower .*of 2 GPUs \(simulated-00\)$", text["summary"])
+    assert float(ratio[1]) == pytest.approx(25, abs=4)
+    assert 1 < float(re.match(r"It costs (.*?)% of a step's GPU span", text["description"])[1]) < 10
     assert "Operator: aten::" in text["description"] and "v1 -> v2" in text["description"]
     assert link(alert) == (AWKWARD, "kernel", labels["name"])
 
@@ -101,8 +102,9 @@ def test_its_command_replays_slow_captures_only(stack, fired):
 
 def test_the_straggler_alert_names_the_rank_and_so_does_its_command(stack, fired):
     alert = fired["straggling"]
-    pattern = r"\[simulated\] straggling: rank 2 on simulated-00 keeps the others waiting for (.*)%"
+    pattern = r"\[simulated\] straggling: rank 2 keeps the others waiting for (.*)%"
     assert float(re.match(pattern, alert["annotations"]["summary"])[1]) > 10
+    assert "Hosts: simulated-00. Ranks: 2." in alert["annotations"]["description"]
     assert link(alert) == ("straggling", "rank", "2")
     assert replayed(stack, alert)["stragglers"][0]["rank"] == 2
 
@@ -119,3 +121,34 @@ def test_the_healthy_job_raises_nothing_and_no_rule_fails(stack, fired):
     assert stack.delivered("healthy") == []
     groups = stack.prometheus.api("rules")["groups"]
     assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}
+
+
+def test_a_step_regression_and_a_hang_are_each_one_notification_and_resolve(stack, fired):
+    """Minutes of simulated pulses are sent at once. test_real_time.py has a real job."""
+    expected = {
+        "step": (
+            "KerneltideSlowSteps",
+            r"step: steps take 1\.3\d?× as long since release v42\. \d+% of that is host time in "
+            r"`augment` \(data/transforms\.py:88\), on all 16 ranks\.",
+        ),
+        "hang": (
+            "KerneltideHang",
+            r"hang has made no step for \d+ s\. Ranks 0-14 wait in all-reduce \d+; rank 15 has not "
+            r"entered it, and is in `save_shard` \(ckpt\.py:41\)\.",
+        ),
+    }
+    jobs = {kind: faulty_pulses.pulses_with(kind, kind, ranks=16) for kind in expected}
+    for _, pulses in jobs.values():
+        stack.send(pulses)
+    for kind, (name, words) in expected.items():
+        alert = stack.wait_for(kind, name, "firing")
+        assert re.fullmatch(rf"\[simulated\] {words}", alert["annotations"]["summary"])
+
+    # The hang goes on. Its text says so, and nobody is notified of that.
+    stack.send(faulty_pulses.hanging(jobs["hang"][0], 600))
+    stack.settle('kerneltide_incident_text_timestamp_seconds{summary=~"hang has .* minutes.*"}')
+    for own, _ in jobs.values():
+        stack.send(own.run(240))
+    for kind, (name, _) in expected.items():
+        stack.wait_for(kind, name, "resolved")
+        assert [alert["status"] for alert in stack.delivered(kind)] == ["firing", "resolved"]

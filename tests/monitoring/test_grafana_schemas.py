@@ -98,9 +98,9 @@ def test_the_check_finds_mistakes(spoil, fault):
 
 def test_the_alerts_fit_the_schemas():
     provisioning = grafana.alert_file()
-    (group,) = provisioning["groups"]
-    assert provisioning["apiVersion"] == 1 and group["name"] and group["folder"]
-    for rule in group["rules"]:
+    assert provisioning["apiVersion"] == 1
+    assert all(group["name"] and group["folder"] for group in provisioning["groups"])
+    for rule in grafana.alert_rules().values():
         assert list(faults(rule, alerting.Rule.from_json(rule))) == []
         assert len(rule["uid"]) <= 40
         defined = []
@@ -115,11 +115,13 @@ def test_the_alerts_fit_the_schemas():
 
 def test_grafana_alerts_on_what_prometheus_does():
     queries = grafana.alert_queries()
-    rules = grafana.alert_file()["groups"][0]["rules"]
-    for alert, rule in zip(ALERTS, rules, strict=True):
+    rules = grafana.alert_rules()
+    assert len(rules) == len(ALERTS)
+    for alert in ALERTS:
+        rule = rules[alert.name]
         assert queries[alert.name, "value_query"] == alert.expression
         assert (rule["for"], rule["noDataState"]) == (alert.pending, "OK")
         text = " ".join(rule["annotations"].values())
         # Grafana has no `query` function, and its versions differ on what a dollar sign means.
         assert "| query" not in text and "$" not in text
-        assert (".Values.lost" in text) == ((alert.name, "lost_query") in queries)
+        assert (".Values.text" in text) == ((alert.name, "text_query") in queries)

@@ -7,9 +7,10 @@ import time
 import pytest
 
 from kerneltide.demo.faults import KernelDrift, SlowGpu, Straggler
+from kerneltide.events.pulse import Ending
 from tests.monitoring import grafana
 from tests.monitoring.stack import job
-from tests.support import pipeline
+from tests.support import faulty_pulses, pipeline
 from tests.support.waiting import wait_until
 
 NAME, ROUNDS = 'llm "7b" a\\b', 16
@@ -32,11 +33,34 @@ def publish(stack, each, rounds):
     pipeline.publish(stack.log, (capture.with_info(ongoing=True) for capture in captures))
 
 
+def dcgm_page():
+    """As dcgm-exporter writes it. One GPU of the slow job is held back by power and heat."""
+    lines = []
+    for each in (SHOWN, OTHERS[0]):
+        for rank, capture in enumerate(each.round(0)):
+            labels = f'{{gpu="{rank}",UUID="{capture.info.devices[0].uuid}",Hostname="h"}}'
+            clock, watts, mask = (1200, 400, 0x44) if rank == 1 else (1980, 650, 0x1)
+            field = "CLOCK_THROTTLE" if each is SHOWN else "CLOCKS_EVENT"
+            values = {"SM_CLOCK": clock, "POWER_USAGE": watts, f"{field}_REASONS": mask}
+            lines += [f"DCGM_FI_DEV_{name}{labels} {value}\n" for name, value in values.items()]
+    return "".join(sorted(lines))
+
+
 @pytest.fixture(scope="module")
 def server(stack):
     """Prometheus, once it has seen a fleet with one of each fault."""
     publish(stack, SHOWN, range(2))
+    pulsing = faulty_pulses.job(NAME, 0, ranks=2)
+    stack.send(pulsing.run(60))
     stack.wait_for_captures(SHOWN, 2)
+    stack.settle("kerneltide_step_wall_seconds_count")
+    stack.send(pulsing.run(60))
+    for kind in faulty_pulses.FAULTS:
+        stack.send(faulty_pulses.pulses_with(kind, kind)[1])
+    cancelled = faulty_pulses.job("cancelled", 0, ranks=1)
+    stack.send(cancelled.run(120))
+    stack.send(cancelled.end({0: Ending(how="signal", name="SIGTERM", time_ns=cancelled.now_ns)}))
+    stack.receiver.pages["dcgm"] = dcgm_page()
     publish(stack, SHOWN, range(2, ROUNDS))
     for each in OTHERS:
         publish(stack, each, range(ROUNDS))
@@ -114,6 +138,35 @@ def test_the_node_graph_has_both_ends_of_every_edge(server):
         assert row["id"] and re.fullmatch(r"\d+(\.\d\d?)? ms", row["mainstat"])
 
 
+def test_the_node_graph_of_a_workload_without_one_has_a_placeholder(server):
+    targets = grafana.panels("workload")["Execution graph"]["targets"]
+    (node,), (edge,) = (numbers(server, target["expr"], "hang") for target in targets)
+    assert node["metric"]["id"] == edge["metric"]["source"] == edge["metric"]["target"]
+    assert node["metric"]["title"] == "no graph yet" and edge["metric"]["id"]
+
+
+def test_the_slow_gpus_clock_and_throttle_reasons_are_found_by_its_uuid(server):
+    uuid, slow = OTHERS[0].round(0)[1].info.devices[0].uuid, {"workload": "slow-gpu"}
+    clocks = shown(server, "workload", "Clocks of the slowest GPUs", "UUID", **slow)
+    assert sorted(clocks.values()) == [1.2e9, 1.98e9, 1.98e9] and clocks[uuid] == 1.2e9
+    reasons = shown(server, "workload", "Why the slowest GPUs are throttled", "reason", **slow)
+    assert reasons == {"power cap": 1, "heat (hardware)": 1}
+
+
+def test_the_panels_of_pulses_show_the_jobs_figures(server):
+    def values(title, workload=NAME):
+        targets = grafana.panels("workload")[title]["targets"]
+        return [float(numbers(server, t["expr"], workload)[0]["value"][1]) for t in targets]
+
+    assert values("Step wall time") == pytest.approx([0.1] * 3, rel=0.3)
+    assert values("Progress")[:2] == pytest.approx([10, 10], rel=0.05)
+    since_step, _, since_report = values("Time without progress", "hang")
+    assert since_step > since_report + 60
+    assert values("Crashed", "crash") == [1] and values("Crashed") == [0]
+    summaries = shown(server, "fleet", "Incidents now", "summary")
+    assert any(text.startswith("hang has made no step") for text in summaries)
+
+
 @pytest.fixture(scope="module")
 def ailing(stack, server):
     """Faults that take a quarter of an hour are real scrapes with a few values replaced."""
@@ -141,3 +194,14 @@ def ailing(stack, server):
 def test_an_alert_of_grafana_has_data_above_its_threshold(ailing, key):
     series = numbers(ailing, grafana.alert_queries()[key])
     assert all(float(each["value"][1]) > 0 for each in series)
+
+
+@pytest.mark.parametrize("name", [name for name, step in grafana.alert_queries() if "text" in step])
+def test_grafana_finds_for_each_alert_one_text_under_its_own_labels(server, name):
+    alerts, texts = (
+        [each["metric"] for each in numbers(server, grafana.alert_queries()[name, step])]
+        for step in ("value_query", "text_query")
+    )
+    for labels in alerts:
+        (text,) = (text for text in texts if text.items() >= labels.items())
+        assert text["summary"].startswith(labels["workload"]) and "ince 20" in text["detail"]

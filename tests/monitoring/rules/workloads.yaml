@@ -12,6 +12,16 @@ tests:
         values: 0x60
       - series: 'kerneltide_workload_capture_interval_seconds{workload="crashed"}'
         values: 60x60
+      - series: 'kerneltide_workload_info{workload="alerted",simulated="false"}'
+        values: 1x60
+      - series: 'kerneltide_workload_ongoing{workload="alerted"}'
+        values: 1x60
+      - series: 'kerneltide_workload_last_report_timestamp_seconds{workload="alerted"}'
+        values: 0x60
+      - series: 'kerneltide_workload_capture_interval_seconds{workload="alerted"}'
+        values: 60x60
+      - series: 'kerneltide_incident_page{workload="alerted",kind="crash"}'
+        values: 1x60
       - series: 'kerneltide_workload_info{workload="ended",simulated="false"}'
         values: 1x60
       - series: 'kerneltide_workload_ongoing{workload="ended"}'
@@ -56,7 +66,7 @@ tests:
           - exp_labels: {severity: warning, workload: crashed, simulated: "false"}
             exp_annotations:
               summary: "crashed: nothing has arrived for 20m 0s"
-              description: "Its agents did not say that it had ended. The job has crashed or hangs, or the agents cannot reach Kafka."
+              description: "Its agents did not say that it had ended. Its nodes are down, or their agents have stopped or cannot reach Kafka."
               runbook_url: docs/alerts.md#kerneltideworkloadsilent
               page_url: http://localhost:9464/#/workload/crashed
 

@@ -2,12 +2,12 @@
 apiVersion: 1
 groups:
 - orgId: 1
-  name: kerneltide
+  name: kerneltide-urgent
   folder: kerneltide
-  interval: 1m
+  interval: 10s
   rules:
-  - uid: KerneltideKernelDrift
-    title: KerneltideKernelDrift
+  - uid: KerneltideSlowSteps
+    title: KerneltideSlowSteps
     condition: firing
     data:
     - refId: value_query
@@ -19,18 +19,27 @@ groups:
           uid: prometheus
         expr: |-
           (
-          (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
-          or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
-          and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
-            kerneltide_finding_page{kind=~"kernel|op"} == 1
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"step"} == 1
             or (
-              last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
-              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
+              last_over_time(kerneltide_incident_page{kind=~"step"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"step"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"step"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"step"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"step"})[5m:15s])
                 < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
           )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
           * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
@@ -48,44 +57,78 @@ groups:
         type: reduce
         reducer: last
         expression: value_query
-    - refId: lost_query
+    - refId: text_query
       datasourceUid: prometheus
       model:
-        refId: lost_query
+        refId: text_query
         datasource:
           type: prometheus
           uid: prometheus
         expr: |-
-          (
-          (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_lost_ratio)
-          or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_lost_ratio[5m])))
-          and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
-            kerneltide_finding_page{kind=~"kernel|op"} == 1
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"step"} == 1
             or (
-              last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
-              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
+              last_over_time(kerneltide_incident_page{kind=~"step"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"step"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"step"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"step"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"step"})[5m:15s])
                 < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
           )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"step"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"step"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"step"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"step"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"step"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"step"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
         from: 600
         to: 0
-    - refId: lost
+    - refId: text
       datasourceUid: __expr__
       model:
-        refId: lost
+        refId: text
         datasource:
           type: __expr__
           uid: __expr__
         type: reduce
         reducer: last
-        expression: lost_query
+        expression: text_query
     - refId: firing
       datasourceUid: __expr__
       model:
@@ -106,9 +149,753 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.name "every operator" }}{{ else if eq .Labels.kind "op" }}operator {{ else }}kernel {{ end }}{{ .Labels.name }} takes {{ .Values.value.Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
       description: |-
-        It costs {{ .Values.lost.Value | humanizePercentage }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ . }}{{ end }}
+      runbook_url: docs/alerts.md#kerneltideslowsteps
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
+  - uid: KerneltideStall
+    title: KerneltideStall
+    condition: firing
+    data:
+    - refId: value_query
+      datasourceUid: prometheus
+      model:
+        refId: value_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          (
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"stall"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"stall"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"stall"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"stall"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"stall"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"stall"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: value
+      datasourceUid: __expr__
+      model:
+        refId: value
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: value_query
+    - refId: text_query
+      datasourceUid: prometheus
+      model:
+        refId: text_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"stall"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"stall"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"stall"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"stall"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"stall"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"stall"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"stall"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"stall"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"stall"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"stall"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"stall"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"stall"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: text
+      datasourceUid: __expr__
+      model:
+        refId: text
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: text_query
+    - refId: firing
+      datasourceUid: __expr__
+      model:
+        refId: firing
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: value
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: |-
+        {{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ . }}{{ end }}
+      runbook_url: docs/alerts.md#kerneltidestall
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
+  - uid: KerneltideHang
+    title: KerneltideHang
+    condition: firing
+    data:
+    - refId: value_query
+      datasourceUid: prometheus
+      model:
+        refId: value_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          (
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"hang"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"hang"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"hang"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"hang"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"hang"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"hang"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: value
+      datasourceUid: __expr__
+      model:
+        refId: value
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: value_query
+    - refId: text_query
+      datasourceUid: prometheus
+      model:
+        refId: text_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"hang"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"hang"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"hang"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"hang"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"hang"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"hang"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"hang"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"hang"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"hang"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"hang"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"hang"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"hang"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: text
+      datasourceUid: __expr__
+      model:
+        refId: text
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: text_query
+    - refId: firing
+      datasourceUid: __expr__
+      model:
+        refId: firing
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: value
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: '{{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}'
+      runbook_url: docs/alerts.md#kerneltidehang
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
+  - uid: KerneltideCrash
+    title: KerneltideCrash
+    condition: firing
+    data:
+    - refId: value_query
+      datasourceUid: prometheus
+      model:
+        refId: value_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          (
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"crash"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"crash"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"crash"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"crash"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"crash"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"crash"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: value
+      datasourceUid: __expr__
+      model:
+        refId: value
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: value_query
+    - refId: text_query
+      datasourceUid: prometheus
+      model:
+        refId: text_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"crash"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"crash"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"crash"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"crash"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"crash"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"crash"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"crash"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"crash"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"crash"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"crash"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"crash"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"crash"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: text
+      datasourceUid: __expr__
+      model:
+        refId: text
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: text_query
+    - refId: firing
+      datasourceUid: __expr__
+      model:
+        refId: firing
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: value
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: '{{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}'
+      runbook_url: docs/alerts.md#kerneltidecrash
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
+- orgId: 1
+  name: kerneltide
+  folder: kerneltide
+  interval: 1m
+  rules:
+  - uid: KerneltideMemoryGrowth
+    title: KerneltideMemoryGrowth
+    condition: firing
+    data:
+    - refId: value_query
+      datasourceUid: prometheus
+      model:
+        refId: value_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          (
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"memory"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"memory"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"memory"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"memory"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: value
+      datasourceUid: __expr__
+      model:
+        refId: value
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: value_query
+    - refId: text_query
+      datasourceUid: prometheus
+      model:
+        refId: text_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"memory"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"memory"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"memory"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"memory"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"memory"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"memory"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"memory"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"memory"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: text
+      datasourceUid: __expr__
+      model:
+        refId: text
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: text_query
+    - refId: firing
+      datasourceUid: __expr__
+      model:
+        refId: firing
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: value
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: '{{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}'
+      runbook_url: docs/alerts.md#kerneltidememorygrowth
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
+  - uid: KerneltideKernelDrift
+    title: KerneltideKernelDrift
+    condition: firing
+    data:
+    - refId: value_query
+      datasourceUid: prometheus
+      model:
+        refId: value_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          (
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"kernel|op"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"kernel|op"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"kernel|op"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"kernel|op"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: value
+      datasourceUid: __expr__
+      model:
+        refId: value
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: value_query
+    - refId: text_query
+      datasourceUid: prometheus
+      model:
+        refId: text_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"kernel|op"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"kernel|op"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"kernel|op"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"kernel|op"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"kernel|op"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"kernel|op"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"kernel|op"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"kernel|op"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"kernel|op"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: text
+      datasourceUid: __expr__
+      model:
+        refId: text
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: text_query
+    - refId: firing
+      datasourceUid: __expr__
+      model:
+        refId: firing
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: value
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: |-
+        {{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidekerneldrift
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}
@@ -125,9 +912,17 @@ groups:
           uid: prometheus
         expr: |-
           (
-          (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
-          or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
-          and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"gpu"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"gpu"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"gpu"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
             kerneltide_finding_page{kind=~"gpu"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"gpu"}[5m]) == 1
@@ -137,6 +932,7 @@ groups:
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
           )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
           * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
@@ -154,18 +950,26 @@ groups:
         type: reduce
         reducer: last
         expression: value_query
-    - refId: lost_query
+    - refId: text_query
       datasourceUid: prometheus
       model:
-        refId: lost_query
+        refId: text_query
         datasource:
           type: prometheus
           uid: prometheus
         expr: |-
-          (
-          (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_lost_ratio)
-          or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_lost_ratio[5m])))
-          and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"gpu"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"gpu"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"gpu"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
             kerneltide_finding_page{kind=~"gpu"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"gpu"}[5m]) == 1
@@ -175,23 +979,49 @@ groups:
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
           )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"gpu"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"gpu"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"gpu"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"gpu"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"gpu"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"gpu"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
         from: 600
         to: 0
-    - refId: lost
+    - refId: text
       datasourceUid: __expr__
       model:
-        refId: lost
+        refId: text
         datasource:
           type: __expr__
           uid: __expr__
         type: reduce
         reducer: last
-        expression: lost_query
+        expression: text_query
     - refId: firing
       datasourceUid: __expr__
       model:
@@ -212,9 +1042,9 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if match "^every kernel" .Labels.name }}all kernels take {{ .Values.value.Value | printf "%.2f" }}x their expected time on several GPUs{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ else }}{{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Values.value.Value | printf "%.2f" }}x the expected time for its kernels{{ end }}'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
       description: |-
-        It costs {{ .Values.lost.Value | humanizePercentage }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltideslowgpu
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}
@@ -231,9 +1061,17 @@ groups:
           uid: prometheus
         expr: |-
           (
-          (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
-          or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
-          and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"straggler"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"straggler"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"straggler"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
             kerneltide_finding_page{kind=~"straggler"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"straggler"}[5m]) == 1
@@ -243,6 +1081,7 @@ groups:
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
           )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
           * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
@@ -260,18 +1099,26 @@ groups:
         type: reduce
         reducer: last
         expression: value_query
-    - refId: lost_query
+    - refId: text_query
       datasourceUid: prometheus
       model:
-        refId: lost_query
+        refId: text_query
         datasource:
           type: prometheus
           uid: prometheus
         expr: |-
-          (
-          (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_lost_ratio)
-          or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_lost_ratio[5m])))
-          and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"straggler"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"straggler"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"straggler"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
             kerneltide_finding_page{kind=~"straggler"} == 1
             or (
               last_over_time(kerneltide_finding_page{kind=~"straggler"}[5m]) == 1
@@ -281,23 +1128,49 @@ groups:
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
           )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"straggler"} == 1
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"straggler"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"straggler"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"straggler"} == 1
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"straggler"}[5m]) == 1
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"straggler"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
         from: 600
         to: 0
-    - refId: lost
+    - refId: text
       datasourceUid: __expr__
       model:
-        refId: lost
+        refId: text
         datasource:
           type: __expr__
           uid: __expr__
         type: reduce
         reducer: last
-        expression: lost_query
+        expression: text_query
     - refId: firing
       datasourceUid: __expr__
       model:
@@ -318,9 +1191,9 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if match "^ranks " .Labels.name }}ranks {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keep{{ else }}rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps{{ end }} the others waiting for {{ .Values.lost.Value | humanizePercentage }} of a step'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
       description: |-
-        It costs {{ .Values.lost.Value | humanizePercentage }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidestraggler
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}
@@ -337,18 +1210,27 @@ groups:
           uid: prometheus
         expr: |-
           (
-          (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
-          or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
-          and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
-            kerneltide_finding_page{kind=~".+"} == 0
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind!~"hang|crash|memory"} == 0
             or (
-              last_over_time(kerneltide_finding_page{kind=~".+"}[5m]) == 0
-              unless max_over_time(timestamp(kerneltide_finding_page{kind=~".+"})[5m:15s])
+              last_over_time(kerneltide_incident_page{kind!~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_incident_page{kind!~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind!~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_finding_page{kind!~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_finding_page{kind!~"hang|crash|memory"})[5m:15s])
                 < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
           )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
           * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
@@ -366,44 +1248,78 @@ groups:
         type: reduce
         reducer: last
         expression: value_query
-    - refId: lost_query
+    - refId: text_query
       datasourceUid: prometheus
       model:
-        refId: lost_query
+        refId: text_query
         datasource:
           type: prometheus
           uid: prometheus
         expr: |-
-          (
-          (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_lost_ratio)
-          or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_lost_ratio[5m])))
-          and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
-            kerneltide_finding_page{kind=~".+"} == 0
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind!~"hang|crash|memory"} == 0
             or (
-              last_over_time(kerneltide_finding_page{kind=~".+"}[5m]) == 0
-              unless max_over_time(timestamp(kerneltide_finding_page{kind=~".+"})[5m:15s])
+              last_over_time(kerneltide_incident_page{kind!~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_incident_page{kind!~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind!~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_finding_page{kind!~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_finding_page{kind!~"hang|crash|memory"})[5m:15s])
                 < on (cluster, namespace, workload) group_left ()
                 max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
               unless on (cluster, namespace, workload) kerneltide_workload_info
             )
           )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind!~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_incident_page{kind!~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_incident_page{kind!~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind!~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_finding_page{kind!~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_finding_page{kind!~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
         from: 600
         to: 0
-    - refId: lost
+    - refId: text
       datasourceUid: __expr__
       model:
-        refId: lost
+        refId: text
         datasource:
           type: __expr__
           uid: __expr__
         type: reduce
         reducer: last
-        expression: lost_query
+        expression: text_query
     - refId: firing
       datasourceUid: __expr__
       model:
@@ -424,12 +1340,159 @@ groups:
     labels:
       severity: info
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.kind "gpu" }}{{ if match "^every kernel" .Labels.name }}all kernels take {{ .Values.value.Value | printf "%.2f" }}x their expected time on several GPUs{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ else }}{{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Values.value.Value | printf "%.2f" }}x the expected time for its kernels{{ end }}{{ else if eq .Labels.kind "straggler" }}{{ if match "^ranks " .Labels.name }}ranks {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keep{{ else }}rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps{{ end }} the others waiting for {{ .Values.lost.Value | humanizePercentage }} of a step{{ else }}{{ if eq .Labels.name "every operator" }}{{ else if eq .Labels.kind "op" }}operator {{ else }}kernel {{ end }}{{ .Labels.name }} takes {{ .Values.value.Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ end }}'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
       description: |-
-        It costs {{ .Values.lost.Value | humanizePercentage }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidesmallslowdown
-      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if eq .Labels.kind "gpu" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}{{ else if eq .Labels.kind "straggler" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}{{ else }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if match "^(kernel|op)" .Labels.kind }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}{{ else if match "^(gpu|straggler)" .Labels.kind }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}
+  - uid: KerneltideJobNotice
+    title: KerneltideJobNotice
+    condition: firing
+    data:
+    - refId: value_query
+      datasourceUid: prometheus
+      model:
+        refId: value_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          (
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: value
+      datasourceUid: __expr__
+      model:
+        refId: value
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: value_query
+    - refId: text_query
+      datasourceUid: prometheus
+      model:
+        refId: text_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
+          or ignoring (summary, detail) ((
+          label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_incident_page{kind=~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_incident_page{kind=~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_incident_page{kind=~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+          or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+            kerneltide_finding_page{kind=~"hang|crash|memory"} == 0
+            or (
+              last_over_time(kerneltide_finding_page{kind=~"hang|crash|memory"}[5m]) == 0
+              unless max_over_time(timestamp(kerneltide_finding_page{kind=~"hang|crash|memory"})[5m:15s])
+                < on (cluster, namespace, workload) group_left ()
+                max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+              unless on (cluster, namespace, workload) kerneltide_workload_info
+            )
+          )
+          unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: text
+      datasourceUid: __expr__
+      model:
+        refId: text
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: text_query
+    - refId: firing
+      datasourceUid: __expr__
+      model:
+        refId: firing
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: value
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with .Values.text.Labels.summary }}{{ . }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: '{{ with .Values.text.Labels.detail }}{{ . }}{{ else }}Since {{ .Labels.since }}.{{ end }}'
+      runbook_url: docs/alerts.md#kerneltidejobnotice
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
   - uid: KerneltideWorkloadSilent
     title: KerneltideWorkloadSilent
     condition: firing
@@ -449,6 +1512,7 @@ groups:
           or max by (cluster, namespace, workload) (last_over_time(kerneltide_workload_capture_interval_seconds[5m])))
           and (min by (cluster, namespace, workload) (kerneltide_workload_ongoing)
           or min by (cluster, namespace, workload) (last_over_time(kerneltide_workload_ongoing[5m]))) == 1
+          unless on (cluster, namespace, workload) kerneltide_incident_page{kind=~"hang|crash"} == 1
           unless on (cluster, namespace) kerneltide_stage_delay_seconds > 300
           unless on (cluster, namespace) sum by (cluster, namespace) (
             max by (cluster, namespace, stage) (kerneltide_stage_ready * sgn(kerneltide_stage_partitions))
@@ -491,7 +1555,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: nothing has arrived for {{ .Values.value.Value | humanizeDuration }}'
-      description: Its agents did not say that it had ended. The job has crashed or hangs, or the agents cannot reach Kafka.
+      description: Its agents did not say that it had ended. Its nodes are down, or their agents have stopped or cannot reach Kafka.
       runbook_url: docs/alerts.md#kerneltideworkloadsilent
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}
   - uid: KerneltideWorkloadEventLoss

@@ -1,13 +1,198 @@
 # Written by `python -m monitoring`. Change the source in monitoring/, not this file.
 groups:
+- name: kerneltide.urgent
+  interval: 5s
+  rules:
+  - alert: KerneltideSlowSteps
+    expr: |-
+      (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"step"} == 1
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"step"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"step"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_finding_page{kind=~"step"} == 1
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"step"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_finding_page{kind=~"step"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: |-
+        {{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ . }}{{ end }}
+      runbook_url: docs/alerts.md#kerneltideslowsteps
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
+  - alert: KerneltideStall
+    expr: |-
+      (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"stall"} == 1
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"stall"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"stall"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_finding_page{kind=~"stall"} == 1
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"stall"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_finding_page{kind=~"stall"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: |-
+        {{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ . }}{{ end }}
+      runbook_url: docs/alerts.md#kerneltidestall
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
+  - alert: KerneltideHang
+    expr: |-
+      (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"hang"} == 1
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"hang"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"hang"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_finding_page{kind=~"hang"} == 1
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"hang"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_finding_page{kind=~"hang"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: '{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}'
+      runbook_url: docs/alerts.md#kerneltidehang
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
+  - alert: KerneltideCrash
+    expr: |-
+      (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"crash"} == 1
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"crash"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"crash"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_finding_page{kind=~"crash"} == 1
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"crash"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_finding_page{kind=~"crash"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: '{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}'
+      runbook_url: docs/alerts.md#kerneltidecrash
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
 - name: kerneltide.alerts
   rules:
+  - alert: KerneltideMemoryGrowth
+    expr: |-
+      (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"memory"} == 1
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"memory"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"memory"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_finding_page{kind=~"memory"} == 1
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"memory"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_finding_page{kind=~"memory"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: '{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}'
+      runbook_url: docs/alerts.md#kerneltidememorygrowth
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
   - alert: KerneltideKernelDrift
     expr: |-
       (
-      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
-      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
-      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"kernel|op"} == 1
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"kernel|op"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"kernel|op"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
         kerneltide_finding_page{kind=~"kernel|op"} == 1
         or (
           last_over_time(kerneltide_finding_page{kind=~"kernel|op"}[5m]) == 1
@@ -17,24 +202,33 @@ groups:
           unless on (cluster, namespace, workload) kerneltide_workload_info
         )
       )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
       * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.name "every operator" }}{{ else if eq .Labels.kind "op" }}operator {{ else }}kernel {{ end }}{{ .Labels.name }} takes {{ .Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
       description: |-
-        It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidekerneldrift
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}
   - alert: KerneltideSlowGpu
     expr: |-
       (
-      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
-      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
-      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"gpu"} == 1
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"gpu"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"gpu"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
         kerneltide_finding_page{kind=~"gpu"} == 1
         or (
           last_over_time(kerneltide_finding_page{kind=~"gpu"}[5m]) == 1
@@ -44,24 +238,33 @@ groups:
           unless on (cluster, namespace, workload) kerneltide_workload_info
         )
       )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
       * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if match "^every kernel" .Labels.name }}all kernels take {{ .Value | printf "%.2f" }}x their expected time on several GPUs{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ else }}{{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Value | printf "%.2f" }}x the expected time for its kernels{{ end }}'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
       description: |-
-        It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltideslowgpu
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}
   - alert: KerneltideStraggler
     expr: |-
       (
-      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
-      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
-      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"straggler"} == 1
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"straggler"}[5m]) == 1
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"straggler"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
         kerneltide_finding_page{kind=~"straggler"} == 1
         or (
           last_over_time(kerneltide_finding_page{kind=~"straggler"}[5m]) == 1
@@ -71,45 +274,89 @@ groups:
           unless on (cluster, namespace, workload) kerneltide_workload_info
         )
       )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
       * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if match "^ranks " .Labels.name }}ranks {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keep{{ else }}rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps{{ end }} the others waiting for {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of a step'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
       description: |-
-        It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidestraggler
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}
   - alert: KerneltideSmallSlowdown
     expr: |-
       (
-      (max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (kerneltide_finding_ratio)
-      or max by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (last_over_time(kerneltide_finding_ratio[5m])))
-      and on (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
-        kerneltide_finding_page{kind=~".+"} == 0
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind!~"hang|crash|memory"} == 0
         or (
-          last_over_time(kerneltide_finding_page{kind=~".+"}[5m]) == 0
-          unless max_over_time(timestamp(kerneltide_finding_page{kind=~".+"})[5m:15s])
+          last_over_time(kerneltide_incident_page{kind!~"hang|crash|memory"}[5m]) == 0
+          unless max_over_time(timestamp(kerneltide_incident_page{kind!~"hang|crash|memory"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_finding_page{kind!~"hang|crash|memory"} == 0
+        or (
+          last_over_time(kerneltide_finding_page{kind!~"hang|crash|memory"}[5m]) == 0
+          unless max_over_time(timestamp(kerneltide_finding_page{kind!~"hang|crash|memory"})[5m:15s])
             < on (cluster, namespace, workload) group_left ()
             max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
           unless on (cluster, namespace, workload) kerneltide_workload_info
         )
       )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
       * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: info
     annotations:
-      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: {{ if eq .Labels.kind "gpu" }}{{ if match "^every kernel" .Labels.name }}all kernels take {{ .Value | printf "%.2f" }}x their expected time on several GPUs{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ else }}{{ with .Labels.uuid }}{{ . }}{{ end }}{{ if not .Labels.uuid }}a GPU{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }} takes {{ .Value | printf "%.2f" }}x the expected time for its kernels{{ end }}{{ else if eq .Labels.kind "straggler" }}{{ if match "^ranks " .Labels.name }}ranks {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keep{{ else }}rank {{ .Labels.ranks }}{{ with .Labels.host }} on {{ . }}{{ end }} keeps{{ end }} the others waiting for {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of a step{{ else }}{{ if eq .Labels.name "every operator" }}{{ else if eq .Labels.kind "op" }}operator {{ else }}kernel {{ end }}{{ .Labels.name }} takes {{ .Value | printf "%.2f" }}x its baseline time{{ with .Labels.host }} on {{ . }}{{ end }}{{ with .Labels.ranks }} (rank {{ . }}){{ end }}{{ end }}'
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
       description: |-
-        It costs {{ with printf "max(last_over_time(kerneltide_finding_lost_ratio{cluster=%q,namespace=%q,workload=%q,kind=%q,name=%q,host=%q,uuid=%q,ranks=%q,since=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.kind .Labels.name .Labels.host .Labels.uuid .Labels.ranks .Labels.since | query }}{{ . | first | value | humanizePercentage }}{{ else }}part{{ end }} of step time, since {{ .Labels.since }}.{{ with .Labels.op }} Operator: {{ . }}.{{ end }}{{ with .Labels.changed }} Changed then: {{ . }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
+        {{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}{{ with .Labels.replay }} To analyse that stretch, run:
         {{ . }}{{ end }}
       runbook_url: docs/alerts.md#kerneltidesmallslowdown
-      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if eq .Labels.kind "gpu" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}{{ else if eq .Labels.kind "straggler" }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}{{ else }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}{{ end }}
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ if match "^(kernel|op)" .Labels.kind }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}kernel={{ .Labels.name | urlquery | reReplaceAll "[+]" "%20" }}{{ else if match "^(gpu|straggler)" .Labels.kind }}{{ if .Labels.ranks }}?{{ with .Labels.id }}alert={{ . }}&{{ end }}rank={{ .Labels.ranks | urlquery | reReplaceAll "[+]" "%20" }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}{{ else }}{{ with .Labels.id }}?alert={{ . }}{{ end }}{{ end }}
+  - alert: KerneltideJobNotice
+    expr: |-
+      (
+      label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_incident_page{kind=~"hang|crash|memory"} == 0
+        or (
+          last_over_time(kerneltide_incident_page{kind=~"hang|crash|memory"}[5m]) == 0
+          unless max_over_time(timestamp(kerneltide_incident_page{kind=~"hang|crash|memory"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      ), "ranks", "", "host", "[0-9]+ hosts"), "host", "", "host", "[0-9]+ hosts")
+      or (group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
+        kerneltide_finding_page{kind=~"hang|crash|memory"} == 0
+        or (
+          last_over_time(kerneltide_finding_page{kind=~"hang|crash|memory"}[5m]) == 0
+          unless max_over_time(timestamp(kerneltide_finding_page{kind=~"hang|crash|memory"})[5m:15s])
+            < on (cluster, namespace, workload) group_left ()
+            max by (cluster, namespace, workload) (max_over_time(timestamp(kerneltide_workload_info)[5m:15s]))
+          unless on (cluster, namespace, workload) kerneltide_workload_info
+        )
+      )
+      unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 0s
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "summary" }}{{ else }}{{ .Labels.workload }}: {{ .Labels.name }} is slow{{ with .Labels.host }} on {{ . }}{{ end }}{{ end }}'
+      description: '{{ with printf "topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds{cluster=%q,namespace=%q,workload=%q,id=%q}[5m]))" .Labels.cluster .Labels.namespace .Labels.workload .Labels.id | query }}{{ . | first | label "detail" }}{{ else }}Since {{ .Labels.since }}.{{ end }}'
+      runbook_url: docs/alerts.md#kerneltidejobnotice
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}{{ with .Labels.id }}?alert={{ . }}{{ end }}
   - alert: KerneltideWorkloadSilent
     expr: |-
       (
@@ -119,6 +366,7 @@ groups:
       or max by (cluster, namespace, workload) (last_over_time(kerneltide_workload_capture_interval_seconds[5m])))
       and (min by (cluster, namespace, workload) (kerneltide_workload_ongoing)
       or min by (cluster, namespace, workload) (last_over_time(kerneltide_workload_ongoing[5m]))) == 1
+      unless on (cluster, namespace, workload) kerneltide_incident_page{kind=~"hang|crash"} == 1
       unless on (cluster, namespace) kerneltide_stage_delay_seconds > 300
       unless on (cluster, namespace) sum by (cluster, namespace) (
         max by (cluster, namespace, stage) (kerneltide_stage_ready * sgn(kerneltide_stage_partitions))
@@ -130,7 +378,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: nothing has arrived for {{ .Value | humanizeDuration }}'
-      description: Its agents did not say that it had ended. The job has crashed or hangs, or the agents cannot reach Kafka.
+      description: Its agents did not say that it had ended. Its nodes are down, or their agents have stopped or cannot reach Kafka.
       runbook_url: docs/alerts.md#kerneltideworkloadsilent
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}
   - alert: KerneltideWorkloadEventLoss
