@@ -1,4 +1,4 @@
-"""Two ranks with steps of 0.1 s that mostly sleep. Each fault is on while a file of its name exists.
+"""Two ranks whose steps mostly sleep for 0.1 s. A fault is on while a file of its name exists.
 
 python faulty_job.py FOLDER
 """
@@ -9,6 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+import torch
+import torch.distributed as dist
+
 FOLDER = Path(sys.argv[1])
 
 if "RANK" not in os.environ:
@@ -16,9 +19,6 @@ if "RANK" not in os.environ:
     shared = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     ranks = [subprocess.Popen(command, env=shared | {"RANK": rank}) for rank in "01"]
     sys.exit(max(rank.wait() for rank in ranks))
-
-import torch
-import torch.distributed as dist
 
 RANK = int(os.environ["RANK"])
 

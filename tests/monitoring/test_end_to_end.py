@@ -128,8 +128,8 @@ def test_a_step_regression_and_a_hang_are_each_one_notification_and_resolve(stac
     expected = {
         "step": (
             "KerneltideSlowSteps",
-            r"step: steps take 1\.3\d?× as long since release v42\. \d+% of that is host time in "
-            r"`augment` \(data/transforms\.py:88\), on all 16 ranks\.",
+            r"step: steps take 1\.3\d?\u00d7 as long since release v42\. \d+% of that is host time "
+            r"in `augment` \(data/transforms\.py:88\), on all 16 ranks\.",
         ),
         "hang": (
             "KerneltideHang",
