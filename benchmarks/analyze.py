@@ -63,7 +63,7 @@ def beside_the_peer(folder: Path, runs: int, verdicts: Verdicts) -> None:
             print(f"  {name}: CPU {spread(cpu, ' s')}, peak {spread(peak, ' MB')}")
         both = list(zip(ours, theirs, strict=True))
         verdicts.at_least("less CPU time", [b.cpu_s / a.cpu_s for a, b in both], target)
-        verdicts.at_most("of its peak memory", [a.peak_mb / b.peak_mb for a, b in both], 0.5)
+        verdicts.at_most("of its peak memory", [a.peak_mb / b.peak_mb for a, b in both], 0.33)
         cpu_s[times] = [r.cpu_s for r in ours]
     verdicts.at_most(
         "growth of our time", [b / a for a, b in zip(*cpu_s.values(), strict=True)], 11

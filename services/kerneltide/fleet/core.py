@@ -112,7 +112,7 @@ class Fleet:
         if not state.repeats.admit(capture_id, summary.index, state.now_ms, limits.max_captures):
             return "repeat"
         workload = self._workload(source.workload)
-        presence = workload and self._presence(workload, source.host, source.rank)
+        presence = self._presence(workload, source.host, source.rank) if workload else None
         if workload is None or presence is None:
             return "over_limit"
         self._note(workload, presence, summary)

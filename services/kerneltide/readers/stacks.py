@@ -121,7 +121,7 @@ class _Forest:
         callers = np.full(len(self.parent), -1)
         callers[nodes] = above = self.of_row.take(rows)
         self._hang_recomputation(lookup(callers, in_backward, -1))
-        levels = []
+        levels: list[Array] = []
         while len(levels) < _FORWARD_DEPTH and (rows >= 0).any():
             levels.append(rows)
             rows = lookup(backward.around, rows, -1)

@@ -47,7 +47,8 @@ def added_ns(rows: Iterable[Row]) -> float:
 
 def responsible_lines(rows: Sequence[Row], wanted_ns: float) -> list[Line]:
     """Return the lines that account for a tenth or more of `wanted_ns`, in no order."""
-    lines, taken = [], set()
+    lines: list[Line] = []
+    taken: set[int] = set()
     for own in _grouped(rows, lambda row: _function(row, -1)).values():
         if added_ns(own) >= _MUCH * wanted_ns:
             own, level = _past_helpers(own, wanted_ns)

@@ -61,7 +61,7 @@ def ending(since_ns: int) -> Ending:
 
 def is_failure(found: Ending) -> bool:
     """Ctrl-C is none."""
-    return found["how"] != "clean" and found["name"] != "SIGINT"
+    return bool(found["how"] != "clean" and found["name"] != "SIGINT")
 
 
 def exiting() -> bool:

@@ -52,7 +52,7 @@ _known: dict[tuple[str, str, int], Frame] = {}
 
 def stack_of(frame: FrameType | None) -> list[Frame]:
     """From the outermost frame. Another thread's frames may be read while it does not run."""
-    stack = []
+    stack: list[Frame] = []
     if frame and not _WAITS.isdisjoint(frame.f_code.co_names):
         stack += _waits_in(frame.f_code).get(frame.f_lasti, ())
     for _ in range(_MAX_WALK):

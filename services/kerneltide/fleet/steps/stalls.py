@@ -32,7 +32,7 @@ class Run(NamedTuple):
     """New stalls, after their first."""
 
     surprise: float
-    count: int
+    stalls: int
     #: Ordinary time since the first, and what they have cost beyond the usual.
     clock_ns: int
     lost_ns: float
@@ -46,7 +46,7 @@ class Run(NamedTuple):
 
     def lasts(self, sure: bool) -> bool:
         count, time_ns = _SURE_RUN if sure else _REPORT_RUN
-        is_long = self.count >= count and self.clock_ns + self.lost_ns >= time_ns
+        is_long = self.stalls >= count and self.clock_ns + self.lost_ns >= time_ns
         return is_long and self.surprise >= (_SURE if sure else _REPORT)
 
 

@@ -113,7 +113,7 @@ def _on_gpus(window: Window) -> Calls:
     first, call = rows[same.first], call[kept[same.first]]
     hint, is_new = same.max(hint[kept]), same.max(is_new[kept])
     time_ns = same.sum(gpu.dur_ns[rows])
-    keys = [column[first] for column in (gpu.device, gpu.op_name, gpu.op_shapes, gpu.op_arguments)]
+    keys = gpu.device[first], gpu.op_name[first], gpu.op_shapes[first], gpu.op_arguments[first]
 
     kinds, kind = _kinds(window, gpu, *keys, hint)
     if (limit_ns := np.array(list(map(_fp32_limit_ns, kinds)))).any():
@@ -127,7 +127,7 @@ def _on_gpus(window: Window) -> Calls:
 
     of_row = same.of_row()
     in_sound = sound[of_row]
-    calls = (column[sound] for column in (kind, time_ns, first, is_new))
+    calls = kind[sound], time_ns[sound], first[sound], is_new[sound]
     return Calls(kinds, *calls, rows[in_sound], (sound.cumsum() - 1)[of_row[in_sound]])
 
 
@@ -208,7 +208,7 @@ def _on_host(window: Window) -> Calls:
     if not len(rows := where(host.arguments != 0)):
         return Calls()
     nothing = np.zeros(len(rows), np.int64)
-    texts = (column[rows] for column in (host.name, host.shapes, host.arguments))
+    texts = host.name[rows], host.shapes[rows], host.arguments[rows]
     kinds, kind = _kinds(window, host, nothing - 1, *texts, nothing)
     # One more row stands for "no operator". Each round doubles how far up a row has looked.
     has_cost = np.zeros(len(host) + 1, np.bool_)

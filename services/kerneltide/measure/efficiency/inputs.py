@@ -4,7 +4,7 @@ Whatever is missing or makes no sense raises `ValueError`, which means "no figur
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -142,7 +142,8 @@ class Inputs:
         return [] if value is None else [*value] if isinstance(value, tuple) else [value]
 
     def integer(self, which: int | str, default: int | None = None) -> int:
-        (value,) = self.integers(which) or [default]
+        values: Sequence[int | None] = self.integers(which)
+        (value,) = values or [default]
         if value is None:
             raise ValueError("a scalar was not recorded")
         return value

@@ -96,8 +96,8 @@ def compute(window: Window) -> StepFlops:
     return StepFlops(
         device=device[same.first],
         host_start_ns=host.start_ns[step[same.first]],
-        flops=np.bincount(of_call, flops[kind] * is_new),
-        at_peak_ps=np.bincount(of_call, at_peak_ps[kind] * is_new),
+        flops=np.bincount(of_call, flops[kind] * is_new).astype(np.float64),
+        at_peak_ps=np.bincount(of_call, at_peak_ps[kind] * is_new).astype(np.float64),
         covered_ns=same.sum(covered_ns[ours]),
     )
 
@@ -164,7 +164,7 @@ def step_usages(scope: Scope) -> list[StepUsage]:
 
 def section(scope: Scope) -> Section:
     alike: dict[str, list[Usage]] = defaultdict(list)
-    if scope.gpus and scope[EFFICIENCY]:
+    if scope.gpus and len(scope[EFFICIENCY]):
         alike["all captured time"] = [usage(gpu) for gpu in scope.gpus]
     for step in step_usages(scope):
         number = "" if known(step.number) is None else step.number

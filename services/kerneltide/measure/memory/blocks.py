@@ -123,7 +123,8 @@ def _live(events: MemoryEvents) -> Array:
     """The allocations that no later event has freed."""
     same = Groups(events.address)
     last = same.order[same.starts + same.counts - 1]
-    return last[events.size_bytes[last] > 0]
+    live: Array = last[events.size_bytes[last] > 0]
+    return live
 
 
 def _owners(window: Window, rows: Array) -> dict[str, list[str]]:

@@ -71,7 +71,7 @@ def compute(strings: Sequence[str], level: Level, spent: Spent) -> OwnerTimes:
         ours = spent.take(spent.device == device)
         node = level.of_stack.take(ours.stack)
         node = np.where(node >= 0, node, len(level.name) + (ours.stack < 0))
-        columns = {}
+        columns: dict[str, Array] = {}
         for amount in AMOUNTS:
             own = whole = np.zeros(len(names), np.int64)
             if (values := getattr(ours, amount)).any():

@@ -69,7 +69,7 @@ def renamed(tree: StackTree, rename: Callable[[str], str]) -> StackTree:
 
 def pruned(tree: StackTree, max_nodes: int) -> StackTree:
     """Keep the largest nodes that have time. The others' amounts go to their callers."""
-    weight_ns = subtree_sums(tree.parent, sum(getattr(tree, name) for name in TIMES))
+    weight_ns = subtree_sums(tree.parent, np.sum([getattr(tree, name) for name in TIMES], axis=0))
     weight_ns += subtree_sums(tree.parent, tree.gpu_events)
     kept = weight_ns > 0
     if kept.all() and len(tree) <= max_nodes:

@@ -13,7 +13,7 @@ from kerneltide.measure.stacks.stored import tree_of
 from kerneltide.measure.stacks.tree import MAX_SHOWN, StackTree, pruned
 
 #: The order of `STACK_KINDS` in stacks.js.
-_KINDS = [
+_KINDS: list[list[int]] = [
     [FrameKind.FUNCTION, FrameKind.BUILTIN],
     [FrameKind.MODULE],
     [FrameKind.ANNOTATION],

@@ -118,7 +118,7 @@ def what_if_view(before: Result, after: Result) -> View:
 
 
 def _advice(advice: Lead | None) -> View | None:
-    return advice and asdict(advice) | {"items": list(map(asdict, advice.items))}
+    return asdict(advice) | {"items": list(map(asdict, advice.items))} if advice else None
 
 
 def _missing_ranks(captures: Sequence[CaptureResult]) -> str:

@@ -102,7 +102,9 @@ def _busy_until(start_ns: Array, end_ns: Array, time_ns: Array) -> Array:
     reach_ns = np.maximum.accumulate(end_ns)
     busy_ns = (reach_ns - np.maximum(start_ns, shifted(reach_ns, NEVER))).cumsum()
     last = start_ns.searchsorted(time_ns) - 1
-    return lookup(busy_ns, last, 0) - np.maximum(lookup(reach_ns, last, 0) - time_ns, 0)
+    beyond_ns = np.maximum(lookup(reach_ns, last, 0) - time_ns, 0)
+    before_ns: Array = lookup(busy_ns, last, 0) - beyond_ns
+    return before_ns
 
 
 def words(found: Found) -> tuple[str, str]:

@@ -63,7 +63,7 @@ def write_pprof(out: IO[bytes], tree: StackTree, types: list[SampleType], commen
         profile.function.add(id=number, name=name, filename=file, start_line=frame.line)
         profile.location.add(id=number).line.add(function_id=number, line=frame.line)
     values = np.stack([each.values for each in types], axis=1)
-    for node in values.any(axis=1).nonzero()[0].tolist():
+    for node in np.flatnonzero(values.any(axis=1)).tolist():
         locations = place[tree.rows_to(node)[::-1]] + 1
         profile.sample.add(location_id=locations.tolist(), value=values[node].tolist())
     profile.string_table.extend(strings)
