@@ -32,7 +32,7 @@ stack-stop: install-dev ## Stop them
 	@$(BIN)/python -m tests.support.stack stop
 
 bench: install-dev ## Run the benchmarks
-	@scripts/install-tools.sh --optional kafka torch
+	@scripts/install-tools.sh --optional kafka torch frameworks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 faults: install-dev ## Run the fault tests at full length

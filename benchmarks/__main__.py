@@ -19,6 +19,8 @@ EVERYTHING = (
     ["overhead"],
     ["overhead", "--job", "device"],
     ["pulses"],
+    ["incidents"],
+    ["step_noise"],
     ["drift", "power"],
     ["drift", "quiet"],
     ["drift", "week"],

@@ -176,15 +176,19 @@ def real_steps(traces: Path, count: int) -> None:
         print(f"| {steps} | {len(found)} | {sum(map(bool, found))} | {pages} |", flush=True)
 
 
+def workload_sizes(gpus: int) -> list[int]:
+    sizes: list[int] = []
+    while sum(sizes) < gpus:
+        sizes.append(min((1, 8, 64, 8, 512, 8, 128, 1)[len(sizes) % 8], gpus - sum(sizes)))
+    return sizes
+
+
 def healthy_fleet(
     bases: list[Summary], gpus: int, rounds: int, interval_s: int
 ) -> Iterator[Summary]:
     """Workloads of 1 to 512 GPUs, with 1% or 2% noise; healthy GPUs differ by 0.5%."""
-    sizes, random = [], np.random.default_rng(0)
-    while sum(sizes) < gpus:
-        sizes.append(min((1, 8, 64, 8, 512, 8, 128, 1)[len(sizes) % 8], gpus - sum(sizes)))
-    jobs = []
-    for number, size in enumerate(sizes):
+    jobs, random = [], np.random.default_rng(0)
+    for number, size in enumerate(workload_sizes(gpus)):
         noise = Noise(kernel=(0.01, 0.02, 0.02)[number % 3], common=0.005)
         base = bases[number % len(bases)]
         series = Series(base, number, noise, f"job-{number}", interval_s * 10**9)

@@ -1,4 +1,4 @@
-"""Trains a small transformer, and prints each step's wall time and CPU time in nanoseconds.
+"""Trains a small transformer, and prints each step's wall time in microseconds.
 
     python step_noise_job.py SECONDS
 
@@ -17,9 +17,9 @@ model = torch.nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
 optimizer = torch.optim.AdamW(model.parameters())
 until_s = time.monotonic() + float(sys.argv[1])
 while time.monotonic() < until_s:
-    wall_ns, cpu_ns = time.perf_counter_ns(), time.thread_time_ns()
+    began_ns = time.perf_counter_ns()
     model(torch.randn(8, 32, 64)).square().mean().backward()
     optimizer.step()
     optimizer.zero_grad()
     time.sleep(WAIT_S)
-    print(time.perf_counter_ns() - wall_ns, time.thread_time_ns() - cpu_ns, flush=True)
+    print((time.perf_counter_ns() - began_ns) // 1000)

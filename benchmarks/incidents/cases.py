@@ -1,7 +1,10 @@
 """What is injected into each job of jobs.py and failing.py, and what its alert must say."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
+
+from kerneltide.fleet.findings import Finding
 
 JOBS = Path(__file__).with_name("jobs.py")
 FAILING = JOBS.with_name("failing.py")
@@ -41,19 +44,32 @@ CASES = {
     "batch-size": Case("A batch half as large again"),
 }
 
-#: The jobs of failing.py. tests/fleet/test_real_failures.py says what each must show.
+#: The jobs of failing.py. Here `cause` is a pattern that the finding's text must hold, with `LINE`
+#: for the file and line of the fault.
 FAILURES = {
     "paused": Case("A hang while the agent is paused"),
-    "leak": Case("A leak of 2 MB/s", "memory"),
-    "hang": Case("One rank of three hangs before a collective", "hang"),
-    "gil": Case("A rank holds the GIL", "hang"),
-    "stopped": Case("A rank gets SIGSTOP", "hang"),
-    "busy-loop": Case("A single process polls and logs in one function", "hang"),
-    "unnoticed": Case("A rank gets SIGKILL, and the other waits", "crash"),
-    "killed": Case("A rank gets SIGKILL, and the other's collective breaks", "crash"),
-    "killed-torchrun": Case("A rank gets SIGKILL under torchrun", "crash"),
-    "exception": Case("An exception under torchrun", "crash"),
-    "segfault": Case("A segmentation fault under torchrun", "crash"),
+    "leak": Case("A leak of 2 MB/s", "memory", "host memory .* grows by"),
+    "hang": Case(
+        "One rank of three hangs before a collective",
+        "hang",
+        r"wait in all-reduce \d+; rank 2 has not entered it, and is in `save_shard` \(LINE\)",
+    ),
+    "gil": Case("A rank holds the GIL", "hang", "rank 1 holds the GIL"),
+    "stopped": Case("A rank gets SIGSTOP", "hang", "rank 1 is stopped"),
+    "busy-loop": Case("A single process polls and logs in one function", "hang", "in `poll`"),
+    "unnoticed": Case("A rank gets SIGKILL, and the other waits", "crash", "rank 1 died|rank 1 va"),
+    "killed": Case(
+        "A rank gets SIGKILL, and the other's collective breaks", "crash", "rank 1 died|rank 1 va"
+    ),
+    "killed-torchrun": Case(
+        "SIGKILL under torchrun", "crash", "rank 1 died of SIGKILL"
+    ),
+    "exception": Case(
+        "An exception under torchrun",
+        "crash",
+        r"rank 1 raised ValueError in `parse_row` \(LINE\)\.",
+    ),
+    "segfault": Case("A segmentation fault under torchrun", "crash", "rank 1 died of SIGSEGV"),
     "cancelled": Case("SIGTERM to torchrun"),
     "ctrl-c": Case("Ctrl-C in one rank, which breaks the other's collective"),
     "saving": Case("One rank writes a first checkpoint for minutes"),
@@ -64,8 +80,12 @@ FAILURES = {
 }
 
 
-def true_cause(name: str) -> str:
-    """The function and line of a fault, as an alert names them."""
-    lines = enumerate(JOBS.read_text().splitlines(), 1)
-    (number,) = (number for number, line in lines if line.endswith(f"  # {name}"))
-    return f"{CASES[name].cause} ({JOBS.name}:{number})"
+def names_the_cause(name: str, finding: Finding) -> bool:
+    """Whether a finding says what was injected, with the function and line where it can."""
+    case, program = (FAILURES[name], FAILING) if name in FAILURES else (CASES[name], JOBS)
+    lines = enumerate(program.read_text().splitlines(), 1)
+    number = next((number for number, line in lines if line.endswith(f"  # {name}")), 0)
+    line = f"{program.name}:{number}"
+    if name in FAILURES:
+        return bool(re.search(case.cause.replace("LINE", line), finding.text, re.IGNORECASE))
+    return bool(finding.causes) and finding.causes[0].name == f"{case.cause} ({line})"
