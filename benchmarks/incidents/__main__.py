@@ -14,12 +14,13 @@ from benchmarks.incidents.cases import CASES, FAILURES, names_the_cause
 from benchmarks.incidents.record import record
 from benchmarks.incidents.replaying import alerts_of, onset_ms
 from benchmarks.measuring import CACHE, Verdicts
+from kerneltide.fleet.alert_text import summary
 from kerneltide.fleet.config import FleetConfig
 
 FRAMEWORKS = CACHE.parent / "envs/frameworks/bin/python"
 HEALTHY_S, FAULTY_S = 240, 200
 #: By kind, how soon after the fault its alert must come.
-WITHIN_S = {"step": 180, "stall": 180, "hang": 120, "crash": 60, "memory": 300}
+WITHIN_S = {"step": 180, "stall": 180, "straggler": 180, "hang": 120, "crash": 60, "memory": 300}
 
 
 def check(folder: Path, names: list[str]) -> int:
@@ -40,7 +41,7 @@ def check(folder: Path, names: list[str]) -> int:
             needless += not is_wanted
             right = "yes" if is_wanted and names_the_cause(name, finding) else "NO"
             cells = f"`{finding.kind}` | {(time_ms - began_ms) / 1000:.0f} s | {right}"
-            print(f"| {case.title} | {cells} | {finding.text} |", flush=True)
+            print(f"| {case.title} | {cells} | {summary([finding])} |", flush=True)
         if not alerts:
             print(f"| {case.title} | none | | {'NO' * bool(case.kind)} | |", flush=True)
         if case.kind:

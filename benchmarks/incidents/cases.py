@@ -28,15 +28,15 @@ CASES = {
     "spread": Case("Four new functions under one", "step", "transform"),
     "library": Case("Time deep inside a library", "step", "query_node"),
     "hook": Case("A slower gradient hook", "step", "clip"),
-    "late-rank": Case("One late rank of two, on gloo", "step", "augment"),
+    "late-rank": Case("One late rank of two, on gloo", "straggler", "augment"),
     "pause": Case("A pause of 3 s every 60 steps", "stall", "upload_metrics"),
     "gc": Case("Full collections every 20 steps", "stall", "garbage collection in tidy"),
     "checkpoint": Case("New checkpoints every 50 steps", "stall", "checkpointing in persist"),
-    "hf-callback": Case("Trainer: a slower callback", "step", "on_step_end"),
+    "hf-callback": Case("Trainer: a slower callback", "step", "Report.on_step_end"),
     "hf-collator": Case("Trainer: a slower collator", "step", "collate"),
-    "hf-model": Case("Trainer: a new method in the model", "step", "attend"),
-    "lightning-callback": Case("Lightning: a slower callback", "step", "on_train_batch_end"),
-    "lightning-metric": Case("Lightning: a metric in every fourth step", "step", "accuracy"),
+    "hf-model": Case("Trainer: a new method in the model", "step", "Model.attend"),
+    "lightning-callback": Case("Lightning: a callback", "step", "Average.on_train_batch_end"),
+    "lightning-metric": Case("Lightning: a metric in every fourth step", "step", "Module.accuracy"),
     "healthy": Case("Nothing"),
     "epochs": Case("Epoch ends that restart a worker"),
     "checkpoints": Case("Checkpoints that the job always had"),
@@ -44,6 +44,8 @@ CASES = {
     "batch-size": Case("A batch half as large again"),
 }
 
+#: Only some kernels tell the signal to a process that is not the parent.
+_KILLED = "rank 1 died of SIGKILL|rank 1 vanished"
 #: The jobs of failing.py. Here `cause` is a pattern that the finding's text must hold, with `LINE`
 #: for the file and line of the fault.
 FAILURES = {
@@ -57,13 +59,17 @@ FAILURES = {
     "gil": Case("A rank holds the GIL", "hang", "rank 1 holds the GIL"),
     "stopped": Case("A rank gets SIGSTOP", "hang", "rank 1 is stopped"),
     "busy-loop": Case("A single process polls and logs in one function", "hang", "in `poll`"),
-    "unnoticed": Case("A rank gets SIGKILL, and the other waits", "crash", "rank 1 died|rank 1 va"),
+    "unnoticed": Case(
+        "A rank gets SIGKILL, and the other waits",
+        "crash",
+        _KILLED,
+    ),
     "killed": Case(
-        "A rank gets SIGKILL, and the other's collective breaks", "crash", "rank 1 died|rank 1 va"
+        "SIGKILL, which breaks the other's collective",
+        "crash",
+        _KILLED,
     ),
-    "killed-torchrun": Case(
-        "SIGKILL under torchrun", "crash", "rank 1 died of SIGKILL"
-    ),
+    "killed-torchrun": Case("SIGKILL under torchrun", "crash", "rank 1 died of SIGKILL"),
     "exception": Case(
         "An exception under torchrun",
         "crash",

@@ -44,7 +44,7 @@ def record(names: list[str], python: Path, folder: Path, healthy_s: float, fault
             jobs.append(start(name, "agent", *log, *options, "--", *job))
         if "paused" in names:
             time.sleep(healthy_s / 4)
-            start("pause", "capture", *log, "--workload", "paused", "--pause").wait()
+            start("pausing", "capture", *log, "--workload", "paused", "--pause").wait()
         for job in jobs:
             job.wait()
         for name in names:

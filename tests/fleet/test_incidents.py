@@ -127,6 +127,15 @@ def test_a_kernel_that_creeps_until_the_steps_show_it_stays_one_notification():
     assert (job.notified, job.pages) == ([("page", "kernel")], ["gemm"])
 
 
+@pytest.mark.parametrize(("slow_steps_on", "is_named"), [(GPUS[1:2], True), (GPUS, False)])
+def test_a_straggler_says_what_the_late_rank_spends_its_time_on(slow_steps_on, is_named):
+    job = Workload().at(1).show("step", "steps", 0.2, causes=[HOST], places=slow_steps_on).at(1)
+    job.show("straggler", "rank 1", 0.2, places=GPUS[1:2]).at(1)
+    (alert,) = job.incidents.alerts(job.now_ms)
+    assert (alert.findings[0].kind, alert.findings[0].causes) == ("straggler", (HOST,) * is_named)
+    assert ("of that is host time in augment" in alert_text.summary(alert.findings)) == is_named
+
+
 def test_steps_in_doubt_neither_notify_nor_lead():
     job = Workload().at(101).show("step", "steps", 0.5, 100, sure=False).at(101).at(110)
     assert job.notified == []

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kerneltide.columns.scans import NO_ROWS, run_starts, where
+from kerneltide.columns.scans import NO_ROWS, run_starts, unique, where
 from kerneltide.columns.table import Array, is_constant
 
 
@@ -84,4 +84,4 @@ def distinct(column: Array) -> list[int]:
     """The values of a column that has few, such as devices, in order."""
     if not len(column) or is_constant(column) or not np.count_nonzero(column != column[0]):
         return list(column[:1].tolist())
-    return list(np.unique(column).tolist())
+    return list(unique(column).tolist())

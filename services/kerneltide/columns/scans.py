@@ -86,10 +86,22 @@ def groups(keys: Array) -> tuple[Array, Array]:
         keys, used = keys.astype(np.intp, copy=False), np.zeros(size, np.bool_)
         used[keys] = True
         return where(used), (used.cumsum() - 1)[keys]
-    ordered = keys.copy()
-    ordered.sort()
-    distinct = ordered[run_starts(ordered)]
+    distinct = unique(keys)
     return distinct, distinct.searchsorted(keys)
+
+
+def unique(values: Array) -> Array:
+    """As `np.unique`, whose first call imports `numpy.ma`. That is a twentieth of an analysis."""
+    ordered = np.sort(values)
+    distinct: Array = ordered[run_starts(ordered)]
+    return distinct
+
+
+def among(values: Array, known: Array) -> Array:
+    """As `np.isin`, which calls `np.unique`."""
+    ordered = np.sort(known)
+    found: Array = ordered.searchsorted(values) < ordered.searchsorted(values, "right")
+    return found
 
 
 def order_by_code(codes: Array, size: int) -> Array:

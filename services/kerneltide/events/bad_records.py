@@ -10,7 +10,16 @@ import re
 import numpy as np
 
 from kerneltide.columns.groups import Groups
-from kerneltide.columns.scans import NEVER, NO_ROWS, run_starts, running_max, shifted, where
+from kerneltide.columns.scans import (
+    NEVER,
+    NO_ROWS,
+    among,
+    run_starts,
+    running_max,
+    shifted,
+    unique,
+    where,
+)
 from kerneltide.columns.table import Array
 from kerneltide.events.raw import CpuEvents, GpuEvents, GpuKind
 from kerneltide.events.vendors import Role, VendorTable, Work
@@ -39,10 +48,10 @@ def strays(cpu: CpuEvents, gpu: GpuEvents) -> tuple[Array, Array]:
     if span_ns > _SKEW_NS and len(gpu):
         late_calls, early_work = _before_their_launch(cpu, gpu, host_rows)
         if len(late_calls) <= _few(len(cpu)):
-            host_rows = np.union1d(host_rows, late_calls)
+            host_rows = unique(np.append(host_rows, late_calls))
         for found in (early_work, _out_of_turn(gpu)):
             if len(found) <= _few(len(gpu)):
-                gpu_rows = np.union1d(gpu_rows, found)
+                gpu_rows = unique(np.append(gpu_rows, found))
     return host_rows, gpu_rows
 
 
@@ -100,7 +109,7 @@ def _before_their_launch(cpu: CpuEvents, gpu: GpuEvents, dropped: Array) -> tupl
     limit_ns = cpu.start_ns[launch] - _SKEW_NS
     rows = where((cpu.correlation[launch] == gpu.correlation) & (gpu.start_ns < limit_ns))
     is_late = cpu.start_ns[calls.take(place[rows] + 1, mode="clip")] < limit_ns[rows]
-    return np.unique(launch[rows[is_late]]), rows[~is_late]
+    return unique(launch[rows[is_late]]), rows[~is_late]
 
 
 def _out_of_turn(gpu: GpuEvents) -> Array:
@@ -149,7 +158,7 @@ def wrong_ends(gpu: GpuEvents, vendors: VendorTable) -> tuple[Array, Array]:
     inside &= end_ns[later] <= end_ns[at, None]
     is_wrong = inside.sum(axis=1) >= _OVERTAKERS
     # On stream 0, a collective that everything overtakes may well be on a stream of its own.
-    for name in np.unique(gpu.name[rows[at[is_wrong]]]).tolist():
+    for name in unique(gpu.name[rows[at[is_wrong]]]).tolist():
         if vendors.work(gpu.strings[name]) == Work.COMM:
             is_wrong &= (gpu.name[rows[at]] != name) | (gpu.stream[rows[at]] != 0)
     at, following = at[is_wrong], later[is_wrong, 0]
@@ -182,7 +191,7 @@ def lost_launches(cpu: CpuEvents, gpu: GpuEvents, vendors: VendorTable) -> Array
         if match := _GRAPH_CAPTURE.search(cpu.strings[name]):
             marks[name] = match[1] == "Begin"
     rows = calls[is_launch[names]]
-    missing = ~np.isin(cpu.correlation[rows], gpu.correlation)
+    missing = ~among(cpu.correlation[rows], gpu.correlation)
     if not missing.any():
         return NO_ROWS
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from kerneltide.base.wording import counted, utc_text
 from kerneltide.fleet.findings import FAILURES, SYMPTOMS, Finding, Place
 from kerneltide.fleet.names import label, printable, rank_ranges, short_operator
+from kerneltide.fleet.steps.wording import main_causes
 
 #: A text is a label's value, and some stores refuse those over 2,048 bytes.
 _MAX_BYTES = 1_000
@@ -25,6 +26,8 @@ def summary(findings: Sequence[Finding]) -> str:
             many = counted(len(alike), "kernel" if lead.kind == "kernel" else "operator")
             text = f"{many} are slower {where}; the costliest, {lead.short_name}, by "
             text += f"{lead.ratio - 1:.0%}" + f" in {label(lead.module)}" * bool(lead.module)
+    if lead.kind == "straggler" and (why := main_causes(lead.causes)):
+        text += f". {why}."
     is_named = text.startswith((f"{lead.workload} ", f"{lead.workload}: "))
     return _bounded(text if is_named else f"{label(lead.workload)}: {text[:1].lower()}{text[1:]}")
 

@@ -58,6 +58,15 @@ def lead_of(findings: Sequence[OpenFinding]) -> OpenFinding:
     )
 
 
+def explain_stragglers(findings: Sequence[OpenFinding]) -> None:
+    """A straggler's finding says who is late. Slower steps that came with it say why."""
+    symptoms = [each for each in findings if each.finding.kind in SYMPTOMS and each.finding.causes]
+    for late in findings if symptoms else ():
+        if late.finding.kind == "straggler" and late.ranks.keys() == symptoms[0].ranks.keys():
+            symptom = symptoms[0].finding
+            late.finding.causes, late.finding.stacks = symptom.causes, symptom.stacks
+
+
 def is_on_host(symptom: Finding) -> bool:
     return _is_most(symptom, sum(c.added_ns for c in symptom.causes if c.kind in _HOST_CAUSES))
 

@@ -61,6 +61,7 @@ class Incident(msgspec.Struct, kw_only=True):
             self.labels = self.lead(findings).finding.labels()
         if self.critical:
             self._follow_lead(findings, now_ms)
+        grouping.explain_stragglers(findings)
 
     def lead(self, findings: Sequence[OpenFinding]) -> OpenFinding:
         """A critical incident is not put down to slower steps that may only have more to do."""

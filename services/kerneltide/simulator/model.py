@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from msgspec.structs import asdict
 
-from kerneltide.columns.scans import NO_ROWS
+from kerneltide.columns.scans import NO_ROWS, unique
 from kerneltide.columns.table import Array
 from kerneltide.events.window import Window
 from kerneltide.events.words import Words
@@ -46,7 +46,7 @@ class Model(Fitted, frozen=True, dict=True):
             launching[threads.lane(self.launches.point)] = True
             origin_ns = max(int(threads.time_ns[threads.lane_firsts[launching]].min()), 0)
             counted = launching[threads.lane(points)] & (threads.time_ns[points] > origin_ns)
-            rows = np.unique(threads.row_of(points[counted]))
+            rows = unique(threads.row_of(points[counted]))
         return events[self.streams.row[events] >= 0], rows
 
 

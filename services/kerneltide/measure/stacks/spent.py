@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from kerneltide.columns.groups import Groups
+from kerneltide.columns.scans import unique
 from kerneltide.columns.table import Id, Int, Row, Table, Text, is_constant
 from kerneltide.events.raw import CpuKind
 from kerneltide.events.window import Window
@@ -42,7 +43,7 @@ def as_recorded(window: Window) -> Spent:
             gpu_events=1,
         )
     info, host = window.capture, window.host
-    threads = np.unique(host.thread[host.kind == int(CpuKind.OP)])
+    threads = unique(host.thread[host.kind == int(CpuKind.OP)])
     bounds_ns = max(window.t0_ns, info.start_ns), min(window.t1_ns, info.end_ns)
     _, stack, dur_ns = window.stacks.split(threads, *(np.full(len(threads), t) for t in bounds_ns))
     # A thread without Python, such as gloo's, has no stack while it waits for work.

@@ -1,5 +1,6 @@
 """A result as JSON. Durations are microseconds, exact to the nanosecond."""
 
+import re
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -26,6 +27,8 @@ from kerneltide.reports.sections.findings import findings
 from kerneltide.reports.sections.ranks import merged_stragglers
 
 _Entry = dict[str, Any]
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def to_json(result: Result) -> _Entry:
@@ -71,11 +74,15 @@ def dumps(document: object) -> str:
     """Write ASCII only, which is valid whatever the terminal's encoding or a file's name."""
     with suppress(UnicodeEncodeError):
         text = msgspec.json.format(msgspec.json.encode(document), indent=1)
-        if text.isascii():
-            return text.decode()
+        return text.decode() if text.isascii() else _NOT_ASCII.sub(_escaped, text.decode())
     import json
 
     return json.dumps(document, indent=1)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    digits = found[0].encode("utf-16-be").hex()
+    return "".join(f"\\u{digits[at : at + 4]}" for at in range(0, len(digits), 4))
 
 
 def _gpu_entry(gpu: Gpu) -> _Entry:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kerneltide.columns.groups import lookup
-from kerneltide.columns.scans import NEVER, groups, run_ends, where
+from kerneltide.columns.scans import NEVER, groups, run_ends, unique, where
 from kerneltide.columns.table import Array
 from kerneltide.events.graph import EdgeKind
 from kerneltide.events.vendors import Role, Work
@@ -106,7 +106,7 @@ def _drained(launches: Launches, calls: Array) -> tuple[Array, Array]:
     threads, streams = launches.threads, launches.streams
     devices = threads.events.device[calls]
     gpus = np.full(len(calls), len(streams.spans))
-    for device in np.unique(devices[devices >= 0]).tolist():
+    for device in unique(devices[devices >= 0]).tolist():
         gpus[devices == device] = streams.gpu_of_device(device)
     calls, gpus = calls[gpus >= 0], gpus[gpus >= 0]
     waiters = threads.lane(threads.start_point[calls]) * (len(streams.spans) + 1) + gpus
