@@ -164,6 +164,19 @@ ALERTS = (
         view=_VIEW,
     ),
     Alert(
+        name="KerneltideWorkloadNotJudged",
+        severity="warning",
+        expression=with_simulated(
+            f"max by ({WORKLOAD}, reason) (kerneltide_workload_unjudged_captures) >= 3"
+        ),
+        # Longer than the series of a history that was published again, which is rightly not judged.
+        pending="20m",
+        summary=f"{_WHO}: the last {_COUNT} captures were not judged: {_label('reason')}",
+        description="They are counted, but not compared with a baseline, so a slower kernel would "
+        "raise no alert.",
+        view=_VIEW,
+    ),
+    Alert(
         name="KerneltideWorkloadEventLoss",
         severity="warning",
         expression=_capture_loss(),

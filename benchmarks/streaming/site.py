@@ -46,8 +46,15 @@ class Measured(Process):
 
     @property
     def peak_mb(self) -> float:
+        return self._status_mb("VmHWM:")
+
+    @property
+    def resident_mb(self) -> float:
+        return self._status_mb("VmRSS:")
+
+    def _status_mb(self, name: str) -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+        return int(status.partition(name)[2].split()[0]) * 1024 / 1e6
 
 
 def on_one_core(command: Sequence[object]) -> list[object]:

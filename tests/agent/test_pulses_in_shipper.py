@@ -14,11 +14,11 @@ import pytest
 from kerneltide.agent import inbox, pulses, watched_process
 from kerneltide.agent.graph_operators import GraphOperators
 from kerneltide.agent.job.folder import BEAT, TRACE, Folder, new_name
-from kerneltide.agent.job.linux import MemoryGroups
 from kerneltide.agent.launch import destination_of
 from kerneltide.agent.pulses import Pulses
 from kerneltide.agent.shipper import ship
 from kerneltide.agent.spool import Spool, pack, unpack
+from kerneltide.base.linux import MemoryGroups
 from kerneltide.demo.job import DemoJob
 from kerneltide.demo.kineto import write_kineto
 from kerneltide.events.pulse import Pulse

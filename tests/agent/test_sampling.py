@@ -9,9 +9,10 @@ import weakref
 
 import pytest
 
-from kerneltide.agent.job import collector, frames, linux, sampler
+from kerneltide.agent.job import collector, frames, sampler
 from kerneltide.agent.job.frames import Frame
 from kerneltide.agent.job.sampler import Sampler, Step
+from kerneltide.base import linux
 from tests.support import tools
 from tests.support.processes import checkout_env, run
 

@@ -49,7 +49,7 @@ def assert_same_values(what, live, expected):
 
 
 def assert_same_as_replay(log, garbage, windows, pulses=()):
-    assert_same_values("windows", without_garbage(log, "linked", garbage), [*windows, *pulses])
+    assert_same_values("windows", without_garbage(log, "linked", garbage), windows)
     graphs, summaries = zip(*map(simulate, windows), strict=True)
     assert_same_values("graphs", stored_values(log, "graphs"), graphs)
     assert_same_values(

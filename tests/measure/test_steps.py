@@ -8,8 +8,8 @@ from kerneltide.analysis.pipeline import analyze_captures
 from kerneltide.analysis.result import Options
 from kerneltide.fleet.config import MetricsConfig
 from kerneltide.fleet.counters import WorkloadCounters
+from kerneltide.fleet.listing import listed
 from kerneltide.readers.files import read_file
-from kerneltide.reports.page.listing import listed
 
 
 def test_gpu_span_and_step_time_are_told_apart(shared, cli):

@@ -8,6 +8,7 @@ import pytest
 
 from kerneltide.analysis.pipeline import analyze_captures
 from kerneltide.analysis.result import Options
+from kerneltide.fleet import index
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.service import FleetStage
 from kerneltide.linker.config import LinkerConfig
@@ -20,7 +21,7 @@ from kerneltide.measure.operators import OPERATORS
 from kerneltide.measure.scope import Scope
 from kerneltide.measure.simulation import replay_of
 from kerneltide.measure.timeline import TIMELINE
-from kerneltide.serve import page_api, page_index
+from kerneltide.serve import page_api
 from kerneltide.serve.page import add_page
 from kerneltide.serve.page_cache import Cache
 from kerneltide.serve.service import Service
@@ -179,14 +180,14 @@ def test_the_page_may_load_only_its_own_files(port):
 
 
 def test_the_list_follows_the_log_and_stays_within_its_limit(log, own_port, monkeypatch):
-    monkeypatch.setattr(page_index, "CAPTURES_PER_SOURCE", 3)
+    monkeypatch.setattr(index, "CAPTURES_PER_SOURCE", 3)
     assert view(own_port, "fleet") == {
         key: [] for key in ("workloads", "alerts", "earlier_alerts", "delays")
     }
     for last in (2, 5):
         simulate(log, pages.rounds(JOB, last))
         listed = [capture["id"] for capture in view(own_port, "rank", rank=0)["captures"]]
-        assert listed == [JOB.round(index)[0].info.id for index in range(last)][-3:]
+        assert listed == [JOB.round(number)[0].info.id for number in range(last)][-3:]
 
 
 def test_windows_add_up_and_repeats_do_not(log, own_port):

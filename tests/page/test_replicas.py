@@ -37,10 +37,9 @@ def test_any_simulator_shows_any_workload(kafka, prefix, service, free_port, wai
         return [pipeline.Scrape(port).total("kerneltide_captures_total") for port in ports]
 
     wait_until(lambda: counted() == [2 * ROUNDS] * 2)
-    for port in ports:
-        alerts = get(port, "fleet")[1]["alerts"]
-        assert sorted(alert["workload"] for alert in alerts) == [job.workload for job in jobs]
-    assert get(ports[0], "fleet") == get(ports[1], "fleet")
+    wait_until(lambda: get(ports[0], "fleet") == get(ports[1], "fleet"))
+    alerts = get(ports[0], "fleet")[1]["alerts"]
+    assert sorted(alert["workload"] for alert in alerts) == [job.workload for job in jobs]
     for job in jobs:
         latest = job.round(ROUNDS - 1)[1].info.id
         for view, parameters in {

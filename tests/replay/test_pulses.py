@@ -1,6 +1,5 @@
 """A pulse's way through the stages, recordings, the loader and the backtest."""
 
-import time
 from contextlib import closing
 
 import pytest
@@ -15,20 +14,18 @@ from kerneltide.base.errors import InputError
 from kerneltide.demo.pulses import SAVE_SHARD, PulseJob
 from kerneltide.events.delivery import DeadLetter
 from kerneltide.events.pulse import Ending
-from kerneltide.fleet import state
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import FleetStage, latest_fleet_state
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.service import LinkerLimits, LinkerStage
 from kerneltide.log.recording.selection import Selection
-from kerneltide.serve import page_index
 from kerneltide.simulator.service import SimulateStage
-from kerneltide.wire.codec import decode, encode
+from kerneltide.wire.codec import encode
 from tests.support.pipeline import drain, records_of, send, stored, stored_values
 from tests.support.processes import run
 from tests.support.recordings import START_NS, new_log, record
-from tests.support.summaries import demo_rounds, firing
+from tests.support.summaries import firing
 
 
 @pytest.fixture
@@ -103,22 +100,6 @@ def test_a_backfill_has_the_metrics_of_pulses(log, tmp_path, cli, tool):
     assert (counts[0].value, counts[-1].value) == (0, 8 * job.steps)
     backfill = ["tsdb", "create-blocks-from", "openmetrics", tmp_path / "m.om", tmp_path / "tsdb"]
     run([tool("promtool"), *backfill], check=True)
-
-
-def test_the_page_finds_captures_behind_more_pulses_than_it_would_read(log, monkeypatch):
-    monkeypatch.setattr(page_index, "_MAX_READ", 3000)
-    fleet, pulse = Fleet(), encode(PulseJob("llm", ranks=1).run(5)[0])
-    monkeypatch.setattr(state, "_SPAN_GAP_MS", 0)
-    for summaries in demo_rounds(3, ranks=1, workload="llm"):
-        send(log, [("summaries", encode(summary), b"llm") for summary in summaries])
-        time.sleep(0.002)
-        send(log, [("summaries", pulse, b"llm")] * 4000)
-        time.sleep(0.002)
-    for found in records_of(log, "summaries"):
-        if found.value != pulse:
-            fleet.handle(decode(found.value), found.time_ms)
-    spans_ms = fleet.state.workloads["llm"].captured_ms
-    assert len(page_index.CaptureIndex(log, "llm").captures(spans_ms, 1)) == 3
 
 
 def test_the_backtest_finds_what_the_live_stages_find(log, tmp_path):

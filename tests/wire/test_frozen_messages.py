@@ -33,6 +33,7 @@ def test_version_2_adds_the_agents_status(name):
     old, new = frozen(name), decode((FOLDER.with_name("messages-v2") / f"{name}.bin").read_bytes())
     assert (old.capture.not_captured, old.capture.cut_short) == ("", {})
     assert (new.capture.not_captured, new.capture.cut_short) == ("paused", {"fork": 2})
+    assert (old.capture.turn_ms, new.capture.turn_ms) == (0, 2_160_000)
     assert new.capture.id == old.capture.id
 
 
@@ -63,6 +64,7 @@ def test_the_small_messages():
     assert frozen("dead-letter").value == b"garbage"
     assert (frozen("capture-request").workload, frozen("capture-request").steps) == ("sample", 5)
     assert (frozen("pause").workload, frozen("pause").paused) == ("sample", True)
+    assert frozen("follow-up").ranks == (7, 4096)
     assert frozen("accept-baseline").reason == "new driver"
     assert (frozen("part").index, frozen("part").count, frozen("part").data) == (1, 2, b"tail")
 

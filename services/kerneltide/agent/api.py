@@ -36,6 +36,7 @@ class Agent:
     `steps` is the length of a capture; with `seconds`, captures are timed instead and `step`
     need not be called. `budget` is the share of the job's time that the agent may cost.
     One scheduled capture in `stacks_every` has Python stacks, or none if it is 0.
+    The ranks of a large job take turns, each once in `rotation_s`; with 0 all are in each round.
     `kafka`, `prefix`, `data` and `spool` default to their KERNELTIDE_ variables.
     A bad argument is logged as a warning, and leaves the agent off.
     """
@@ -51,6 +52,7 @@ class Agent:
         budget: float = 0.01,
         min_interval_s: float = 60.0,
         stacks_every: int = 10,
+        rotation_s: float = 2400.0,
         kafka: str | None = None,
         prefix: str | None = None,
         data: _Path | None = None,
@@ -74,6 +76,7 @@ class Agent:
                 budget=budget,
                 min_interval_s=min_interval_s,
                 stacks_every=stacks_every,
+                rotation_s=rotation_s,
                 spool_bytes=spool_bytes,
             )
 

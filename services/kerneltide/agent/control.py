@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kerneltide.agent.job.pauses import FLEET
 from kerneltide.base.errors import InputError
-from kerneltide.events.control import PAUSE_MS, CaptureRequest, Pause
+from kerneltide.events.control import PAUSE_MS, CaptureRequest, FollowUp, Pause
 from kerneltide.log.protocol import Log, LogError, Partition, Reader, Record
 from kerneltide.log.scan import scan
 from kerneltide.wire.codec import decode
@@ -21,7 +21,7 @@ _logger = logging.getLogger(__name__)
 
 
 class OpenRequest(NamedTuple):
-    request: CaptureRequest
+    request: CaptureRequest | FollowUp
     expires_ms: int
 
 
@@ -65,7 +65,7 @@ class ControlFeed:
                 message = decode(record.value)
                 if isinstance(message, Pause):
                     until_ms = after(until_ms, message, record.time_ms)
-                elif isinstance(message, CaptureRequest):
+                elif isinstance(message, CaptureRequest | FollowUp):
                     message.check()
                     requests.append(OpenRequest(message, record.time_ms + message.ttl_ms))
             except (InputError, WireError) as error:

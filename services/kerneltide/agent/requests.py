@@ -1,15 +1,18 @@
 """Carries capture requests and pauses from the control topic to this node's jobs, as files."""
 
 import contextlib
+import hashlib
 import json
 import time
 
 from kerneltide.agent.control import ControlFeed, OpenRequest
 from kerneltide.agent.job.folder import Folder, write_whole
 from kerneltide.agent.job.pauses import CHECKED_FILE, PAUSES_FILE, pauses_json, stored_pauses
+from kerneltide.events.control import CaptureRequest, FollowUp
 from kerneltide.log.protocol import Log, LogError
 
 MAX_OPEN_REQUESTS = 256
+_FOLLOW = ".follow.json"
 
 
 class RequestRelay:
@@ -25,8 +28,10 @@ class RequestRelay:
             requests = []
             time.sleep(timeout_s)
         self.confirm_pauses()
-        for found in requests[: max(MAX_OPEN_REQUESTS - self._remove_expired(), 0)]:
+        captures = [found for found in requests if isinstance(found.request, CaptureRequest)]
+        for found in captures[: max(MAX_OPEN_REQUESTS - self._remove_expired(), 0)]:
             self._relay(found)
+        self._relay_follow_ups(requests)
 
     def confirm_pauses(self) -> None:
         """Tell the jobs that the file of pauses holds the best that can be known now."""
@@ -42,6 +47,7 @@ class RequestRelay:
 
     def _relay(self, found: OpenRequest) -> None:
         request, expires_ms = found
+        assert isinstance(request, CaptureRequest)
         fields = {key: getattr(request, key) for key in ("id", "workload", "rank", "steps")}
         text = json.dumps({**fields, "expires_ms": expires_ms})
         with contextlib.suppress(OSError):
@@ -50,13 +56,26 @@ class RequestRelay:
                 return
             write_whole(self._folder.requests / f"{expires_ms}-{request.id}.json", text.encode())
 
+    def _relay_follow_ups(self, requests: list[OpenRequest]) -> None:
+        """Each workload's latest. They do not count as open, or a large fleet's would fill that."""
+        latest = {f.request.workload: f for f in requests if isinstance(f.request, FollowUp)}
+        for request, expires_ms in latest.values():
+            assert isinstance(request, FollowUp)
+            name = hashlib.blake2b(request.workload.encode(), digest_size=8).hexdigest() + _FOLLOW
+            fields = {"workload": request.workload, "rank": -1, "follow": request.ranks}
+            text = json.dumps({**fields, "expires_ms": expires_ms})
+            with contextlib.suppress(OSError):
+                for old in self._folder.requests.glob(f"*-{name}"):
+                    old.unlink()
+                write_whole(self._folder.requests / f"{expires_ms}-{name}", text.encode())
+
     def _remove_expired(self) -> int:
         """Return how many are left."""
         left, now_ms = 0, time.time_ns() // 10**6
         for path in self._folder.requests.glob("*"):
             expires_ms = path.name.partition("-")[0]
             if expires_ms.isdecimal() and int(expires_ms) > now_ms:
-                left += 1
+                left += not path.name.endswith(_FOLLOW)
             else:
                 path.unlink(missing_ok=True)
         return left

@@ -12,7 +12,7 @@ import struct
 import time
 from pathlib import Path
 
-from kerneltide.agent.job import linux
+from kerneltide.base import linux
 from kerneltide.events.pulse import Ending
 
 #: How long to wait for the status of a process that is gone. torchrun tells in 1 to 3 s.

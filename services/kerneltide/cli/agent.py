@@ -59,6 +59,9 @@ def agent(
     stacks_every: Annotated[
         int, _option("--stacks-every", "N", "One capture in N has stacks; 0 is none.", min=0)
     ] = 10,
+    rotation: Annotated[
+        str, _option("--rotation", "DURATION", "How often each rank of a large job is captured.")
+    ] = "40m",
     device: Annotated[str, _option("--device", "TEXT", "Such as cuda; found if not set.")] = "",
     spool: Annotated[str, _option("--spool", "DIR", "Where captures wait for the log.")] = "",
     spool_limit: Annotated[str, _option("--spool-limit", "SIZE", "Its size limit.")] = "2GiB",
@@ -84,6 +87,7 @@ def agent(
             device=device,
             steps=steps,
             stacks_every=stacks_every,
+            rotation_s=_seconds(rotation, "--rotation"),
             seconds=_seconds(duration, "--duration"),
             budget=_share(budget),
             min_interval_s=_seconds(min_interval, "--min-interval"),

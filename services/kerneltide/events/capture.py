@@ -89,6 +89,8 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     agent_stacks: bool = False
     #: True where the profiler traced Python's calls, which makes the host slower than it is.
     with_stacks: bool = False
+    #: If the job's ranks are captured in rotation: about how long until this one's next turn.
+    turn_ms: int = 0
     # `seal` works out the rest.
     content_hash: str = ""
     start_ns: int = 0

@@ -84,6 +84,14 @@ REASONS: dict[str, Reason] = {
     ),
     "late": Reason("warning", "A batch came after its side of the capture had been ended."),
     "over_limit": Reason("loss", "The capture has more events than the linker's limit."),
+    "too_costly": Reason(
+        "loss",
+        "The capture was set aside, as its cost grows faster than its events: it has very many "
+        "GPUs, windows, long events or waiting threads.",
+    ),
+    "set_aside": Reason(
+        "loss", "The capture was set aside: a service died, and then a retry of it alone failed."
+    ),
     "expired": Reason("loss", "The log's retention removed messages before they were read."),
     "undecodable": Reason("loss", "A message could not be decoded; see the dead-letter topic."),
     "spool_full": Reason("loss", "The agent's spool was full, so a capture was dropped."),

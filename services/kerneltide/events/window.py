@@ -109,3 +109,25 @@ class Window(WindowHeader, frozen=True, kw_only=True, dict=True):
     def own_rows(self) -> slice:
         """The host rows that start in the window; the rest are context."""
         return slice(*self.host.start_ns.searchsorted([self.t0_ns, self.t1_ns]).tolist())
+
+    @property
+    def own_host_events(self) -> int:
+        own = self.own_rows
+        return int(own.stop - own.start)
+
+
+def lost_window(info: CaptureInfo, index: int, reason: str, cpu: int, gpu: int) -> Window:
+    """An empty last window that counts so many of the capture's events as lost."""
+    return Window(
+        capture=info,
+        index=index,
+        last=True,
+        t0_ns=info.end_ns,
+        t1_ns=info.end_ns,
+        host=HostEvents.of(),
+        gpu=LinkedEvents.of(),
+        running=RunningEvents.of(),
+        spans=(),
+        lost_cpu={reason: cpu} if cpu else {},
+        lost_gpu={reason: gpu} if gpu else {},
+    )

@@ -33,7 +33,7 @@ def describe(fleet: Fleet, now_ms: int) -> list[WorkloadBaseline]:
                 name,
                 state.simulated,
                 state.last_ms,
-                [_model(model, group) for model, group in sorted(state.detection.groups.items())],
+                [_model(model, group) for model, group in sorted(state.unpacked().groups.items())],
                 state.detection.incidents.firing(now_ms),
             )
             for name, state in sorted(fleet.state.workloads.items())

@@ -41,6 +41,11 @@ _ROWS = (
     ("workload_ongoing", _WORKLOAD, "1 while the workload's agents promise more captures."),
     ("workload_last_report_timestamp_seconds", _WORKLOAD, "When the workload last reported."),
     ("workload_capture_interval_seconds", _WORKLOAD, "Usual time between a source's captures."),
+    (
+        "workload_unjudged_captures",
+        f"{_WORKLOAD} reason",
+        "Captures in a row that were not judged.",
+    ),
     ("captures_total", _WORKLOAD, "Captures that have events."),
     ("gpu_captured_seconds_total", _WORKLOAD, "Captured time, summed over the workload's GPUs."),
     ("gpu_events_total", f"{_WORKLOAD} outcome", "GPU events: linked, or the reason why not."),

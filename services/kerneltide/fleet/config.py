@@ -23,6 +23,8 @@ class MetricsConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     max_sources: int = 20_000
     max_captures: int = 200_000
     max_series: int = 150_000
+    #: The baselines of workloads that are not running, packed.
+    resting_mib: float = 16
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():

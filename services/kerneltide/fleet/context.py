@@ -14,6 +14,8 @@ class Context(NamedTuple):
     now_ms: int
     #: The number of sources in the partition, whatever their workload.
     fleet_sources: int
+    #: Baselines that have not been used since this log time expire.
+    expiry_ms: int = 0
 
     def credible_ns(self, time_ns: int) -> int:
         """Cap a time at now, or one capture from a fast clock would make later ones seem old."""

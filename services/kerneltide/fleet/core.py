@@ -7,6 +7,8 @@ from typing import Self
 from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
+from kerneltide.fleet import resting
+from kerneltide.fleet.clocks import DAY_MS, SET_BACK_MS, set_back
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.context import Context
 from kerneltide.fleet.counters import WorkloadCounters
@@ -63,7 +65,7 @@ class Fleet:
     def add(self, summary: Summary, log_time_ms: int) -> bool:
         """Count a summary and check it. False if it is a repeat, or past a limit."""
         with self.lock:
-            self.state.now_ms = max(self.state.now_ms, log_time_ms)
+            self._move_to(log_time_ms)
             outcome = self._add(summary)
             self.outcomes[outcome] += 1
             self._sweep_if_due()
@@ -72,7 +74,7 @@ class Fleet:
     def add_pulse(self, pulse: Pulse, log_time_ms: int) -> bool:
         """Count a pulse and check it. False if all of it is a repeat, or past a limit."""
         with self.lock:
-            self.state.now_ms = max(self.state.now_ms, log_time_ms)
+            self._move_to(log_time_ms)
             outcome = self._add_pulse(pulse)
             self.pulse_outcomes[outcome] += 1
             self._sweep_if_due()
@@ -81,7 +83,7 @@ class Fleet:
     def accept(self, event: AcceptBaseline, log_time_ms: int) -> None:
         with self.lock:
             state = self.state
-            state.now_ms = max(state.now_ms, log_time_ms)
+            self._move_to(log_time_ms)
             limit = self.config.metrics.max_captures
             is_new = state.repeats.admit(f"accept:{event.id}", 0, state.now_ms, limit)
             if is_new and (workload := state.workloads.get(event.workload)):
@@ -103,8 +105,38 @@ class Fleet:
                 self.monitor(workload).finish()
 
     def monitor(self, workload: WorkloadState) -> Monitor:
-        held, config, now_ms = workload.detection, self.config.drift, self.state.now_ms
-        return Monitor(Context(held.workload, held.incidents, config, now_ms, self.sources), held)
+        was_packed, config, state = bool(workload.packed), self.config.drift, self.state
+        held = workload.detection = workload.unpacked()
+        workload.packed = b""
+        context = Context(
+            held.workload, held.incidents, config, state.now_ms, self.sources, self._expiry_ms
+        )
+        monitor = Monitor(context, held)
+        if was_packed:
+            monitor.sweep(self.config.metrics.max_sources)
+        return monitor
+
+    def reading_ms(self, clock_ms: int) -> int:
+        """The time at which to show the state: the log's if that is later, and credible."""
+        is_ahead = self.state.jumped[0] <= clock_ms < self.state.jumped[1] - SET_BACK_MS
+        return clock_ms if is_ahead else max(clock_ms, self.state.now_ms)
+
+    @property
+    def _expiry_ms(self) -> int:
+        """Nothing expires by a leap of the log's time until that has held for a day."""
+        return (self.state.jumped[0] or self.state.now_ms) - self.config.drift.baseline_ms
+
+    def _move_to(self, log_time_ms: int) -> None:
+        state = self.state
+        if log_time_ms > state.now_ms + DAY_MS and state.now_ms:
+            state.jumped = state.now_ms, log_time_ms
+        elif log_time_ms > state.jumped[1] + DAY_MS:
+            state.jumped = 0, 0
+        # In a backtest, times are the messages' own, and need not be in order.
+        if log_time_ms < state.now_ms - SET_BACK_MS and self.counting:
+            set_back(state, state.now_ms, log_time_ms)
+            state.now_ms, state.swept_ms, state.jumped = log_time_ms, log_time_ms, (0, 0)
+        state.now_ms = max(state.now_ms, log_time_ms)
 
     def _add(self, summary: Summary) -> str:
         state, limits, source = self.state, self.config.metrics, summary.capture.source
@@ -115,15 +147,24 @@ class Fleet:
         presence = self._presence(workload, source.host, source.rank) if workload else None
         if workload is None or presence is None:
             return "over_limit"
+        judged = workload.detection.by_source.get((source.host, source.rank), ())
+        newest_ns = max((gpu.newest_start_ns for _, gpu in judged), default=0)
+        summary = workload.clocks.corrected(summary, newest_ns, state.now_ms)
         self._note(workload, presence, summary)
         if self.counting:
             self._counters(source.workload).add(summary)
         monitor = self.monitor(workload)
-        fresh = monitor.observe(summary, presence.until_ms(self.linger_ms))
+        # A rank that is captured in rotation counts until it has missed a turn.
+        turns_ms = state.now_ms + 2 * workload.detection.turn_ms
+        unjudged = monitor.observe(summary, max(presence.until_ms(self.linger_ms), turns_ms))
+        if summary.capture.events and summary.last:
+            is_lost = {"too_costly", "set_aside"} & {*summary.lost_cpu, *summary.lost_gpu}
+            unjudged = "set_aside" if is_lost else unjudged
+            workload.unjudged = unjudged, (workload.unjudged[1] + 1) * bool(unjudged)
         if presence.ended:
             monitor.end_source(source.host, source.rank)
         self._count_waits(source.workload, workload)
-        return "counted" if fresh else "old"
+        return "old" if unjudged == "old" else "counted"
 
     def _add_pulse(self, pulse: Pulse) -> str:
         now_ms = self.state.now_ms
@@ -169,7 +210,10 @@ class Fleet:
                     return None
                 self.sources -= len(workloads.pop(oldest).sources)
                 self.counters.pop(oldest, None)
+            self._rest()
             workloads[name] = WorkloadState(Detection(name))
+        elif workloads[name].packed:
+            self.monitor(workloads[name])
         return workloads[name]
 
     def _presence(self, workload: WorkloadState, host: str, rank: int) -> Presence | None:
@@ -190,7 +234,9 @@ class Fleet:
         was_ongoing = presence.ongoing
         presence.note(summary, self.state.now_ms)
         if has_events := summary.capture.events:
-            workload.note_capture(self.state.now_ms)
+            workload.detection.turn_ms = summary.capture.turn_ms
+            if self.counting:
+                workload.index.add(summary, self.state.now_ms)
         # A file published beside a running job says nothing of whether the job has ended.
         if was_ongoing or presence.ongoing or not has_events:
             workload.ongoing = presence.ongoing
@@ -218,22 +264,39 @@ class Fleet:
         state = self.state
         if state.now_ms < state.swept_ms + _SWEEP_MS:
             return
-        state.swept_ms = now_ms = state.now_ms
-        state.repeats.expire(now_ms)
+        state.swept_ms = state.now_ms
+        state.repeats.expire(state.jumped[0] or state.now_ms)
         for name, workload in list(state.workloads.items()):
-            counters = self.counters.get(name)
-            for key, presence in list(workload.sources.items()):
-                if presence.until_ms(self.linger_ms) < now_ms:
-                    del workload.sources[key]
-                    self.sources -= 1
-                    if counters:
-                        counters.sources.pop(key, None)
-            workload.until_ms = self._until_ms(workload)
+            if workload.sources or not workload.packed:
+                self._sweep(name, workload)
+            if not workload.sources and workload.last_ms < self._expiry_ms:
+                del state.workloads[name]
+        self._rest()
+        for name in resting.to_drop(state.workloads, self.config.metrics):
+            del state.workloads[name]
+
+    def _sweep(self, name: str, workload: WorkloadState) -> None:
+        counters, now_ms = self.counters.get(name), self.state.now_ms
+        for key, presence in list(workload.sources.items()):
+            if presence.until_ms(self.linger_ms) < now_ms:
+                del workload.sources[key]
+                self.sources -= 1
+                if counters:
+                    counters.sources.pop(key, None)
+                if workload.detection.turn_ms and not workload.packed:
+                    self.monitor(workload).end_source(*key)
+        workload.until_ms = self._until_ms(workload)
+        if not workload.packed:
             self.monitor(workload).sweep(self.config.metrics.max_sources)
-            self._count_waits(name, workload)
-            is_hung = bool(workload.detection.hangs.open)
-            workload.detection.processes.forget(now_ms - self.linger_ms, keep_peers=is_hung)
-            if not workload.sources:
-                self.counters.pop(name, None)
-                if workload.last_ms < now_ms - self.config.drift.baseline_ms:
-                    del state.workloads[name]
+        self._count_waits(name, workload)
+        processes, is_hung = workload.detection.processes, bool(workload.detection.hangs.open)
+        processes.forget(now_ms - self.linger_ms, keep_peers=is_hung)
+        if not workload.sources:
+            self.counters.pop(name, None)
+
+    def _rest(self) -> None:
+        # A backtest reads every workload's baselines at its end.
+        for name in resting.to_pack(self.state.workloads) if self.counting else ():
+            self.state.workloads[name].pack()
+            if name in self.counters:
+                self.counters[name].latest = None

@@ -113,8 +113,7 @@ class Finding(msgspec.Struct, kw_only=True):
 
     @property
     def urgency(self) -> tuple[bool, bool, float]:
-        """Sorts critical before notice, then failures before slowdowns, then by cost."""
-        return self.severity != "page", self.kind not in FAILURES, -self.incident_share
+        return urgency(self.severity, self.kind, self.incident_share)
 
     @property
     def short_name(self) -> str:
@@ -177,3 +176,8 @@ class Finding(msgspec.Struct, kw_only=True):
             "replay": command if len(command) <= 1_024 and command.isprintable() else "",
             "id": self.id,
         }
+
+
+def urgency(severity: str, kind: str, incident_share: float) -> tuple[bool, bool, float]:
+    """Sorts critical before notice, then failures before slowdowns, then by cost."""
+    return severity != "page", kind not in FAILURES, -incident_share

@@ -87,7 +87,7 @@ def _blocks(fleet: Fleet, name: str, clock_ms: int) -> list[list[Sample]]:
     blocks: list[list[Sample]] = [[], [], []]
     config = fleet.config.metrics
     with fleet.lock:
-        now_ms = max(clock_ms, fleet.state.now_ms)
+        now_ms = fleet.reading_ms(clock_ms)
         workload, counters = fleet.state.workloads.get(name), fleet.counters.get(name)
         if workload is None:
             return blocks
@@ -104,7 +104,7 @@ def _blocks(fleet: Fleet, name: str, clock_ms: int) -> list[list[Sample]]:
 
 def _details(fleet: Fleet, name: str, clock_ms: int) -> list[Sample]:
     with fleet.lock:
-        now_ms = max(clock_ms, fleet.state.now_ms)
+        now_ms = fleet.reading_ms(clock_ms)
         workload, counters = fleet.state.workloads.get(name), fleet.counters.get(name)
         if workload is None or counters is None:
             return []
@@ -126,6 +126,7 @@ def _own_samples(fleets: Sequence[Fleet]) -> Iterator[Sample]:
                 groups = workload.detection.groups.values()
                 held["baselines"] += sum(len(group.gpus) for group in groups)
                 held["signatures"] += sum(len(group.signatures.numbers) for group in groups)
+                held["resting"] += bool(workload.packed)
                 held["processes"] += len(workload.detection.processes.by_run)
                 held["rounds"] += len(workload.detection.rounds.open)
                 held["findings"] += len(workload.detection.incidents.open)

@@ -29,17 +29,18 @@ class Monitor:
         self.context, self.state = context, state
         self.detectors = {detector.kind: detector(context, state) for detector in DETECTORS}
 
-    def observe(self, summary: Summary, until_ms: int) -> bool:
-        """False if the window is older than its GPU's newest, and so was not compared."""
+    def observe(self, summary: Summary, until_ms: int) -> str:
+        """Return why the window was not compared with a baseline; empty if it was."""
         if summary.capture.bad_share >= _BAD_SHARE:
-            return True
-        groups, fresh, position = self.state.groups, True, 0
+            return "bad_records"
+        groups, unjudged, position = self.state.groups, "", 0
         inflated = self._note_stacks(summary)
         for model, place, table in _by_gpu(summary):
             if inflated and model == HOST_MODEL:
                 continue
             if model not in groups:
                 if len(groups) >= MAX_MODELS:
+                    unjudged = "gpu_models"
                     continue
                 groups[model] = PeerGroup(Signatures(on_host=model == HOST_MODEL))
             group, by_source = groups[model], self.state.by_source
@@ -47,14 +48,14 @@ class Monitor:
             if is_new:
                 by_source.setdefault((place.host, place.rank), []).append((group, gpu))
             if summary.capture.start_ns < gpu.newest_start_ns:
-                fresh = False
+                unjudged = "old"
             else:
                 self._compare(group, gpu, summary, table, until_ms, inflated)
                 position = gpu.windows - 1
         for detector in self.detectors.values() if not inflated else ():
             detector.on_summary(summary, position, until_ms)
         self.settle()
-        return fresh
+        return unjudged
 
     def _note_stacks(self, summary: Summary) -> bool:
         """Tell whether recording stacks made its host slower than in the workload's others.
@@ -90,7 +91,7 @@ class Monitor:
         group.live += not gpu.live
         group.most_live = max(group.most_live, group.live)
         gpu.live, gpu.last_ms, gpu.until_ms = True, context.now_ms, until_ms
-        if gpu.place in group.unscored and peers.is_due(group):
+        if gpu.place in group.unscored and self._peers_are_due(group):
             # Its last window is about to be replaced, and has not been compared with its peers'.
             peers.compare(context, group, self._report)
         group.make_room(context.config.max_signatures)
@@ -107,6 +108,10 @@ class Monitor:
             group.unscored[gpu.place] = True
             if len(group.unscored) == group.compared:
                 peers.compare(context, group, self._report)
+
+    def _peers_are_due(self, group: PeerGroup) -> bool:
+        """Where ranks take turns, a round may be a small part of them, and is compared anyway."""
+        return bool(self.state.turn_ms) or peers.is_due(group)
 
     def _report(self, slowdown: Slowdown) -> None:
         kind = slowdown.group.signatures.series[slowdown.series].kind
@@ -133,14 +138,14 @@ class Monitor:
         for detector in self.detectors.values():
             detector.on_time(final=False)
         for model, group in list(self.state.groups.items()):
-            if group.unscored and peers.is_due(group):
+            if group.unscored and self._peers_are_due(group):
                 oldest = group.gpus[next(iter(group.unscored))]
                 if now_ms - oldest.last_ms > config.grace_ms:
                     peers.compare(self.context, group, self._report)
             for gpu in group.gpus.values():
                 if gpu.live and gpu.until_ms < now_ms:
                     self._retire(group, gpu)
-            if group.forget_unused(now_ms - config.baseline_ms, max_gpus):
+            if group.forget_unused(self.context.expiry_ms, max_gpus):
                 vars(self.state).pop("by_source", None)
             if not group.gpus:
                 del self.state.groups[model]

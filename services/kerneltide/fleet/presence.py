@@ -36,7 +36,8 @@ class Presence(msgspec.Struct, gc=False):
         self.last_ms = now_ms
         has_events = bool(info.events)
         if has_events and summary.index == 0:
-            if self.capture_ms and not self.ended:
+            # Of ranks that are captured in rotation, only the first is in every round.
+            if self.capture_ms and not self.ended and not (info.turn_ms and info.source.rank):
                 self.interval_ms = max(now_ms - self.capture_ms, self.interval_ms * 3 // 4)
             self.capture_ms = now_ms
         reason = self.not_captured

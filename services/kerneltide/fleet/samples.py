@@ -31,6 +31,9 @@ def status_samples(name: str, workload: WorkloadState, now_ms: int) -> Iterator[
         yield "workload_crashed", own, int(workload.crashed)
     yield "workload_last_report_timestamp_seconds", own, workload.last_ms / 1e3
     yield "workload_capture_interval_seconds", own, workload.interval_ms / 1e3
+    reason, count = workload.unjudged
+    if count and now_ms <= workload.until_ms:
+        yield "workload_unjudged_captures", (*own, reason), count
     yield from _alert_samples(own, workload.detection.incidents.alerts(now_ms), now_ms)
 
 

@@ -2,29 +2,35 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 import zstandard
+from msgspec.structs import asdict, replace
 
 from kerneltide.base.errors import KerneltideError
 from kerneltide.fleet import stored
-from kerneltide.fleet.detectors.crashes import has_failed
+from kerneltide.fleet.clocks import Clocks
+from kerneltide.fleet.detectors.crashes import CRASH, has_failed
 from kerneltide.fleet.detectors.rounds import Rounds
 from kerneltide.fleet.detectors.stragglers import Stragglers
 from kerneltide.fleet.drift.gpus import Gpu, PeerGroup
+from kerneltide.fleet.drift.history import MIN_BASELINE
 from kerneltide.fleet.drift.modules import Modules
 from kerneltide.fleet.incidents import Incidents
+from kerneltide.fleet.index import Index
 from kerneltide.fleet.presence import Presence
 from kerneltide.fleet.processes import Processes
 from kerneltide.fleet.repeats import Repeats
+from kerneltide.fleet.steps import levels
 from kerneltide.fleet.stored_steps import Steps
 
 VERSION = 1
 _MAGIC = b"kerneltide-fleet"
-#: The page lists 60 captures of each source, and a round may come in several stretches.
-_MAX_SPANS, _SPAN_GAP_MS = 256, 5_000
+#: About what the objects of a packed workload take.
+_RESTING_BYTES = 4_096
+_Working = TypeVar("_Working")
 
 
 class SnapshotError(KerneltideError):
@@ -49,6 +55,8 @@ class Detection(msgspec.Struct, dict=True):
     modules: Modules = msgspec.field(default_factory=Modules)
     #: Whether any of its captures was without Python stacks.
     has_plain: bool = False
+    #: If its ranks are captured in rotation, the time between two turns of one rank.
+    turn_ms: int = 0
 
     def gpus(self) -> Iterator[tuple[PeerGroup, Gpu]]:
         return ((group, gpu) for group in self.groups.values() for gpu in group.gpus.values())
@@ -74,15 +82,34 @@ class WorkloadState(msgspec.Struct):
     sources: dict[tuple[str, int], Presence] = {}
     #: Captured GPU time by kind, since the workload last began to report.
     time_ns: dict[str, int] = {}
-    #: The stretches of log time in which its latest captures came, so that the page can find
-    #: them among the pulses.
-    captured_ms: list[tuple[int, int]] = []
+    index: Index = msgspec.field(default_factory=Index)
+    clocks: Clocks = msgspec.field(default_factory=Clocks)
+    #: Why its latest capture was not judged, and how many in a row were not.
+    unjudged: tuple[str, int] = ("", 0)
+    #: While it is not running: its baselines, whether they can be used yet, and all that it takes.
+    packed: bytes = b""
+    has_baseline: bool = False
+    resting_bytes: int = 0
 
-    def note_capture(self, now_ms: int) -> None:
-        if self.captured_ms and now_ms - self.captured_ms[-1][1] <= _SPAN_GAP_MS:
-            self.captured_ms[-1] = self.captured_ms[-1][0], now_ms
-        else:
-            self.captured_ms = [*self.captured_ms[1 - _MAX_SPANS :], (now_ms, now_ms)]
+    @property
+    def can_rest(self) -> bool:
+        held, is_running = self.detection, self.ongoing and bool(self.sources)
+        is_open = held.rounds.open or held.incidents.open.keys() - {CRASH}
+        return not (self.packed or is_running or is_open)
+
+    def pack(self) -> None:
+        held = self.detection
+        has_steps = any(map(levels.is_ready, held.steps.loads))
+        self.has_baseline = has_steps or any(gpu.windows >= MIN_BASELINE for _, gpu in held.gpus())
+        self.packed = _encoded(held, stored.Packed)
+        self.detection = replace(held, groups={}, steps=Steps(), modules=Modules())
+        self.resting_bytes = len(self.packed) + self.index.nbytes + _RESTING_BYTES
+
+    def unpacked(self) -> Detection:
+        """If it is packed, a copy with its baselines."""
+        if not self.packed:
+            return self.detection
+        return replace(self.detection, **asdict(_decoded(self.packed, stored.Packed, _Packed)))
 
     @property
     def crashed(self) -> bool:
@@ -98,13 +125,18 @@ class FleetState(msgspec.Struct):
     swept_ms: int = 0
     repeats: Repeats = msgspec.field(default_factory=Repeats)
     workloads: dict[str, WorkloadState] = {}
+    #: The log's time before and after it last leapt ahead, until it has kept to that for a day.
+    jumped: tuple[int, int] = (0, 0)
+
+
+class _Packed(msgspec.Struct):
+    groups: dict[str, PeerGroup]
+    steps: Steps
+    modules: Modules
 
 
 def encode_state(state: FleetState) -> bytes:
-    snapshot = msgspec.convert(state, stored.FleetState, from_attributes=True)
-    packed = msgspec.msgpack.encode(snapshot, enc_hook=_pack_array)
-    body = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(packed)
-    return _MAGIC + bytes([VERSION]) + body
+    return _MAGIC + bytes([VERSION]) + _encoded(state, stored.FleetState)
 
 
 def decode_state(data: bytes) -> FleetState:
@@ -113,11 +145,22 @@ def decode_state(data: bytes) -> FleetState:
     if (version := data[len(_MAGIC)]) != VERSION:
         raise SnapshotError(f"the fleet snapshot has version {version}; upgrade kerneltide")
     try:
-        packed = zstandard.ZstdDecompressor().decompressobj().decompress(data[len(_MAGIC) + 1 :])
-        snapshot = msgspec.msgpack.decode(packed, type=stored.FleetState, dec_hook=_unpack_array)
-        return msgspec.convert(snapshot, FleetState, from_attributes=True)
+        return _decoded(data[len(_MAGIC) + 1 :], stored.FleetState, FleetState)
     except (zstandard.ZstdError, msgspec.DecodeError) as error:
         raise SnapshotError(f"the fleet snapshot is damaged: {error}") from None
+
+
+def _encoded(working: object, kind: type) -> bytes:
+    packed = msgspec.msgpack.encode(
+        msgspec.convert(working, kind, from_attributes=True), enc_hook=_pack_array
+    )
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(packed)
+
+
+def _decoded(data: bytes, kind: type, working: type[_Working]) -> _Working:
+    packed = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+    found: object = msgspec.msgpack.decode(packed, type=kind, dec_hook=_unpack_array)
+    return msgspec.convert(found, working, from_attributes=True)
 
 
 def _pack_array(array: Any) -> Any:

@@ -191,6 +191,18 @@ class Crash(Struct):
     repeat_ms: int = 0
 
 
+class OddClock(Row):
+    """The latest capture of a source whose clock is wrong, or that may have been set back."""
+
+    content_hash: str
+    #: Its end by the source's clock, and when it arrived.
+    own_ms: int
+    logged_ms: int
+    #: How many captures in a row have kept pace with the log.
+    paced: int
+    shift_ns: int
+
+
 class Columns(Struct):
     """A table by column name, so that it opens after the table has gained or lost a column."""
 
@@ -415,6 +427,52 @@ class Detection(Struct):
     memory_full_ms: dict[str, tuple[int, int]] = {}
     modules: Modules = field(default_factory=Modules)
     has_plain: bool = False
+    turn_ms: int = 0
+
+
+class Packed(Struct):
+    """The large parts of a `Detection`, as they are kept while its workload is not running."""
+
+    groups: dict[str, PeerGroup]
+    steps: Steps
+    modules: Modules
+
+
+class Clocks(Struct):
+    odd: dict[tuple[str, int], OddClock] = {}
+
+
+class ListedGpu(Row):
+    device: int
+    model: str
+    time_ns: dict[str, int]
+    steps: int
+    step_ns: int
+
+
+class ListedCapture(Row):
+    id: str
+    host: str
+    rank: int
+    round_id: str
+    start_ms: int
+    duration_ns: int
+    cpu_events: int
+    gpu_events: int
+    simulated: bool
+    labels: dict[str, str]
+    gpus: list[ListedGpu]
+    steps: int
+    step_ns: int
+    logged_ms: int
+    with_stacks: bool
+    agent_stacks: bool
+
+
+class Index(Struct):
+    #: Each is a `ListedCapture` in MessagePack.
+    by_source: dict[tuple[str, int], list[bytes]]
+    earlier_ms: int
 
 
 class Presence(Row):
@@ -436,7 +494,17 @@ class WorkloadState(Struct):
     simulated: bool
     sources: dict[tuple[str, int], Presence]
     time_ns: dict[str, int] = {}
-    captured_ms: list[tuple[int, int]] = []
+    index: Index | None = None
+    clocks: Clocks = field(default_factory=Clocks)
+    unjudged: tuple[str, int] = ("", 0)
+    #: A `Packed`, encoded as a snapshot's body is.
+    packed: bytes = b""
+    has_baseline: bool = False
+    resting_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        # The first release kept no index.
+        self.index = self.index or Index({}, earlier_ms=self.last_ms)
 
 
 class Repeats(Struct):
@@ -449,3 +517,4 @@ class FleetState(Struct):
     swept_ms: int
     repeats: Repeats
     workloads: dict[str, WorkloadState]
+    jumped: tuple[int, int] = (0, 0)

@@ -38,8 +38,9 @@ class WorkloadDetail(NamedTuple):
     overview: WorkloadView
     gpu_ratios: gauges.GpuRatios
     drift: gauges.Drift
-    #: The stretches of log time in which its latest captures came.
-    captured_ms: list[tuple[int, int]]
+    #: As in its `Index`.
+    indexed: list[bytes]
+    earlier_ms: int
 
 
 def workloads(fleets: Iterable[Fleet], now_ms: int) -> list[WorkloadView]:
@@ -54,11 +55,13 @@ def workload(fleets: Iterable[Fleet], name: str, now_ms: int) -> WorkloadDetail 
     for fleet in fleets:
         with fleet.lock:
             if state := fleet.state.workloads.get(name):
+                detection = state.unpacked()
                 return WorkloadDetail(
                     _overview(fleet, name, now_ms),
-                    gauges.gpu_ratios(state.detection),
-                    gauges.drift(state.detection, now_ms, fleet.config.metrics.top_kernels, 0),
-                    list(state.captured_ms),
+                    gauges.gpu_ratios(detection),
+                    gauges.drift(detection, now_ms, fleet.config.metrics.top_kernels, 0),
+                    state.index.rows(),
+                    state.index.earlier_ms,
                 )
     return None
 

@@ -8,8 +8,9 @@ import numpy as np
 from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side, sides_of
 from kerneltide.events.capture import Capture, CaptureInfo
 from kerneltide.events.raw import Spans
-from kerneltide.events.window import Window
+from kerneltide.events.window import Window, lost_window
 from kerneltide.linker.config import LinkerConfig
+from kerneltide.linker.cost import Allowance
 from kerneltide.linker.windows import WindowCutter
 
 #: The year 2116. Below it, sums of times stay inside 64 bits.
@@ -68,6 +69,9 @@ class CaptureLinker:
             "cpu": _SideState(info.cpu_events, config.max_events, info.start_ns),
             "gpu": _SideState(info.gpu_events, config.max_events, info.start_ns),
         }
+        self._allowance = Allowance(info.events, config)
+        #: Events that are in no window yet.
+        self._cpu_left, self._gpu_left = info.cpu_events, info.gpu_events
         self._waiting_rows = 0
         self._waiting_bytes = 0
         self._kept_bytes = 0
@@ -108,8 +112,18 @@ class CaptureLinker:
 
     def windows(self) -> Iterator[Window]:
         """Yield the windows that can be closed now. Run it to its end."""
-        if self.done:
-            return
+        for window in () if self.done else self._closed():
+            if not self._allowance.covers(window):
+                self.done, self._waiting_bytes, self._kept_bytes = True, 0, 0
+                left = self._cpu_left, self._gpu_left
+                yield lost_window(self.info, window.index, "too_costly", *left)
+                return
+            if not window.last:
+                self._cpu_left -= window.own_host_events
+                self._gpu_left -= len(window.gpu)
+            yield window
+
+    def _closed(self) -> Iterator[Window]:
         cpu, gpu = self._sides["cpu"], self._sides["gpu"]
         watermark_ns = min(cpu.watermark_ns, gpu.watermark_ns)
         if watermark_ns == FOREVER_NS:

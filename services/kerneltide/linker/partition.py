@@ -60,10 +60,13 @@ class PartitionLinker:
         self.nbytes = 0
         self.repeats = 0
 
-    def add(self, message: Batch | EndMarker, origin: Origin) -> list[Output]:
-        """Take the next message of either topic. One that cannot be used gives a `Loss`."""
+    def add(self, message: Batch | EndMarker, origin: Origin, spill: bool = False) -> list[Output]:
+        """Take the next message of either topic. One that cannot be used gives a `Loss`.
+
+        With `spill`, a capture that it begins is spilled from the start.
+        """
         try:
-            outputs = self._take(message, origin)
+            outputs = self._take(message, origin, spill)
         except InvalidBatchError as error:
             return [undecodable(origin, error)]
         self.time_ms[message.side] = origin.time_ms
@@ -127,7 +130,7 @@ class PartitionLinker:
         self._close(capture)
         return window
 
-    def _take(self, message: Batch | EndMarker, origin: Origin) -> list[Output]:
+    def _take(self, message: Batch | EndMarker, origin: Origin, spill: bool) -> list[Output]:
         if message.side != origin.topic:
             where = f"the {message.side} side is on the {origin.topic} topic"
             raise InvalidBatchError(f"a message of {where}")
@@ -142,7 +145,7 @@ class PartitionLinker:
             return self._passed_over(message, origin, side.position if side.ended else None)
         if capture is None:
             capture = self.adopt(progress)
-            capture.linker = CaptureLinker(progress.info, self._config)
+            capture.linker = None if spill else CaptureLinker(progress.info, self._config)
         progress.time_ms = max(progress.time_ms, origin.time_ms)
         outputs = self._link(capture, message, origin)
         if not progress.ended:

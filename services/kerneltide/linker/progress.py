@@ -4,7 +4,7 @@ import msgspec
 
 from kerneltide.events.batch import FOREVER_NS, Batch, EndMarker, Side
 from kerneltide.events.capture import CaptureInfo
-from kerneltide.events.window import HostEvents, LinkedEvents, RunningEvents, Window
+from kerneltide.events.window import Window, lost_window
 from kerneltide.linker.capture import LATEST_NS, InvalidBatchError, check_times
 from kerneltide.linker.config import LinkerConfig
 
@@ -84,8 +84,7 @@ class Progress(msgspec.Struct):
             self.windows = window.index + 1
             self.finished = window.last
             if not window.last:
-                own = window.own_rows
-                self.cpu.emitted += own.stop - own.start
+                self.cpu.emitted += window.own_host_events
                 self.gpu.emitted += len(window.gpu)
         return [
             w if w.capture is self.info else msgspec.structs.replace(w, capture=self.info)
@@ -97,16 +96,4 @@ class Progress(msgspec.Struct):
         lost_cpu, lost_gpu = (side.total - side.emitted for side in (self.cpu, self.gpu))
         self.windows += 1
         self.finished = True
-        return Window(
-            capture=self.info,
-            index=self.windows - 1,
-            last=True,
-            t0_ns=self.info.end_ns,
-            t1_ns=self.info.end_ns,
-            host=HostEvents.of(),
-            gpu=LinkedEvents.of(),
-            running=RunningEvents.of(),
-            spans=(),
-            lost_cpu={reason: lost_cpu} if lost_cpu else {},
-            lost_gpu={reason: lost_gpu} if lost_gpu else {},
-        )
+        return lost_window(self.info, self.windows - 1, reason, lost_cpu, lost_gpu)

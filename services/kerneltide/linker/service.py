@@ -19,8 +19,11 @@ from kerneltide.linker.partition import (
     Output,
     PartitionLinker,
 )
+from kerneltide.linker.progress import Progress
+from kerneltide.log import set_aside
 from kerneltide.log.consume.reread import read_offsets
 from kerneltide.log.consume.stage import Outbox, Stage, origin_of
+from kerneltide.log.consume.trials import Trials
 from kerneltide.log.protocol import Log, Partition, Record
 from kerneltide.log.topics import RAW_TOPICS
 from kerneltide.wire import codec
@@ -67,6 +70,7 @@ class LinkerStage(Stage):
         self._config = config
         self.limits = limits
         self._owned: dict[int, _Owned] = {}
+        self.trials: Trials = Trials()
         self.events = dict.fromkeys(SIDES, 0)
         self.windows = 0
         self.spills = 0
@@ -98,7 +102,8 @@ class LinkerStage(Stage):
 
     def pass_on(self, value: bytes, out: Outbox) -> bool:
         if passes := is_pulse(value):
-            out.send_encoded("linked", value, node_of(value).key)
+            # Straight to the fleet stage, so that it does not wait behind a round of captures.
+            out.send_encoded("summaries", value, node_of(value).workload.encode())
         return passes
 
     def handle(self, message: object, record: Record, out: Outbox) -> None:
@@ -106,7 +111,9 @@ class LinkerStage(Stage):
             raise codec.WireError(f"a {type(message).__name__} does not belong on a raw topic")
         owned = self._owned[record.partition.number]
         repeats = owned.core.repeats
-        outputs = owned.core.add(message, origin_of(record))
+        # A trial needs the whole capture, which a spilled one is when it is read again.
+        spill = self.trials.are_on(record.partition.number)
+        outputs = owned.core.add(message, origin_of(record), spill)
         self._send(outputs, [record], out)
         if owned.core.repeats > repeats:
             out.count_repeat()
@@ -187,11 +194,18 @@ class LinkerStage(Stage):
             places = _places(number, capture)
             found = [records[place] for place in places if place in records]
             outputs: list[Output]
-            if len(found) == len(places) and all(_holds(record, capture) for record in found):
-                outputs = core.refill(capture, _batches(found))
-            else:
+            if len(found) < len(places) or not all(_holds(record, capture) for record in found):
                 outputs = [core.give_up(capture, "expired")]
+            elif found and self.trials.are_on(number) and self._fails(capture, found, out):
+                outputs = [core.give_up(capture, set_aside.REASON)]
+            else:
+                outputs = core.refill(capture, _batches(found))
             self._send(outputs, found, out)
+
+    def _fails(self, capture: OpenCapture, found: list[Record], out: Outbox) -> bool:
+        if cause := self.trials.failure(_link_alone, self._config, capture.progress, found):
+            out.set_aside(capture.progress.info, found[0], cause)
+        return bool(cause)
 
     def _ready_captures(self) -> Iterator[tuple[int, OpenCapture]]:
         messages = 0
@@ -213,9 +227,19 @@ class LinkerStage(Stage):
                 continue
             out.send("linked", output, output.capture.source.key)
             self.windows += 1
+            if "too_costly" in output.lost_cpu or "too_costly" in output.lost_gpu:
+                info = output.capture
+                details = {"capture_id": info.id, "source": info.source.key.decode()}
+                logger.warning("set aside a capture that is too costly", extra=details)
             for unit, lost in (("cpu_events", output.lost_cpu), ("gpu_events", output.lost_gpu)):
                 for reason, count in lost.items():
                     out.count_lost(reason, unit, count)
+
+
+def _link_alone(config: LinkerConfig, progress: Progress, records: list[Record]) -> None:
+    core = PartitionLinker(config)
+    for output in core.refill(core.adopt(progress), _batches(records)):
+        codec.encode(output)
 
 
 def _places(number: int, capture: OpenCapture) -> list[tuple[Partition, int]]:

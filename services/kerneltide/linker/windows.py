@@ -1,11 +1,11 @@
 """Cuts a capture's joined events into windows, keeping what later windows need."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 import numpy as np
 
-from kerneltide.columns.groups import distinct
+from kerneltide.columns.groups import Groups, distinct
 from kerneltide.columns.table import Array
 from kerneltide.events.batch import Batch
 from kerneltide.events.capture import CaptureInfo
@@ -192,16 +192,22 @@ class WindowCutter:
 
     def _account(self, active: RunningEvents, limit_ns: int | None) -> tuple[DeviceSpan, ...]:
         spans = []
-        end_ns = active.end_ns
-        for device in distinct(active.device):
-            ours = active.device == device
-            from_ns = self._accounted_to_ns.get(device, int(active.start_ns[ours.argmax()]))
-            to_ns = int(end_ns[ours].max())
+        for device, first_ns, to_ns in _extents(active):
+            from_ns = self._accounted_to_ns.get(device, first_ns)
             if limit_ns is not None:
                 to_ns = min(to_ns, limit_ns)
             self._accounted_to_ns[device] = to_ns
             spans.append(DeviceSpan(device, from_ns, to_ns))
         return tuple(spans)
+
+
+def _extents(events: RunningEvents) -> Iterable[tuple[int, int, int]]:
+    """Each GPU, with its first start and its last end."""
+    if len(devices := distinct(events.device)) <= 1:
+        return [(device, events.start_ns.item(0), int(events.end_ns.max())) for device in devices]
+    same = Groups(events.device)
+    starts_ns, ends_ns = same.min(events.start_ns).tolist(), same.max(events.end_ns).tolist()
+    return zip(devices, starts_ns, ends_ns, strict=True)
 
 
 def _nearest(host: HostEvents, open_rows: Array, last_ns: int) -> Array:

@@ -46,7 +46,7 @@ def add_simulator(service: Service, config: "FleetConfig", access: Access) -> No
     from kerneltide.serve.page import add_page
     from kerneltide.simulator.service import SimulateStage
 
-    stage = FleetStage(config, Triggers(service.log))
+    stage = FleetStage(config, Triggers(service.log, config.drift))
     service.add_stage(SimulateStage())
     service.add_stage(stage)
     service.expositions.append(lambda: exposition([*stage.held().values()]))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -26,7 +27,7 @@ _PREFIX = "/api/v1/"
 _HEAVY = ("timeline", "what-if", "perfetto")
 _LIGHT_AT_ONCE = 4
 _OPEN = Access()
-_SWEEP_S = 5.0
+_UPKEEP_S = 2.0
 _NO_STORE = ("Cache-Control", "no-store")
 _SCRIPT = "text/javascript; charset=utf-8"
 
@@ -53,11 +54,12 @@ def add_page(
     unknown = _error(404, f"No such view. Below {_PREFIX} there are {', '.join(views)}.")
     mount("/api/*", lambda _: unknown, light, access, _error)
 
-    def drop_idle(stop: threading.Event) -> None:
-        while not stop.wait(_SWEEP_S):
-            api.drop_idle()
+    def keep_up(stop: threading.Event) -> None:
+        with closing(api):
+            while not stop.wait(_UPKEEP_S):
+                api.keep_up()
 
-    service.add_task("page", drop_idle, finishes_on_stop=False)
+    service.add_task("page", keep_up, finishes_on_stop=False)
 
 
 def _index(request: Request) -> Response:

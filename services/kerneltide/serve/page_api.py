@@ -4,6 +4,7 @@ import io
 import math
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeVar
 
 from kerneltide.analysis.joint import MAX_UNASKED_EVENTS, Holder
@@ -15,16 +16,18 @@ from kerneltide.events.losses import REASONS, notice
 from kerneltide.events.summary import Summary
 from kerneltide.events.window import Window
 from kerneltide.fleet import view
+from kerneltide.fleet.index import captures_of
+from kerneltide.fleet.listing import ListedCapture
 from kerneltide.log.protocol import Log
 from kerneltide.log.topics import Topic
 from kerneltide.reports.page import fleet_views
-from kerneltide.reports.page.listing import ListedCapture
 from kerneltide.reports.page.report_view import report_view, what_if_view
 from kerneltide.reports.page.timeline_view import Layout, lay_out, timeline_view, view_around
 from kerneltide.serve.page_cache import Cache
 from kerneltide.serve.page_fleets import IDLE_S, Fleets
-from kerneltide.serve.page_index import CaptureIndex
+from kerneltide.serve.page_index import before_the_index, joined
 from kerneltide.serve.page_log import Refusal, find_windows
+from kerneltide.serve.page_overviews import Overviews
 from kerneltide.serve.page_query import Query, integer_of, literal_rule, text_of
 from kerneltide.serve.page_round import MAX_NAMED, Allowance, round_of, summary_bytes
 from kerneltide.simulator.what_if import WhatIf
@@ -35,7 +38,7 @@ _Detail = TypeVar("_Detail", Graph, Window)
 MAX_TIMELINE_EVENTS = 3_000_000
 MAX_REPLAY_EVENTS = 1_500_000
 _CACHE_BYTES = 192 << 20
-_INDEXED_WORKLOADS = 16
+_EARLIER_WORKLOADS = 16
 
 
 class Api:
@@ -43,16 +46,21 @@ class Api:
         self._connection = connection
         self._log = log
         self._fleets = fleets
-        self._indexes = Cache[CaptureIndex](_INDEXED_WORKLOADS, lambda _: 1, 5 * IDLE_S)
+        self._overviews = Overviews(log, fleets, connection)
+        self._earlier = Cache[list[ListedCapture]](_EARLIER_WORKLOADS, lambda _: 1, 5 * IDLE_S)
         self._results = Cache[Result](_CACHE_BYTES // 4, _result_bytes, IDLE_S)
         self._layouts = Cache[Layout](_CACHE_BYTES, lambda layout: layout.nbytes, IDLE_S)
 
-    def drop_idle(self) -> None:
-        for holder in (self._fleets, self._indexes, self._results, self._layouts):
+    def close(self) -> None:
+        self._overviews.close()
+
+    def keep_up(self) -> None:
+        self._overviews.publish(_now_ms())
+        for holder in (self._fleets, self._earlier, self._results, self._layouts):
             holder.drop_idle()
 
     def fleet(self, query: Query) -> fleet_views.View:
-        return fleet_views.fleet_view(self._fleets.all(), _now_ms(), self._connection)
+        return self._overviews.view(_now_ms())
 
     def workload(self, query: Query) -> fleet_views.View:
         name, detail, captures = self._recent(query)
@@ -121,9 +129,9 @@ class Api:
         detail = view.workload(self._fleets.holding(name), name, _now_ms())
         if detail is None:
             raise Refusal(404, f"No workload named {name} has reported.")
-        index = self._indexes.get(name, lambda: CaptureIndex(self._log, name))
-        spans_ms = detail.captured_ms or [(0, detail.overview.last_ms)]
-        return name, detail, index.captures(spans_ms, detail.overview.source_count)
+        read_back = partial(before_the_index, self._log, name, detail.earlier_ms)
+        earlier = self._earlier.get(name, read_back) if detail.earlier_ms else []
+        return name, detail, joined(earlier, captures_of(detail.indexed))
 
     def _chosen(self, query: Query, max_events: float = math.inf) -> tuple[Result, dict[str, int]]:
         """The captures asked for, or else a round; and when each was logged.
@@ -151,9 +159,12 @@ class Api:
             return unfinished.result, logged_ms
 
     def _read(self, name: str, logged_ms: dict[str, int]) -> Result:
-        near_ms, allowance = max(logged_ms.values()), Allowance(logged_ms)
+        span_ms, allowance = (
+            (min(logged_ms.values()), max(logged_ms.values())),
+            Allowance(logged_ms),
+        )
         found = find_windows(
-            self._log, "summaries", name.encode(), Summary, near_ms, set(logged_ms), allowance.keep
+            self._log, "summaries", name.encode(), Summary, span_ms, set(logged_ms), allowance.keep
         )
         if missing := logged_ms.keys() - found.keys():
             raise Refusal(404, f"Capture {min(missing)} of {name} was not found in the log.")
@@ -180,7 +191,9 @@ class Api:
         holder = Holder(Options())
         for capture in meeting:
             key, wanted = capture.info.source.key, capture.info.id
-            found = find_windows(self._log, "linked", key, Window, logged_ms[wanted], {wanted})
+            found = find_windows(
+                self._log, "linked", key, Window, (logged_ms[wanted],) * 2, {wanted}
+            )
             for window in found.get(wanted, ()):
                 holder.defers(capture, window)
 
@@ -198,7 +211,7 @@ class Api:
         details = []
         for info in infos:
             found = find_windows(
-                self._log, topic, info.source.key, kind, logged_ms[info.id], {info.id}
+                self._log, topic, info.source.key, kind, (logged_ms[info.id],) * 2, {info.id}
             )
             if not found:
                 advice = "`kerneltide replay` can rebuild it from the raw topics."

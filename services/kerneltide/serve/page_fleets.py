@@ -1,21 +1,21 @@
-"""The fleet's state for all partitions: this process's own, and copies of the others'."""
+"""The fleet's state for any partition: this process's own, or a copy of another's."""
 
 import threading
 import time
-from collections.abc import Iterable
 
-from kerneltide.analysis.log_messages import messages
+from kerneltide.analysis.log_messages import messages, records
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import FleetStage, stored_fleets
 from kerneltide.log.protocol import Log, Partition, Record
-from kerneltide.log.scan import scan
 from kerneltide.serve.page_log import new_assembler, partition_of
 
 #: A copy that nobody has looked at for this long is dropped, and made anew from a snapshot.
 IDLE_S = 120.0
 #: Past this, a request is answered from a copy that is still behind.
 _CATCH_UP_S = 5.0
+#: Each takes as much memory as it does in its owner.
+_MAX_COPIES = 2
 
 
 class _Copy:
@@ -42,44 +42,36 @@ class Fleets:
         self._copies: dict[int, _Copy] = {}
         self._lock = threading.Lock()
 
-    def all(self) -> list[Fleet]:
-        return self._of(range(self._log.partitions("summaries")))
+    def held(self) -> dict[int, Fleet]:
+        return self._stage.held()
 
     def holding(self, workload: str) -> list[Fleet]:
-        return self._of([partition_of(self._log, "summaries", workload.encode()).number])
+        return [self.of(partition_of(self._log, "summaries", workload.encode()).number)]
 
     def drop_idle(self) -> None:
         with self._lock:
             oldest_s = time.monotonic() - IDLE_S
             self._copies = {n: c for n, c in self._copies.items() if c.used_s > oldest_s}
 
-    def _of(self, numbers: Iterable[int]) -> list[Fleet]:
-        held, wanted = self._stage.held(), list(numbers)
-        fleets = [held[number] for number in wanted if number in held]
-        if others := [number for number in wanted if number not in held]:
-            with self._lock:
-                copies = self._copies
-                self._restore([n for n in others if n not in copies or copies[n].behind])
-                self._catch_up(others)
-                fleets += [self._copies[number].fleet for number in others]
-        return fleets
+    def of(self, number: int) -> Fleet:
+        if fleet := self.held().get(number):
+            return fleet
+        with self._lock:
+            copy = self._copies.pop(number, None)
+            self._copies = dict(list(self._copies.items())[1 - _MAX_COPIES :])
+            # The owner's next snapshot is the quicker way forward for a copy that is still behind.
+            if copy is None or copy.behind:
+                ((snapshot, _, offset),) = stored_fleets(self._log, [number])
+                if copy is None or (snapshot and offset > copy.offset):
+                    copy = _Copy(Fleet.restore(self._config, snapshot), offset)
+            self._copies[number] = copy
+            self._catch_up(Partition("summaries", number), copy)
+            return copy.fleet
 
-    def _restore(self, numbers: list[int]) -> None:
-        for snapshot, (_, number), offset in stored_fleets(self._log, numbers) if numbers else ():
-            if number not in self._copies or (snapshot and offset > self._copies[number].offset):
-                self._copies[number] = _Copy(Fleet.restore(self._config, snapshot), offset)
-
-    def _catch_up(self, numbers: list[int]) -> None:
-        now_s, spans = time.monotonic(), {}
-        ends = self._log.end_offsets([Partition("summaries", number) for number in numbers])
-        for partition, end in ends.items():
-            self._copies[partition.number].used_s = now_s
-            spans[partition] = self._copies[partition.number].offset, end
-        for item in scan(self._log, spans):
-            if isinstance(item, Record):
-                self._copies[item.partition.number].add(item)
-            if time.monotonic() > now_s + _CATCH_UP_S:
+    def _catch_up(self, partition: Partition, copy: _Copy) -> None:
+        copy.used_s, end = time.monotonic(), self._log.end_offsets([partition])[partition]
+        for record in records(self._log, partition, copy.offset, end):
+            copy.add(record)
+            if time.monotonic() > copy.used_s + _CATCH_UP_S:
                 break
-        # The owner's next snapshot is the quicker way forward for a copy that is still behind.
-        for partition, end in ends.items():
-            self._copies[partition.number].behind = self._copies[partition.number].offset < end
+        copy.behind = copy.offset < end

@@ -16,7 +16,7 @@ from kerneltide.wire.pulses import is_pulse
 
 _Message = TypeVar("_Message", Summary, Graph, Window)
 
-#: A search widens from the time at which the capture's summary was logged, by these steps.
+#: A search widens from the times at which the captures' summaries were logged, by these steps.
 _REACHES_MS = (2_000, 30_000, 600_000, 6 * 3_600_000, 7 * 86_400_000)
 _SEARCH_S = 20.0
 _MAX_PENDING_BYTES = 256 << 20
@@ -43,13 +43,14 @@ def find_windows(
     topic: Topic,
     key: bytes,
     kind: type[_Message],
-    near_ms: int,
+    span_ms: tuple[int, int],
     ids: set[str],
     keep: Callable[[_Message], _Message] = lambda message: message,
 ) -> dict[str, list[_Message]]:
     """The windows of each of these captures in order, or as many of them as the log has."""
     partition, deadline_s = partition_of(log, topic, key), time.monotonic() + _SEARCH_S
     found: dict[str, dict[int, _Message]] = {capture_id: {} for capture_id in ids}
+    missing = set(ids)
 
     def own(start: int, end: int) -> Iterator[Record]:
         for record in records(log, partition, start, end):
@@ -61,14 +62,15 @@ def find_windows(
     read, log_end = (0, 0), log.end_offsets([partition])[partition]
     for reach_ms in _REACHES_MS:
         start, end = (
-            log.offsets_for_time([partition], max(near_ms + shift_ms, 0))[partition]
-            for shift_ms in (-reach_ms, reach_ms)
+            log.offsets_for_time([partition], max(time_ms, 0))[partition]
+            for time_ms in (span_ms[0] - reach_ms, span_ms[1] + reach_ms)
         )
         unread = own(start, end) if (start, end) != read else ()
         for message, _ in messages(unread, new_assembler()):
             if isinstance(message, kind) and message.capture.id in found:
                 found[message.capture.id][message.index] = keep(message)
-                if all(map(_is_whole, found.values())):
+                missing -= {message.capture.id} if _is_whole(found[message.capture.id]) else set()
+                if not missing:
                     return _in_order(found)
         read = start, end
         still_arriving = all(map(_has_no_gap, found.values())) and end >= log_end

@@ -9,8 +9,8 @@ from kerneltide.columns.table import Table
 from kerneltide.events.simulation import Simulation
 from kerneltide.events.summary import Summary
 from kerneltide.fleet import view
+from kerneltide.fleet.listing import ListedCapture, not_inflated
 from kerneltide.reports.page import fleet_views
-from kerneltide.reports.page.listing import ListedCapture, not_inflated
 
 #: So many captures can be named in a request, and so many of a round are always kept whole.
 MAX_NAMED = 32

@@ -10,7 +10,7 @@ _TYPES = {
     "events.graph": ("Graph",),
     "events.pulse": ("Pulse",),
     "events.delivery": ("Loss", "DeadLetter"),
-    "events.control": ("CaptureRequest", "Pause"),
+    "events.control": ("CaptureRequest", "FollowUp", "Pause"),
     "events.fleet": ("AcceptBaseline",),
     "wire.parts": ("Part",),
 }

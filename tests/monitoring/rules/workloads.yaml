@@ -173,3 +173,27 @@ tests:
               runbook_url: docs/alerts.md#kerneltideworkloadeventloss
               page_url: http://localhost:9464/#/workload/lossy
       - {eval_time: 70m, alertname: KerneltideWorkloadEventLoss, exp_alerts: []}
+
+  - name: captures that go on being passed over are a warning, and a republished history is not
+    interval: 1m
+    input_series:
+      - series: 'kerneltide_workload_info{workload="stuck",simulated="false"}'
+        values: 1x60
+      - series: 'kerneltide_workload_unjudged_captures{workload="stuck",reason="bad_records"}'
+        values: 1 2 3x40 stale
+      - series: 'kerneltide_workload_info{workload="history",simulated="false"}'
+        values: 1x15 stale
+      - series: 'kerneltide_workload_unjudged_captures{workload="history",reason="old"}'
+        values: 500x15 stale
+    alert_rule_test:
+      - {eval_time: 21m, alertname: KerneltideWorkloadNotJudged, exp_alerts: []}
+      - eval_time: 23m
+        alertname: KerneltideWorkloadNotJudged
+        exp_alerts:
+          - exp_labels: {severity: warning, workload: stuck, reason: bad_records, simulated: "false"}
+            exp_annotations:
+              summary: "stuck: the last 3 captures were not judged: bad_records"
+              description: "They are counted, but not compared with a baseline, so a slower kernel would raise no alert."
+              runbook_url: docs/alerts.md#kerneltideworkloadnotjudged
+              page_url: http://localhost:9464/#/workload/stuck
+      - {eval_time: 50m, alertname: KerneltideWorkloadNotJudged, exp_alerts: []}

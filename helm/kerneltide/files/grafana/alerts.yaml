@@ -1558,6 +1558,61 @@ groups:
       description: Its agents did not say that it had ended. Its nodes are down, or their agents have stopped or cannot reach Kafka.
       runbook_url: docs/alerts.md#kerneltideworkloadsilent
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}
+  - uid: KerneltideWorkloadNotJudged
+    title: KerneltideWorkloadNotJudged
+    condition: firing
+    data:
+    - refId: value_query
+      datasourceUid: prometheus
+      model:
+        refId: value_query
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: |-
+          (
+          max by (cluster, namespace, workload, reason) (kerneltide_workload_unjudged_captures) >= 3
+          )
+          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+        instant: true
+        range: false
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - refId: value
+      datasourceUid: __expr__
+      model:
+        refId: value
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: reduce
+        reducer: last
+        expression: value_query
+    - refId: firing
+      datasourceUid: __expr__
+      model:
+        refId: firing
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: value
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 20m
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: the last {{ .Values.value.Value | printf "%.0f" }} captures were not judged: {{ .Labels.reason }}'
+      description: They are counted, but not compared with a baseline, so a slower kernel would raise no alert.
+      runbook_url: docs/alerts.md#kerneltideworkloadnotjudged
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}
   - uid: KerneltideWorkloadEventLoss
     title: KerneltideWorkloadEventLoss
     condition: firing

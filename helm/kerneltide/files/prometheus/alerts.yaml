@@ -381,6 +381,20 @@ groups:
       description: Its agents did not say that it had ended. Its nodes are down, or their agents have stopped or cannot reach Kafka.
       runbook_url: docs/alerts.md#kerneltideworkloadsilent
       page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}
+  - alert: KerneltideWorkloadNotJudged
+    expr: |-
+      (
+      max by (cluster, namespace, workload, reason) (kerneltide_workload_unjudged_captures) >= 3
+      )
+      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+    for: 20m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ if eq .Labels.simulated "true" }}[simulated] {{ end }}{{ .Labels.workload }}: the last {{ .Value | printf "%.0f" }} captures were not judged: {{ .Labels.reason }}'
+      description: They are counted, but not compared with a baseline, so a slower kernel would raise no alert.
+      runbook_url: docs/alerts.md#kerneltideworkloadnotjudged
+      page_url: http://localhost:9464/#/workload/{{ .Labels.workload | urlquery | reReplaceAll "[+]" "%20" }}
   - alert: KerneltideWorkloadEventLoss
     expr: |-
       (

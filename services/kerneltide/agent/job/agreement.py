@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ class Decision(NamedTuple):
     start: int
     #: The same on all ranks, and never used again.
     token: str
+    #: What else the rank that decided has settled for all.
+    terms: tuple[int, ...] = ()
 
 
 @dataclass
@@ -28,6 +31,8 @@ class Vote:
     name: str
     wish: int
     deadline_s: float
+    #: Gives the decision's terms from its start and the number of ranks.
+    terms: Callable[[int, int], Iterable[int]] = lambda start, ranks: ()
     cast: bool = False
 
 
@@ -51,12 +56,13 @@ class Agreement:
         vote.cast = True
         if count < world_size and now_s < vote.deadline_s:
             return None
-        ours = f"{_raise_to(store, latest, vote.wish)} {alone(vote).token}"
+        wished = _raise_to(store, latest, vote.wish)
+        ours = " ".join(map(str, (wished, alone(vote).token, *vote.terms(wished, world_size))))
         agreed = store.compare_set(decided, "", ours).decode()
         if agreed == ours:
             self._forget_old(store, vote.name)
-        start, token = agreed.split()
-        return Decision(int(start), token)
+        start, token, *terms = agreed.split()
+        return Decision(int(start), token, tuple(map(int, terms)))
 
     def _keys(self, name: str) -> list[str]:
         return [f"{self._prefix}/{name}/{part}" for part in ("latest", "voters", "decided")]

@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from types import FrameType, ModuleType
 from typing import Any
 
-from kerneltide.agent.job import exits, linux, profiler, torch_private, visits
+from kerneltide.agent.job import exits, profiler, torch_private, visits
 from kerneltide.agent.job.exits import at_exit
 from kerneltide.agent.job.folder import Folder, write_whole
 from kerneltide.agent.job.harmless import harmless, warn_once
@@ -27,6 +27,7 @@ from kerneltide.agent.job.recorder import SEARCH_PAUSES_S, Recorder
 from kerneltide.agent.job.settings import VARIABLE, Settings
 from kerneltide.agent.job.stamps import Stamps
 from kerneltide.agent.job.visits import Order, Verdict
+from kerneltide.base import linux
 
 #: How long a process may hold a model without training it before it is taken for a server.
 STEPLESS_S = 600.0

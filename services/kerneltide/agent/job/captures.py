@@ -126,7 +126,8 @@ class Captures:
         capture.limit.move(0)
 
     def _try(self, plan: Plan, device: str, step: int) -> None:
-        if self._trouble != "unsupported_torch" and not self._courier.pause:
+        is_off = self._trouble == "unsupported_torch" or self._courier.pause
+        if not (is_off or self._schedule.sits_out(plan)):
             before, self._trouble = self._trouble, "profiler_error"
             with harmless("start the profiler"):
                 self._trouble = self._refusal(plan) or self._start(plan, device, step, before)
@@ -243,7 +244,9 @@ class Captures:
         except Exception:
             self._courier.count_drop("spool_full")
             raise
-        self._courier.hand_over(path, capture.round_id, stacks=capture.recording.stacks)
+        turn, stacks = capture.plan.turn, capture.recording.stacks
+        turn_ms = turn.cycle_ms if turn else 0
+        self._courier.hand_over(path, capture.round_id, agent_stacks=stacks, turn_ms=turn_ms)
 
     def _account(self, capture: _Capture, stopped_ns: int, cause: CutShort | None) -> None:
         plan, budget = capture.plan, self._schedule.budget

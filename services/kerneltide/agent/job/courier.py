@@ -72,8 +72,9 @@ class Courier:
     def trace_path(self) -> Path:
         return self.folder.inbox / (new_name() + TRACE)
 
-    def hand_over(self, trace: Path, round_id: str, *, stacks: bool = False) -> None:
-        self._tasks.put(lambda: self._put_trace(trace, round_id, stacks))
+    def hand_over(self, trace: Path, round_id: str, **more: object) -> None:
+        """`more` are further fields of the capture's `CaptureInfo`."""
+        self._tasks.put(lambda: self._put_trace(trace, {"round_id": round_id, **more}))
 
     def count_drop(self, reason: str) -> None:
         self.heart.dropped.append(reason)
@@ -106,7 +107,7 @@ class Courier:
             request
             for request in (json.loads((self.folder.requests / n).read_bytes()) for n in fresh)
             if request["workload"] == source["workload"]
-            and request["rank"] in (-1, max(source["rank"], 0))
+            and (request["rank"] < 0 or request["rank"] == max(source["rank"], 0))
             and request["expires_ms"] > time.time() * 1000
         ]
 
@@ -155,8 +156,8 @@ class Courier:
                 then(decision)
         return decision is not None
 
-    def _put_trace(self, trace: Path, round_id: str, stacks: bool) -> None:
-        info = {"round_id": round_id, "ongoing": True, "devices": [], "agent_stacks": stacks}
+    def _put_trace(self, trace: Path, told: dict[str, object]) -> None:
+        info = {**told, "ongoing": True, "devices": []}
         with harmless("find out the GPUs' names"):
             info["devices"] = identity.devices(self._settings)
         name = trace.name.removesuffix(TRACE)

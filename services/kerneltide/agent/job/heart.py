@@ -17,7 +17,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from kerneltide.agent.job import exits, frames, identity, linux
+from kerneltide.agent.job import exits, frames, identity
 from kerneltide.agent.job.collectives import Collectives
 from kerneltide.agent.job.folder import BEAT, LOCK, Folder, new_name
 from kerneltide.agent.job.harmless import harmless, logger, warn_once
@@ -25,6 +25,7 @@ from kerneltide.agent.job.sampler import Sampler, Step
 from kerneltide.agent.job.settings import Settings
 from kerneltide.agent.job.status import NotCaptured
 from kerneltide.agent.job.vitals import Vitals
+from kerneltide.base import linux
 
 STEPS_PER_BEAT = 10_000
 #: This thread's share of one core. Pulses may cost 0.2%; the rest is for handing over the GIL.

@@ -169,6 +169,7 @@ class Recorder:
     def _note_step(self, end_ns: int, profiled: bool) -> None:
         # Two threads that step at once may leave their stamps out of order.
         wall_ns, self._step_began_ns = max(end_ns - self._step_began_ns, 0), end_ns
+        profiled = profiled or self._step - 1 in self._schedule.others_steps
         self._courier.heart.steps.append(Step(self._step - 1, wall_ns, profiled, end_ns))
         if not profiled:
             self._schedule.budget.saw_plain_step(wall_ns)

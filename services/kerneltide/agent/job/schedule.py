@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kerneltide.agent.job import identity
+from kerneltide.agent.job import identity, rotation, torch_private
 from kerneltide.agent.job.agreement import Decision, Vote, alone
 from kerneltide.agent.job.budget import LEAD_NS, Budget
 from kerneltide.agent.job.courier import Courier
+from kerneltide.agent.job.rotation import Turn
 from kerneltide.agent.job.settings import MAX_STEPS, Settings
 
 #: The first steps compile and warm caches. The later ones show what a step usually takes.
@@ -31,6 +32,8 @@ class Plan(NamedTuple):
     tries: int = 0
     #: Whether to record Python stacks.
     stacks: bool = False
+    #: If not all ranks take part.
+    turn: Turn | None = None
 
 
 class Schedule:
@@ -55,6 +58,13 @@ class Schedule:
         self._vote_after: int | None = 0 if self._timed else WARM_UP_STEPS
         #: Whether that round comes soon, to be paid for afterwards, as the first one does.
         self._soon = True
+        self._last_turn: Turn | None = None
+        #: When the last round was decided.
+        self._decided_s: float | None = None
+        #: The ranks that the simulator wants to see again, and until when.
+        self._followed: tuple[list[int], int] = [], 0
+        #: The steps during which other ranks are captured, and so slow this one too.
+        self.others_steps = range(0)
 
     def position(self) -> int:
         return time.time_ns() // 10**6 if self._timed else self._step()
@@ -86,10 +96,37 @@ class Schedule:
         steps, every = self._settings.steps, self._settings.stacks_every
         # A timed capture starts inside a tap, whose frames the tracer would never see return.
         stacks = every > 0 and not self._timed and (self._rounds - _FIRST_WITH_STACKS) % every == 0
-        self._courier.vote(
-            self._vote(f"round-{self._rounds}", LEAD_NS if self._soon else self._gap_ns()),
-            lambda decided: self._add(Plan(decided.start, decided.token, steps, stacks=stacks)),
-        )
+
+        def plan(decided: Decision) -> None:
+            turn = Turn(*decided.terms) if decided.terms else None
+            self._last_turn, self._decided_s = turn, time.monotonic()
+            self._add(Plan(decided.start, decided.token, steps, stacks=stacks, turn=turn))
+
+        vote = self._vote(f"round-{self._rounds}", LEAD_NS if self._soon else self._gap_ns())
+        vote.terms = self._turn
+        self._courier.vote(vote, plan)
+
+    def sits_out(self, plan: Plan) -> bool:
+        """Whether the round is other ranks' turn."""
+        if not (plan.turn and (group := identity.process_group())):
+            return False
+        ranks, until_ms = self._followed
+        followed = ranks if until_ms > time.time() * 1000 else []
+        if plan.turn.includes(group.get_rank(), group.get_world_size(), followed):
+            return False
+        self.others_steps = range(0) if self._timed else range(plan.start, plan.start + plan.steps)
+        return True
+
+    def _turn(self, start: int, world_size: int) -> tuple[int, ...]:
+        """The gap is the longer of the coming one and the last, which held any evaluations."""
+        if world_size <= rotation.SMALL_JOB or not (group := identity.process_group()):
+            return ()
+        ahead_s = (start - self.position()) * (1e-3 if self._timed else self.budget.step_ns / 1e9)
+        last_s = time.monotonic() - self._decided_s if self._decided_s else 0.0
+        gap_s = max(ahead_s, last_s, self._settings.min_interval_s)
+        groups = (each.ranks for each in torch_private.process_groups(group))
+        block, cycle_s = rotation.block_size(groups, world_size), self._settings.rotation_s
+        return rotation.next_turn(self._last_turn, world_size, block, gap_s, cycle_s) or ()
 
     def after(self, plan: Plan, steps_left: int, *, soon: bool = False) -> None:
         """Vote a step after a round is over on all ranks, when all have paid for it."""
@@ -106,8 +143,14 @@ class Schedule:
     def accept(self, request: dict[str, Any]) -> None:
         def plan(decided: Decision) -> None:
             steps = min(max(request["steps"], 1), MAX_STEPS)
-            self._add(Plan(decided.start, request["id"], steps, request["expires_ms"]))
+            turn = None
+            if request["rank"] == rotation.SAMPLE and (last := self._last_turn):
+                turn = last._replace(first=0, length=math.ceil(rotation.SAMPLE_RANKS / last.block))
+            self._add(Plan(decided.start, request["id"], steps, request["expires_ms"], turn=turn))
 
+        if "follow" in request:
+            self._followed = request["follow"], request["expires_ms"]
+            return
         if len(self._plans) >= _MAX_PLANS:
             return
         if request["rank"] < 0 and identity.process_group():

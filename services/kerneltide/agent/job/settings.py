@@ -38,6 +38,8 @@ class Settings:
     report_interval_s: float = 5.0
     #: One scheduled capture in this many has Python stacks; none if 0.
     stacks_every: int = 10
+    #: In a large job each rank is captured this often, and not in every round; 0 captures all.
+    rotation_s: float = 2400.0
     spool: str = ""
     spool_bytes: int = DEFAULT_SPOOL_BYTES
 
@@ -53,7 +55,8 @@ class Settings:
             raise InputError(f"a timed capture may last {MAX_SECONDS:.0f} s, not {self.seconds} s")
         if not 0 < self.budget <= 1:
             raise InputError(f"the budget must be above 0 and at most 100%, not {self.budget:%}")
-        if not (self.min_interval_s >= 0 and self.report_interval_s > 0 and self.spool_bytes > 0):
+        waits_are_valid = self.min_interval_s >= 0 and self.rotation_s >= 0
+        if not (waits_are_valid and self.report_interval_s > 0 and self.spool_bytes > 0):
             raise InputError("intervals and the spool's limit must be positive")
 
     @property

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import resource
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kerneltide.agent.job import collector, linux
+from kerneltide.agent.job import collector
+from kerneltide.base import linux
 
 #: Each costs two reads in every pulse.
 _MAX_WORKERS = 32
@@ -31,7 +31,7 @@ class Vitals:
         host_bytes += self._workers_growth_bytes()
         # Linux adds a worker's I/O to its parent's once the worker has ended.
         workers_io_bytes = sum(linux.io_bytes(linux.read(f"/proc/{n}/io")) for n in self._workers)
-        room_bytes = self._room_bytes(size_bytes)
+        room_bytes = linux.room_bytes(self._groups, size_bytes)
         texts = [linux.read(path) for path in (f"/proc/self/task/{other_thread}/io", _OWN_IO)]
         own_bytes = sum(map(linux.io_bytes, texts)) + len(texts[1]) + _exports.size_bytes
         io_bytes = linux.io_bytes(linux.read("/proc/self/io")) - own_bytes
@@ -46,15 +46,6 @@ class Vitals:
             "host_bytes": host_bytes,
             "host_limit_bytes": 0 if room_bytes is None else host_bytes + max(room_bytes, 0),
         }
-
-    def _room_bytes(self, size_bytes: int) -> int | None:
-        rooms = self._groups.room_bytes()
-        if available_kib := linux.figure(linux.read("/proc/meminfo"), b"MemAvailable:"):
-            rooms.append(1024 * available_kib)
-        address_limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-        if address_limit != resource.RLIM_INFINITY:
-            rooms.append(address_limit - size_bytes)
-        return min(rooms, default=None)
 
     def _workers_growth_bytes(self) -> int:
         """Return by how much a DataLoader's workers have grown. They begin as copies of us."""

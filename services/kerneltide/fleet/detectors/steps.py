@@ -242,8 +242,7 @@ class StepDetector(Detector):
         steps, now_ms = self.state.steps, self.context.now_ms
         if steps.lead and steps.lead.until_ms < now_ms:
             self._end_run()
-        oldest_ms = now_ms - self.context.config.baseline_ms
-        steps.loads = [load for load in steps.loads if load.last_ms >= oldest_ms]
+        steps.loads = [load for load in steps.loads if load.last_ms >= self.context.expiry_ms]
 
     def knows(self, name: str) -> bool:
         return name in (STEP[1], STALL[1]) and bool(self.state.steps.loads)

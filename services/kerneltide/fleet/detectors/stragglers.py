@@ -145,6 +145,10 @@ class StragglerDetector(Detector):
     ) -> list[int]:
         """Remember who was late in this round, and return them; nobody if the wait is small."""
         if not ranks or share < self.context.config.straggler_share:
+            # Where ranks take turns, a round without the last suspect says nothing of it.
+            last = results[0].rank if results and self.state.turn_ms else -1
+            if last >= 0 and last not in held.ranks:
+                return []
             ranks, result = [], RoundResult(held.start_ns, -1, 0.0)
         else:
             together = label(rank_ranges(ranks)) if len(ranks) > 1 else ""

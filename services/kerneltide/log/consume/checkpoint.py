@@ -33,6 +33,8 @@ class Checkpoint(NamedTuple):
     #: By topic: every value that ends before this offset is in `pieces` and in the output.
     read_through: dict[str, int]
     pieces: list[bytes]
+    #: Its writer was still at work. If it is the last checkpoint, that writer has probably died.
+    working: bool = False
 
 
 class _Versioned(msgspec.Struct):
@@ -44,6 +46,7 @@ class _Head(_Versioned):
     read_through: dict[str, int]
     #: A piece itself, or the numbers of its chunks.
     pieces: list[bytes | list[int]]
+    working: bool = False
 
 
 class Slot:
@@ -75,7 +78,9 @@ class Slot:
                 continue
             stored[piece] = self._stored.get(piece) or self._chunked(piece, chunks)
             pieces.append(stored[piece])
-        head = _Head(VERSION, checkpoint.resume, checkpoint.read_through, pieces)
+        head = _Head(
+            VERSION, checkpoint.resume, checkpoint.read_through, pieces, checkpoint.working
+        )
         head_key = self._own_prefix + _HEAD
         live = {head_key, *(self._key(n) for numbers in stored.values() for n in numbers)}
         # Remembered before they are sent: a write that fails may leave some of them behind.
@@ -178,4 +183,4 @@ def _assemble(head_key: bytes, values: Mapping[bytes, bytes]) -> Checkpoint | No
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         logger.warning("passing over a damaged checkpoint", extra={"key": name, "cause": error})
         return None
-    return Checkpoint(head.resume, head.read_through, pieces)
+    return Checkpoint(head.resume, head.read_through, pieces, head.working)

@@ -45,6 +45,7 @@ class _Owned:
     read_through: dict[str, int]
     parts: Assembler = field(default_factory=Assembler)
     changed: bool = False
+    leaving: bool = False
     last_time_ms: int = 0
 
     def resume_offsets(self) -> dict[Partition, int]:
@@ -83,7 +84,7 @@ class Loop:
     def finish(self) -> None:
         self.status.problem = "stopping"
         try:
-            self.commit(self._owned)
+            self._hand_over(list(self._owned))
         except LogUnavailable as error:
             # Nothing is lost: the next owner starts from the checkpoint before.
             self._note_outage(error)
@@ -95,6 +96,8 @@ class Loop:
     def close(self) -> None:
         self._consumer.close()
         self._producer.close()
+        if self.stage.trials:
+            self.stage.trials.end(self._owned)
 
     def turn(self) -> None:
         """Fetch, work for a moment, and commit."""
@@ -108,6 +111,8 @@ class Loop:
         caught_up = [n for n, owned in self._owned.items() if owned.inbox.caught_up]
         steps = dict.fromkeys(caught_up, min(step_s, _LONGEST_STEP_S))
         self.busy |= self.stage.tick(steps if self._consumer.connected else {}, self._outbox)
+        if self.stage.trials:
+            self.stage.trials.end(() if self.busy else caught_up)
         self.commit(self._owned if time.monotonic() >= self._checkpoint_due_s else ())
         self._update_status()
 
@@ -152,6 +157,7 @@ class Loop:
                 for partition, at in owned.inbox.positions.items()
             },
             self.stage.snapshot(number),
+            working=bool(self.stage.trials) and not owned.leaving,
         )
 
     def _take(self, polled: Polled) -> None:
@@ -168,11 +174,16 @@ class Loop:
     def _release(self, numbers: list[int]) -> None:
         try:
             # The next owner may have started; if it has not, this spares it some repeats.
-            self.commit(numbers)
+            self._hand_over(numbers)
         finally:
             for number in numbers:
                 del self._owned[number]
                 self.stage.revoke(number)
+
+    def _hand_over(self, numbers: list[int]) -> None:
+        for number in numbers if self.stage.trials else ():
+            self._owned[number].changed = self._owned[number].leaving = True
+        self.commit(numbers)
 
     def _load(self) -> None:
         if not self._to_load:
@@ -184,7 +195,9 @@ class Loop:
             [Partition(topic, number) for number in loaded for topic in stage.topics]
         )
         for number, (slot, found) in loaded.items():
-            resume, read_through, pieces = found or Checkpoint({}, {}, [])
+            resume, read_through, pieces, working = found or Checkpoint({}, {}, [])
+            if working and stage.trials:
+                stage.trials.begin(number)
             stage.assign(number, pieces)
             positions = {
                 p: resume.get(p.topic, at) for p, at in oldest.items() if p.number == number
@@ -193,6 +206,9 @@ class Loop:
             # A first checkpoint is written even when idle, so that later expiry is noticed.
             self._owned[number] = _Owned(inbox, slot, read_through, changed=found is None)
             self._to_load.remove(number)
+        if stage.trials:
+            # Before any work, so that the next owner can tell if that work was our death.
+            self.write_checkpoints(list(loaded))
         logger.info("resumed", extra={"stage": stage.name, "partitions": sorted(loaded)})
 
     def _work(self) -> bool:

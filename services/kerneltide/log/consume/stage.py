@@ -8,7 +8,10 @@ from typing import ClassVar, NamedTuple
 
 import msgspec
 
+from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.delivery import DeadLetter, Loss, Origin
+from kerneltide.log import set_aside
+from kerneltide.log.consume.trials import Trials
 from kerneltide.log.protocol import Partition, Record
 from kerneltide.log.topics import Topic
 from kerneltide.wire import codec, parts
@@ -101,6 +104,20 @@ class Outbox:
         if self._loss_topic:
             self.send(self._loss_topic, loss, key)
 
+    def set_aside(self, capture: CaptureInfo, record: Record, cause: str) -> None:
+        """Tell the log that a capture must not be worked on. Its last window counts its events."""
+        loss = Loss(
+            origin=origin_of(record),
+            reason=set_aside.REASON,
+            count=1,
+            unit="messages",
+            source=capture.source,
+            capture_id=capture.id,
+            cause=f"alone in the {self._status.stage} stage, {cause}",
+        )
+        self.send("control", loss, capture.source.workload.encode(), 0)
+        logger.error("set aside a capture that kills this stage", extra=msgspec.to_builtins(loss))
+
     def dead_letter(self, record: Record, loss: Loss) -> None:
         letter = DeadLetter(
             origin=origin_of(record),
@@ -130,6 +147,8 @@ class Stage:
     loss_topic: ClassVar[Topic | None] = None
     #: Whether its topics may hold values in parts.
     takes_parts: ClassVar[bool] = True
+    #: In a stage that one capture could kill. The loop turns them on after a death.
+    trials: Trials | None = None
 
     def assign(self, number: int, pieces: list[bytes]) -> None:
         """Take a partition, with what `snapshot` last returned; nothing on a first start."""

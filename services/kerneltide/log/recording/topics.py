@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from kerneltide.base.errors import InputError
 from kerneltide.base.wording import utc_text
 from kerneltide.events.losses import Notice, notice
+from kerneltide.log import set_aside
 from kerneltide.log.protocol import Expired, Log, Partition, Record
 from kerneltide.log.recording.entry import Entry, Progress, select
 from kerneltide.log.recording.selection import Selection
@@ -34,7 +35,19 @@ def read_topics(
         starts = log.offsets_for_time(partitions, since_ms - CLOCK_ALLOWANCE_MS)
     # An old trace can be published at any time, so --until never shortens the scan.
     spans = {partition: (starts[partition], ends[partition]) for partition in partitions}
-    return select(_entries(log, spans, notices, progress), selection, log.name, notices)
+    entries = select(_entries(log, spans, notices, progress), selection, log.name, notices)
+    return _not_set_aside(entries, log, notices)
+
+
+def _not_set_aside(entries: Iterator[Entry], log: Log, notices: list[Notice]) -> Iterator[Entry]:
+    losses, told = set_aside.read_set_aside(log), set()
+    for entry in entries:
+        if not (losses and entry.capture and (loss := losses.get(entry.capture.id))):
+            yield entry
+        elif loss.capture_id not in told:
+            told.add(loss.capture_id)
+            name = f"It is {loss.capture_id} of {entry.capture.source.workload}: {loss.cause}."
+            notices.append(notice(log.name, loss.reason, entry.capture.events, name))
 
 
 def _entries(

@@ -10,10 +10,10 @@ from kerneltide.events.status import CUT_SHORT
 from kerneltide.fleet import view
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.drift.gauges import GpuRatios
-from kerneltide.fleet.findings import Finding
+from kerneltide.fleet.findings import Finding, urgency
 from kerneltide.fleet.incidents import grouped
+from kerneltide.fleet.listing import ListedCapture, added_gpus, not_inflated
 from kerneltide.fleet.names import rank_ranges, short_operator
-from kerneltide.reports.page.listing import ListedCapture, added_gpus, not_inflated
 
 View = dict[str, Any]
 
@@ -45,6 +45,26 @@ def fleet_view(fleets: Sequence[Fleet], now_ms: int, connection: Sequence[str] =
         "alerts": alerts(firing[:MAX_FLEET_ALERTS]),
         "earlier_alerts": alerts(earlier[:MAX_EARLIER_ALERTS]),
     }
+
+
+def merged(views: Sequence[View]) -> View:
+    """The fleet's view from those of its parts."""
+    incidents: dict[tuple[str, str], list[View]] = defaultdict(list)
+    for alert in (alert for each in views for alert in each["alerts"]):
+        incidents[alert["workload"], alert["incident"]].append(alert)
+    ordered = sorted(incidents.values(), key=lambda alerts: (*_urgency(alerts[0]), alerts[0]["id"]))
+    firing = [alerts[0] for alerts in ordered] + [a for alerts in ordered for a in alerts[1:]]
+    earlier = [alert for each in views for alert in each["earlier_alerts"]]
+    earlier.sort(key=lambda alert: (-(alert["resolved_ms"] or 0), alert["workload"]))
+    return {
+        "workloads": sorted((w for v in views for w in v["workloads"]), key=lambda w: w["name"]),
+        "alerts": firing[:MAX_FLEET_ALERTS],
+        "earlier_alerts": earlier[:MAX_EARLIER_ALERTS],
+    }
+
+
+def _urgency(alert: View) -> tuple[bool, bool, float]:
+    return urgency(alert["severity"], alert["kind"], alert["incident_lost_share"])
 
 
 def _workload_line(found: view.WorkloadView) -> View:

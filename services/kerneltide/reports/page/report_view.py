@@ -9,6 +9,7 @@ from kerneltide.analysis.result import CaptureResult, Result
 from kerneltide.base.names import shown_kernel
 from kerneltide.base.wording import missing_ranges
 from kerneltide.events.raw import CpuKind
+from kerneltide.fleet.listing import listed, readable
 from kerneltide.fleet.names import short_kernel, short_operator
 from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.kernels import KERNELS, main_origins, operator_texts
@@ -26,7 +27,6 @@ from kerneltide.measure.timeline import TIMELINE, event_count, link_counts, spli
 from kerneltide.reports.document import Lead
 from kerneltide.reports.page.flame_view import stacks_view
 from kerneltide.reports.page.fleet_views import View
-from kerneltide.reports.page.listing import listed, readable
 from kerneltide.reports.page.memory_view import memory_view
 from kerneltide.reports.page.roofline_view import roofline_view
 from kerneltide.reports.sections.advice import lead

@@ -20,6 +20,7 @@ from kerneltide.events.losses import Notice
 from kerneltide.fleet import view
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.listing import listed
 from kerneltide.reports.page import assets
 from kerneltide.reports.page.fleet_views import (
     View,
@@ -28,7 +29,6 @@ from kerneltide.reports.page.fleet_views import (
     rank_view,
     workload_view,
 )
-from kerneltide.reports.page.listing import listed
 from kerneltide.reports.page.report_view import report_view
 from kerneltide.reports.page.timeline_view import MAX_EVENTS, lay_out, timeline_view
 

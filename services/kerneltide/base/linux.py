@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 from pathlib import Path
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -76,6 +77,17 @@ class MemoryGroups:
     def oom_kills(self) -> int:
         name = "memory.oom_control" if self._old else "memory.events"
         return figure(read(self._folders[0] / name), b"oom_kill") if self._folders else 0
+
+
+def room_bytes(groups: MemoryGroups, size_bytes: int) -> int | None:
+    """What the tightest limit leaves to a process whose address space has this size."""
+    rooms = groups.room_bytes()
+    if available_kib := figure(read("/proc/meminfo"), b"MemAvailable:"):
+        rooms.append(1024 * available_kib)
+    address_limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_limit != resource.RLIM_INFINITY:
+        rooms.append(address_limit - size_bytes)
+    return min(rooms, default=None)
 
 
 def _limit_bytes(path: str) -> int:

@@ -26,7 +26,7 @@ class ListedCapture(msgspec.Struct, kw_only=True):
     host: str
     rank: int
     round_id: str
-    #: By the traced machine's clock, which for some profilers counts from its boot.
+    #: By the traced machine's clock, or in a service by the log's if that one is wrong.
     start_ms: int
     duration_ns: int
     cpu_events: int
