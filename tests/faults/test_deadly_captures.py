@@ -19,7 +19,7 @@ from tests.support.pipeline import Scrape, publish
 
 JOB = DemoJob(ranks=1, steps=1, layers=1)
 #: Launches that need over 384 MiB in each service.
-DEADLY = {"linker": 2_500_000, "simulator": 700_000}
+DEADLY = {"linker": 5_000_000, "simulator": 700_000}
 
 
 def confine(process, room_bytes=200 << 20):
@@ -30,7 +30,7 @@ def confine(process, room_bytes=200 << 20):
 
 @pytest.mark.parametrize("victim", DEADLY)
 def test_it_is_set_aside_after_one_death(victim, kafka, prefix, service, free_port, cli, tmp_path):
-    (tmp_path / "wide.toml").write_text("[linker]\nmax_window_events = 5000000\n")
+    (tmp_path / "wide.toml").write_text("max_window_events = 5000000\n")
     options = ["--kafka", kafka.bootstrap, "--prefix", prefix]
     ports = {name: free_port() for name in DEADLY}
 
@@ -56,8 +56,10 @@ def test_it_is_set_aside_after_one_death(victim, kafka, prefix, service, free_po
 
         publish(log, [second])
         confine(again := start(victim), 400 << 20)
-        again.wait_until(lambda: counted(outcome="set_aside") == len(deadly.gpu), 120)
-        again.wait_until(lambda: counted(workload=second.info.source.workload) >= len(second.gpu))
+        again.wait_until(
+            lambda: counted() == len(first.gpu) + len(deadly.gpu) + len(second.gpu), 60
+        )
+        assert counted(outcome="set_aside") == len(deadly.gpu)
         assert deadly.info.id in again.output
         ((name, loss),) = read_set_aside(log).items()
         assert (name, loss.source) == (deadly.info.id, deadly.info.source)
