@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from kerneltide.cli.main import main
+from kerneltide.fleet.listing import readable
 from tests.support import processes, tools, waiting
 from tests.support.kafka import KafkaBroker, RunningBroker
 from tests.support.prometheus import Alertmanager, Prometheus
@@ -23,6 +24,14 @@ def pytest_configure():
         del os.environ[name]
     # Or what a command prints would depend on the terminal that runs the tests.
     os.environ["COLUMNS"] = "120"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A log line with a file name that is not UTF-8 would end the worker that reports it."""
+    report = yield
+    report.sections = [(name, readable(text)) for name, text in report.sections]
+    return report
 
 
 @pytest.fixture(scope="session")

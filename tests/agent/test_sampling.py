@@ -149,8 +149,9 @@ def test_a_sample_keeps_no_local_of_the_job_alive_and_a_servers_finds_its_busy_t
     assert alive is None
 
 
-def test_collections_are_timed_without_a_python_frame():
-    clock, calls = collector.clock(), []
+def test_collections_are_timed_without_a_python_frame(request):
+    clock, calls = collector.CollectorClock(), []
+    request.addfinalizer(gc.callbacks.pop)
     before_ns, began_ns = clock.total_ns, time.perf_counter_ns()
     sys.setprofile(lambda _frame, event, _: calls.append(event))
     gc.collect(0)

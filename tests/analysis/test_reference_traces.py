@@ -42,7 +42,7 @@ def test_equals_the_reference_at_every_window(shared, name):
             assert sum(line["total_us"] for line in gpu["idle_causes"]) == pytest.approx(
                 gpu["timeline_us"]["idle"], abs=1e-4
             )
-    assert render(result).startswith("* ")
+    assert render(result).startswith(("What to fix first", "* "))
 
 
 def test_work_launched_before_the_capture_is_no_alarm(shared):
@@ -53,9 +53,9 @@ def test_work_launched_before_the_capture_is_no_alarm(shared):
 
 def test_the_report_leads_with_the_data_loader(shared):
     result = analyze_sources([shared / "traces/kineto/h100-owlv2.json.gz"], Options())
-    first = render(result, width=400).splitlines()[0]
-    assert "waiting for the host in enumerate(DataLoader)" in first
-    assert "4 waits averaging 12" in first
+    title, first, evidence, *_ = render(result, width=400).splitlines()
+    assert title.startswith("What to fix first") and first.startswith("  1. Input pipeline")
+    assert "enumerate(DataLoader)" in evidence
 
 
 def test_a_part_of_a_job_is_called_one(shared):

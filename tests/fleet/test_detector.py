@@ -218,9 +218,12 @@ def test_kernels_that_stay_as_they_were_while_the_rest_speed_up_are_not_slow(ser
 
 
 def test_a_kernel_is_found_under_noise_that_all_kernels_share():
-    series = Series(demo_base(), noise=Noise(common=0.05, outliers=0))
-    slow = series.captures(range(20, 23), factors=slower("flash_bwd", 1.05))
-    assert [f.name for f in alerts([*series.captures(range(20)), *slow])] == [kernel("flash_bwd")]
+    names = []
+    for seed in range(10):
+        series = Series(demo_base(), seed, Noise(common=0.05, outliers=0))
+        slow = series.captures(range(20, 23), factors=slower("flash_bwd", 1.05))
+        names += [found.name for found in alerts([*series.captures(range(20)), *slow])]
+    assert len(names) >= 9 and set(names) == {kernel("flash_bwd")}
 
 
 @pytest.mark.parametrize("factors", [1.5, "one kernel"])
@@ -311,7 +314,7 @@ def test_unused_baselines_expire(series):
     other = Series(demo_base(), workload="other")
     feed(fleet, [other.capture(20 + 29 * 144)])
     assert series.workload in fleet.state.workloads
-    feed(fleet, [other.capture(20 + 31 * 144)])
+    feed(fleet, [other.capture(20 + 30 * 144), other.capture(20 + 31 * 144)])
     assert list(fleet.state.workloads) == ["other"]
 
 

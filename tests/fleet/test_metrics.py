@@ -60,6 +60,7 @@ def busy_fleet():
         for capture in job.step_times(21)
     ]
     fleet = feed(Fleet(), [*flat(demo_rounds(21, fault)), *simulated([*job.round(21), *lossy])])
+    fleet.state.workloads[job.workload].unjudged = "old", 1
     # These add no source and no step to those that the tests below count.
     pulses = PulseJob(job.workload, ranks=1, now_ns=fleet.state.now_ms * 10**6).run(5)
     (pulse,) = edited(pulses, step_times=None, not_captured="cut_short")

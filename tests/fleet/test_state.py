@@ -18,6 +18,7 @@ from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import latest_fleet_state
 from kerneltide.fleet.state import FleetState, SnapshotError
 from kerneltide.log.embedded import EmbeddedLog
+from kerneltide.wire.codec import decode
 from tests.support.summaries import by_label, demo_base, demo_rounds, feed, firing, flat, scrape
 
 FROZEN = Path(__file__).parents[1] / "frozen/fleet-snapshot-v1.bin"
@@ -52,7 +53,7 @@ def test_restarts_and_repeats_change_no_byte_of_the_state():
         restarted = Fleet.restore(restarted.config, restarted.snapshot())
         feed(restarted, [*summaries[max(at - 2, 0) : at], summary])
     assert restarted.snapshot() == steady.snapshot()
-    assert {finding.kind for finding in firing(restarted)} == {"kernel", "straggler"}
+    assert {finding.kind for finding in firing(restarted)} == {"kernel", "straggler", "step"}
 
 
 def test_alerts_are_exported_at_once_after_a_restart_and_counters_start_from_zero():
@@ -76,7 +77,10 @@ def test_the_first_released_snapshot_opens_and_carries_on():
     fleet = Fleet.restore(FleetConfig(), FROZEN.read_bytes())
     assert sorted(finding.short_name[:9] for finding in firing(fleet)) == ["flash_bwd", "rank 1"]
     assert by_label(scrape(fleet)["fleet_held"], "what")["rounds"] == 1
-    assert not firing(feed(fleet, flat(demo_rounds(28)[23:])))
+    healthy = msgspec.msgpack.decode(
+        FROZEN.with_name("summaries-after-snapshot-v1.msgpack").read_bytes()
+    )
+    assert not firing(feed(fleet, map(decode, healthy)))
     assert scrape(fleet)["drift_watched_ratio"][0][1] == 1
 
 

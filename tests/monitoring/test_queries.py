@@ -67,7 +67,9 @@ def server(stack):
     lossy = job("lossy", ranks=1).round(0)[0].with_info(dropped={"zero_timestamp": 100})
     (report,) = job("paused", ranks=1).step_times(0)
     paused = report.with_info(ongoing=True, not_captured="paused", cut_short={"paused": 1})
-    pipeline.publish(stack.log, [lossy, paused])
+    spoilt = job("spoilt", ranks=1)
+    unjudged = [spoilt.round(at)[0].with_info(dropped={"records_lost": 999}) for at in range(3)]
+    pipeline.publish(stack.log, [lossy, paused, *unjudged])
     pipeline.send(stack.log, [("gpu", b"not a batch", b"key")])
     for each in (SHOWN, *OTHERS):
         stack.wait_for_captures(each, ROUNDS)
@@ -158,7 +160,7 @@ def test_the_panels_of_pulses_show_the_jobs_figures(server):
         targets = grafana.panels("workload")[title]["targets"]
         return [float(numbers(server, t["expr"], workload)[0]["value"][1]) for t in targets]
 
-    assert values("Step wall time") == pytest.approx([0.1] * 3, rel=0.3)
+    assert all(0.07 < seconds < 0.15 for seconds in values("Step wall time"))  # Its two buckets.
     assert values("Progress")[:2] == pytest.approx([10, 10], rel=0.05)
     since_step, _, since_report = values("Time without progress", "hang")
     assert since_step > since_report + 60

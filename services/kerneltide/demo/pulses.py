@@ -58,6 +58,8 @@ class PulseJob:
     labels: dict[str, str] = field(default_factory=dict)
     seed: int = 0
     serving: bool = False
+    #: Changes each rank's part of each pulse.
+    edit: Callable[[RankPulse], RankPulse] = field(default_factory=lambda: lambda own: own)
 
     def __post_init__(self) -> None:
         self._random = random.Random(self.seed)
@@ -166,7 +168,7 @@ class PulseJob:
         self.now_ns += round(self.pulse_s * _NS)
         self._number += 1
         by_host: dict[str, list[RankPulse]] = {}
-        for own in ranks:
+        for own in map(self.edit, ranks):
             by_host.setdefault(own.source.host, []).append(own)
         return [
             Pulse(

@@ -128,12 +128,14 @@ class Fleet:
 
     def _move_to(self, log_time_ms: int) -> None:
         state = self.state
-        if log_time_ms > state.now_ms + DAY_MS and state.now_ms:
+        (before_ms, after_ms), step_ms = state.jumped, log_time_ms - state.now_ms
+        if log_time_ms > after_ms + DAY_MS:
+            state.jumped = before_ms, after_ms = 0, 0
+        if state.now_ms and step_ms > max(SET_BACK_MS, after_ms - before_ms):
             state.jumped = state.now_ms, log_time_ms
-        elif log_time_ms > state.jumped[1] + DAY_MS:
-            state.jumped = 0, 0
+        has_returned = step_ms < -SET_BACK_MS and 0 < before_ms <= log_time_ms + SET_BACK_MS
         # In a backtest, times are the messages' own, and need not be in order.
-        if log_time_ms < state.now_ms - SET_BACK_MS and self.counting:
+        if (has_returned or step_ms < -DAY_MS) and self.counting:
             set_back(state, state.now_ms, log_time_ms)
             state.now_ms, state.swept_ms, state.jumped = log_time_ms, log_time_ms, (0, 0)
         state.now_ms = max(state.now_ms, log_time_ms)

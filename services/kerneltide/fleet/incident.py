@@ -71,7 +71,10 @@ class Incident(msgspec.Struct, kw_only=True):
     def _become_critical(self, findings: Sequence[OpenFinding], now_ms: int) -> None:
         self.critical = True
         lead = self.lead(findings).finding
-        waits = lead.kind == "step" and any(c.kind in _GPU_CAUSES for c in lead.causes[:1])
+        # Without stacks, the first rank's capture cannot tell who is late.
+        is_unclear = lead.peer_count > 1 and not lead.stacks
+        is_on_gpu = any(cause.kind in _GPU_CAUSES for cause in lead.causes[:1])
+        waits = lead.kind == "step" and (is_on_gpu or is_unclear)
         self.notify_ms = now_ms + _ROUND_MS * waits
         self.fixed_ms = now_ms + _ROUND_MS // 2 * waits
         self.labels = _paging_labels(lead)

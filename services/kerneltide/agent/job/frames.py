@@ -131,9 +131,11 @@ def _waits_in(code: CodeType) -> dict[int, tuple[Frame]]:
     """By offset, the instructions that call one of `_WAITS`."""
     listed = list(dis.get_instructions(code))
     names = {
-        one.offset: _callee(listed, at)
-        for at, one in enumerate(listed)
+        offset: _callee(listed, at)
+        for at, one in enumerate(listed[:-1])
         if one.opname.startswith(("CALL", "PRECALL"))
+        # During a call, some versions of Python point into the caches behind its instruction.
+        for offset in range(one.offset, listed[at + 1].offset, 2)
     }
     return {at: (Frame(f"[{n}]", "", "library"),) for at, n in names.items() if n in _WAITS}
 
