@@ -149,13 +149,16 @@ def test_a_sample_keeps_no_local_of_the_job_alive_and_a_servers_finds_its_busy_t
     assert alive is None
 
 
-def test_collections_are_timed_without_a_python_frame(request):
+def test_collections_are_timed_without_a_python_frame():
+    # Hypothesis has a callback in Python, and another test's clock may be a simulated one.
+    others = gc.callbacks.copy()
+    gc.callbacks.clear()
     clock, calls = collector.CollectorClock(), []
-    request.addfinalizer(gc.callbacks.pop)
     before_ns, began_ns = clock.total_ns, time.perf_counter_ns()
     sys.setprofile(lambda _frame, event, _: calls.append(event))
     gc.collect(0)
     sys.setprofile(None)
+    gc.callbacks[:] = others
     first_ns, last_ns = clock.last_ns()
     assert began_ns < first_ns < last_ns < time.perf_counter_ns()
     assert clock.total_ns >= before_ns + last_ns - first_ns and "call" not in calls
