@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/sources.sh"
 
-tools=(kafka prometheus alertmanager helm kubernetes chromium torch frameworks python39 chakra go)
+tools=(kafka prometheus alertmanager helm kubernetes chromium torch frameworks python39 chakra go jax)
 # Only the full framework matrix needs these: see "Tested frameworks" in docs/agent.md.
 on_request=(frameworks_oldest frameworks_newest)
 
@@ -130,16 +130,21 @@ install_frameworks_newest() {
   frameworks_from_pypi frameworks_newest 3.13 torch transformers accelerate lightning deepspeed
 }
 
-# The tests use its protobuf reader alone; its other dependencies include JupyterLab.
-install_chakra() {
-  local dir=$cache/envs/chakra recipe=mlc-chakra==1.0.0 python
+in_own_environment() { # NAME PIP_ARGUMENT...
+  local dir=$cache/envs/$1 recipe=${*:2} python
   is_current "$dir" "$recipe" && [[ -x $dir/bin/python ]] && return
-  say "Installing $recipe in $dir"
+  say "Installing $1 in $dir"
   python=$(find_python)
   "$python" -m venv --clear "$dir"
-  pip_install "$dir/bin/python" --no-deps "$recipe" protobuf
+  pip_install "$dir/bin/python" "${@:2}"
   stamp "$dir" "$recipe"
 }
+
+# The tests use its protobuf reader alone; its other dependencies include JupyterLab.
+install_chakra() { in_own_environment chakra --no-deps mlc-chakra==1.0.0 protobuf; }
+
+# It records XPlane files on the CPU, and has a reader of its own for them.
+install_jax() { in_own_environment jax --no-compile jax; }
 
 install_one() {
   local known="${tools[*]} ${on_request[*]}"

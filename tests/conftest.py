@@ -112,6 +112,13 @@ def chakra_python():
     return processes.Interpreter(tools.cached("envs/chakra/bin/python", "mlc-chakra"), {})
 
 
+@pytest.fixture(scope="session")
+def jax_python():
+    """A Python with JAX, on the CPU, and nothing of this project."""
+    environment = {"JAX_PLATFORMS": "cpu"}
+    return processes.Interpreter(tools.cached("envs/jax/bin/python", "JAX"), environment)
+
+
 # Not for the session: while Playwright runs, it owns the thread's event loop.
 @pytest.fixture(scope="module")
 def browser():

@@ -140,6 +140,16 @@ def test_a_rocprof_run_in_both_forms_is_shipped_once(log, config, shared, csv_is
         assert watcher.outcomes == {"shipped": 1, "skipped": 1}
 
 
+@pytest.mark.parametrize("database_is_early", [False, True])
+def test_a_run_as_rocpd_and_csv_is_shipped_once(log, config, shared, database_is_early):
+    shutil.copy(shared / "conclusions/rocpd-database-a.db", config.folder / "9_results.db")
+    with closing(Watcher(log, config)) as watcher:
+        look(watcher, 0, 3 * database_is_early)
+        (config.folder / "9_kernel_trace.csv").write_text(KERNELS)
+        look(watcher, 4, 7)
+        assert watcher.outcomes == {"shipped": 1, "skipped": 1}
+
+
 def test_files_wait_while_the_spool_is_full(log, location, config):
     paths = [write_kineto(JOB.round(i)[0], config.folder / f"{i}.json") for i in range(6)]
     with closing(Watcher(log, replace(config, spool_bytes=15_000))) as watcher:

@@ -9,8 +9,6 @@ import pytest
 
 EXPECTED = Path(os.path.abspath(__file__)).parents[3] / "shared/conclusions/expected.json"
 CASES = json.loads(EXPECTED.read_text()) if EXPECTED.exists() else {"expected.json": {}}
-#: This format has no reader yet.
-NOT_READ = "rocpd-database"
 
 
 def at(value, path):
@@ -47,7 +45,7 @@ def holds(check, output):
     return tests[name](check[name])
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith(NOT_READ)])
+@pytest.mark.parametrize("name", CASES)
 def test_the_conclusion_is_right(shared, cli, name):
     done = cli(*CASES[name]["command"], cwd=shared / "conclusions")
     assert done.stdout, done.stderr

@@ -84,7 +84,7 @@ def test_gzip_gives_the_same_and_leaves_no_file(tmp_path, monkeypatch):
 def test_a_cut_export_and_another_database(tmp_path, read):
     with pytest.raises(InputError, match="truncated or damaged"):
         read(_database(tmp_path / "r.sqlite").read_bytes()[:20_000])
-    with pytest.raises(NotATrace, match="no Nsight Systems export"):
+    with pytest.raises(NotATrace, match="no Nsight Systems or rocpd export"):
         read_file(_database(tmp_path / "other.db", "CREATE TABLE t (x)"))
 
 

@@ -35,6 +35,7 @@ from kerneltide.events.vendors import VendorTable
 from kerneltide.linker.graphs.templates import records_graph_capture
 from kerneltide.log.protocol import Log
 from kerneltide.readers.bystanders import is_bystander
+from kerneltide.readers.paths import covering_file
 
 #: A file that looks cut short gets this many times `settle_s` to grow.
 _PATIENCE = 30
@@ -228,10 +229,10 @@ class Watcher:
         return [self._config.folder / path_of(name) for name, _ in found]
 
     def _twin(self, path: Path) -> Path | None:
-        """rocprofv3 can write one run as both CSV and JSON, and one after the other."""
-        if path.name.removesuffix(".gz").endswith(".csv"):
-            return next(iter(same_run(path, "results.json")), None)
-        for table in same_run(path, _KERNEL_TABLE):
+        """A profiler can write one run in several formats, and one after the other."""
+        if lead := covering_file(path):
+            return lead
+        for table in same_run(path, _KERNEL_TABLE, "results.db"):
             known = self._state.files.get(key_of(table.relative_to(self._config.folder)))
             if known and (known.outcome, known.stamp[1]) == ("shipped", modified_ns(table)):
                 return table

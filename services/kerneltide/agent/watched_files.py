@@ -17,7 +17,7 @@ from kerneltide.readers.paths import ROCPROF_TABLE
 
 Outcome = Literal["shipped", "skipped", "set_aside"]
 _UNFINISHED = (".tmp", ".part", ".crdownload")
-_ROCPROF_JSON = re.compile(r"(.*?)results\.json(?:\.gz)?")
+_ROCPROF_WHOLE = re.compile(r"(.*?)results\.(?:json|db)(?:\.gz)?")
 _logger = logging.getLogger(__name__)
 
 
@@ -86,7 +86,7 @@ def list_files(root: Path, skip: Path) -> Iterator[tuple[str, Stamp]]:
 
 def rocprof_run(name: str) -> str | None:
     """The prefix that the files of one rocprofv3 run share."""
-    match = ROCPROF_TABLE.fullmatch(name) or _ROCPROF_JSON.fullmatch(name)
+    match = ROCPROF_TABLE.fullmatch(name) or _ROCPROF_WHOLE.fullmatch(name)
     return match[1] if match else None
 
 

@@ -25,6 +25,6 @@ def message_classes(package: str, messages: Mapping[str, Sequence[Field]]) -> An
                 added.type, added.type_name = added.TYPE_MESSAGE, f".{package}.{kind}"
             else:
                 added.type = getattr(added, f"TYPE_{kind.upper()}")
-                if kind not in (spelled, "string"):
+                if kind not in (spelled, "string", "bytes"):
                     added.options.packed = True
     return message_factory.GetMessages([file])

@@ -103,8 +103,8 @@ class GpuEvents(Spans):
     size_bytes: Int
     sequence: Id
     collective: Text
-    #: The operator that it ran for. Before linking, only a graph launch's events can have one,
-    #: which the agent found in a trace of the graph's capture.
+    #: The operator that it ran for. Before linking, an event has one only if the profiler names it,
+    #: or if it is of a graph launch and the agent found it in a trace of the graph's capture.
     op_name: Text
     op_shapes: Text
     op_arguments: Text

@@ -15,7 +15,7 @@ class FrameKind(IntEnum):
     FUNCTION = 0
     #: As "<built-in method mul of Tensor object>".
     BUILTIN = 1
-    #: As "nn.Module: Linear_3".
+    #: As "nn.Module: Linear_3", or a name scope of JAX or TensorFlow.
     MODULE = 2
     ANNOTATION = 3
     OPERATOR = 4

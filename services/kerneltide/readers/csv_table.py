@@ -1,19 +1,23 @@
 """Reads a CSV file a few thousand rows at a time, also after a spreadsheet has saved it."""
 
 import csv
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from kerneltide.columns.table import Array
 from kerneltide.readers import limits
+from kerneltide.readers.blocks import Block
 from kerneltide.readers.content import Chunks
+from kerneltide.readers.limits import Refused
+from kerneltide.readers.numbers import integers
 from kerneltide.readers.reading import Tally
-
-#: From a column's name, in lower case with underscores, to its cells.
-Block = dict[str, tuple[str, ...]]
 
 _BLOCK_ROWS = 4096
 _TITLE_LINES = 20
 _DELIMITERS = ",;\t|"
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_WHOLE = re.compile(r"\s*([1-9]\d{0,2}([,. '\xa0\u202f])\d{3}(?:\2\d{3})*|\d+)(?:[.,]0+)?\s*")
 
 
 class CsvTable:
@@ -37,6 +41,7 @@ class CsvTable:
                 break
 
     def blocks(self) -> Iterator[Block]:
+        """The columns' names are in lower case, with underscores for spaces."""
         rows = self._rows()
         while block := list(islice(rows, _BLOCK_ROWS)):
             yield dict(zip(self.columns, zip(*block, strict=False), strict=False))
@@ -80,3 +85,25 @@ class CsvTable:
 
 def _column_name(cell: str) -> str:
     return cell.strip(' "\t\ufeff').lower().replace(" ", "_")
+
+
+def cells(block: Block, *names: str) -> Sequence[str]:
+    """The first of these columns that the table has, or else blanks."""
+    blanks = [""] * len(next(iter(block.values())))
+    return next((block[name] for name in names if name in block), blanks)
+
+
+def whole(cell: str) -> int | None:
+    if cell.isascii() and cell.isdigit() and len(cell) < 40:
+        return int(cell)
+    if _ROUNDED.search(cell):
+        raise Refused(
+            "a spreadsheet has rounded its numbers to scientific notation; "
+            "use the file as the profiler wrote it"
+        )
+    match = _WHOLE.fullmatch(cell[:60])
+    return int(re.sub(r"\D", "", match[1])) if match else None
+
+
+def numbers(block: Block, *names: str) -> Array:
+    return integers([whole(cell) or 0 for cell in cells(block, *names)], 0)

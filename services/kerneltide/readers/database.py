@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from kerneltide.readers import limits
+from kerneltide.readers.blocks import Block
 from kerneltide.readers.content import GZIP_MAGIC, Chunks
 from kerneltide.readers.limits import Refused
-
-#: From a column's name to its values.
-Block = dict[str, Sequence[Any]]
 
 _BLOCK_ROWS = 16_384
 
@@ -24,11 +22,15 @@ class Database:
         listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
         self.tables = {name for (name,) in connection.execute(listed)}
 
+    def columns(self, table: str) -> set[str]:
+        listed = self._connection.execute("SELECT name FROM pragma_table_info(?)", (table,))
+        return {name for (name,) in listed}
+
     def blocks(self, table: str, columns: Sequence[str], where: str = "1") -> Iterator[Block]:
         """A table that is missing has no rows, and a column that is missing holds None."""
         if table not in self.tables:
             return
-        present = {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
+        present = self.columns(table)
         chosen = ", ".join(f'"{c}"' if c in present else f'NULL AS "{c}"' for c in columns)
         cursor = self._connection.execute(f"SELECT {chosen} FROM {table} WHERE {where}")
         while rows := cursor.fetchmany(_BLOCK_ROWS):

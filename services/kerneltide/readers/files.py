@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -17,11 +16,11 @@ from kerneltide.readers.json.document import Document
 from kerneltide.readers.limits import Refused
 from kerneltide.readers.paths import discover, rank_in
 from kerneltide.readers.reading import NotATrace, Reading, RecordIds, TraceFile
-from kerneltide.readers.registry import NOT_READ, READERS, Reader
+from kerneltide.readers.registry import DATABASES_NOT_READ, NOT_READ, READERS, Reader
 
 __all__ = ["NotATrace", "Reading", "RecordIds", "discover", "read_file", "read_with_record_ids"]
 
-_TRACE_SUFFIXES = (".json", ".gz", ".csv", ".sqlite")
+_TRACE_SUFFIXES = (".json", ".gz", ".csv", ".sqlite", ".db", ".pb")
 
 
 def read_file(
@@ -84,7 +83,7 @@ def _refuse_what_we_do_not_read(file: TraceFile, head: bytes) -> None:
         raise Refused("it is a Git LFS pointer; fetch the file with `git lfs pull`")
     for start, suffixes, advice in NOT_READ:
         if re.match(start, head) or file.path.suffix in suffixes:
-            raise NotATrace("it is " + advice.format(path=shlex.quote(str(file.path))))
+            raise NotATrace("it is " + advice.format(path=file.quoted_path))
 
 
 def _captures(file: TraceFile, head: bytes, chunks: Chunks) -> list[Capture]:
@@ -99,6 +98,9 @@ def _captures(file: TraceFile, head: bytes, chunks: Chunks) -> list[Capture]:
             for reader in readers:
                 if any(re.match(reader.table, name) for name in database.tables):
                     return read(reader, database)
+            for table, advice in DATABASES_NOT_READ:
+                if table in database.tables:
+                    raise NotATrace("it is " + advice.format(path=file.quoted_path))
         raise NotATrace(f"it is a SQLite database, but no {_either(readers)} export")
     for reader in READERS:
         if reader.head and re.search(reader.head, head):

@@ -36,6 +36,8 @@ MAX_LABELS = 32
 MAX_DEVICES = 1024
 MAX_PROCESSES = 4096
 MAX_TVM_CALLS = 5_000_000
+#: Of one device or host in an XPlane file. No protobuf message can be larger.
+MAX_PLANE_BYTES = 2 * GIB
 
 
 class Refused(InputError):
@@ -82,3 +84,8 @@ def check_events(count: int) -> None:
 def check_processes(count: int) -> None:
     if count > MAX_PROCESSES:
         raise Refused(f"more than the limit of {MAX_PROCESSES} processes in one file")
+
+
+def check_plane_bytes(size_bytes: int) -> None:
+    if size_bytes >= MAX_PLANE_BYTES:
+        raise Refused(f"a plane is larger than the limit of {MAX_PLANE_BYTES // GIB} GiB")

@@ -17,6 +17,9 @@ _RANK_DEPTH = 4
 ROCPROF_TABLE = re.compile(
     r"(.*?)(agent_info|(?:kernel|memory_copy|hip_api|hsa_api|marker_api)_trace)\.csv(?:\.gz)?"
 )
+_ROCPD = re.compile(r"(.*)results\.db(?:\.gz)?")
+#: JAX and TensorFlow write this beside an XPlane file, and cut it short if it is long.
+_FOR_VIEWER = re.compile(r"(.*)\.trace\.json(?:\.gz)?")
 _UNFINISHED = (".tmp", ".part", ".crdownload")
 
 
@@ -40,11 +43,10 @@ def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
     if (real := os.path.realpath(folder)) in visited:
         return
     visited.add(real)
-    names = set(os.listdir(folder))
-    for name in sorted(names, key=natural_key):
-        if name.startswith(".") or name.endswith(_UNFINISHED) or _is_covered(name, names):
-            continue
+    for name in sorted(os.listdir(folder), key=natural_key):
         path = folder / name
+        if name.startswith(".") or name.endswith(_UNFINISHED) or covering_file(path):
+            continue
         if os.path.isdir(path):
             if not os.access(path, os.R_OK | os.X_OK):
                 # Reading it reports the cause, without hiding the other files.
@@ -55,12 +57,20 @@ def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
             yield path
 
 
-def _is_covered(name: str, names: set[str]) -> bool:
-    """Tell whether this rocprofv3 table's events come in with another file of the same run."""
-    if not (match := ROCPROF_TABLE.fullmatch(name)):
-        return False
-    leads = ["results.json"] + ["kernel_trace.csv"] * (match[2] != "kernel_trace")
-    return any(match[1] + lead + packed in names for lead in leads for packed in ("", ".gz"))
+def covering_file(path: Path) -> Path | None:
+    """The file of the same run with which this one's events come in, if there is one."""
+    if path.name == "perfetto_trace.json.gz":
+        return next(path.parent.glob("*.xplane.pb*"), None)
+    if match := ROCPROF_TABLE.fullmatch(path.name):
+        leads = ["results.json"] + ["kernel_trace.csv"] * (match[2] != "kernel_trace")
+    elif match := _ROCPD.fullmatch(path.name):
+        leads = ["results.json", "kernel_trace.csv"]
+    elif match := _FOR_VIEWER.fullmatch(path.name):
+        leads = [".xplane.pb"]
+    else:
+        return None
+    others = (path.with_name(match[1] + lead + packed) for lead in leads for packed in ("", ".gz"))
+    return next(filter(os.path.lexists, others), None)
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

@@ -1,5 +1,6 @@
 """What a reader is given and returns, and the tally of what it had to mend or leave out."""
 
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -56,3 +57,8 @@ class TraceFile(msgspec.Struct, frozen=True):
     tally: Tally = msgspec.field(default_factory=Tally)
     #: Where this is a list, a reader that knows the ids adds those of each capture to it.
     record_ids: list[RecordIds] | None = None
+
+    @property
+    def quoted_path(self) -> str:
+        """For a command that a message suggests."""
+        return shlex.quote(str(self.path))

@@ -13,7 +13,7 @@ NO_STACK = "(no stack)"
 KERNEL = max(FrameKind) + 1
 
 _FUNCTION = re.compile(r"(.*)\((-?\d+)\): (.*)", re.DOTALL)
-_MODULE = re.compile(r"nn\.Module: ((.*?)(?:_\d+)?)", re.DOTALL)
+_MODULE = re.compile(r"(?:nn\.Module: )?((.*?)(?:_\d+)?)", re.DOTALL)
 _OPTIMIZER = re.compile(r"Optimizer\.\w+#(.+)\.\w+")
 _LINE = re.compile(r":-?\d+\)$")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/|.*lib/python\d[\d.t]*/")

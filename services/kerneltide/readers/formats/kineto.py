@@ -94,7 +94,10 @@ def read(document: Document, file: TraceFile) -> Iterator[Capture]:
         reader.add(events)
     reader.flush()
     if saw_events and not (document.has_header or reader.knew_an_event or file.tally.counts):
-        raise NotATrace("it has trace events, but no operator, API call or GPU event")
+        raise NotATrace(
+            "it has trace events, but no operator, API call or GPU event; if JAX, TensorFlow or "
+            "rocprof wrote it, give the .xplane.pb or .csv file that lies beside it"
+        )
     return reader.captures({key: decoded(text) for key, text in document.members.items()})
 
 

@@ -11,8 +11,9 @@ from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, CaptureInfo, Device, Source
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.readers import limits
+from kerneltide.readers.blocks import Block, split
 from kerneltide.readers.columns import CaptureBuilder, grid_text, spans
-from kerneltide.readers.database import Block, Database
+from kerneltide.readers.database import Database
 from kerneltide.readers.limits import header_text
 from kerneltide.readers.numbers import integer, integers
 from kerneltide.readers.reading import TraceFile
@@ -205,10 +206,7 @@ def _processes(database: Database, file: TraceFile) -> dict[int, _Process]:
 def _by_process(blocks: Iterator[Block]) -> Iterator[tuple[int, Block]]:
     for block in blocks:
         keys = integers(block.get("globalPid") or block["globalTid"], 0) >> _ID_BITS
-        order = np.argsort(keys, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            chosen = rows.tolist()
-            yield int(keys[rows[0]]), {n: [v[i] for i in chosen] for n, v in block.items()}
+        yield from split(block, keys)
 
 
 def _kinds_of_range(text: str, thread: Any, end_thread: Any, domain: Any) -> tuple[CpuKind, ...]:

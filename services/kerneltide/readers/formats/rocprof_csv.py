@@ -1,7 +1,6 @@
 """rocprofv3 CSV: a kernel trace, with the tables of the same run that lie beside it."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -10,20 +9,19 @@ from kerneltide.columns.table import Array
 from kerneltide.events.capture import Capture, CaptureInfo, Device, Source
 from kerneltide.events.raw import CpuKind, GpuKind
 from kerneltide.readers import limits
+from kerneltide.readers.blocks import Block
 from kerneltide.readers.columns import CaptureBuilder, grid_text, spans
 from kerneltide.readers.content import Chunks, as_utf8, unpacked
-from kerneltide.readers.csv_table import Block, CsvTable
+from kerneltide.readers.csv_table import CsvTable, cells, numbers, whole
 from kerneltide.readers.formats.rocprof_json import device_of
 from kerneltide.readers.limits import Refused, header_text
-from kerneltide.readers.numbers import integer, integers, row_number
+from kerneltide.readers.numbers import integer, row_number
 from kerneltide.readers.paths import ROCPROF_TABLE
 from kerneltide.readers.reading import NotATrace, Tally, TraceFile
 
 _KNOWN = {"start_timestamp", "agent_type"}
 _TIMES = ("start_timestamp", "end_timestamp")
 _SIZES = [f"{what}_size_{axis}" for what in ("grid", "workgroup") for axis in "xyz"]
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
-_WHOLE = re.compile(r"\s*([1-9]\d{0,2}([,. '\xa0\u202f])\d{3}(?:\2\d{3})*|\d+)(?:[.,]0+)?\s*")
 
 
 class _Run:
@@ -32,13 +30,13 @@ class _Run:
         self.gpus: dict[int, Device] = {}
         self.pid = -1
         self._host_texts, self._gpu_names = builder.cpu.texts(), builder.gpu.texts()
-        self._threads = builder.cpu.texts(lambda cell: str(_whole(cell) or cell))
-        self._grids = builder.gpu.texts(lambda sizes: grid_text([_whole(s) for s in sizes]))
+        self._threads = builder.cpu.texts(lambda cell: str(whole(cell) or cell))
+        self._grids = builder.gpu.texts(lambda sizes: grid_text([whole(s) for s in sizes]))
         self._devices = Memo(partial(_device, self.gpus))
 
     def add_agents(self, block: Block) -> None:
-        nodes = _cells(block, "logical_node_id", "node_id")
-        rows = zip(nodes, _cells(block, "agent_type"), _cells(block, "product_name"), strict=True)
+        nodes = cells(block, "logical_node_id", "node_id")
+        rows = zip(nodes, cells(block, "agent_type"), cells(block, "product_name"), strict=True)
         for node, kind, model in rows:
             if kind.upper() == "GPU" and len(self.gpus) < limits.MAX_DEVICES:
                 self.gpus[integer(node, -1)] = Device(len(self.gpus), header_text(model))
@@ -46,38 +44,38 @@ class _Run:
     def add_kernels(self, block: Block) -> None:
         self.builder.gpu.append(
             kind=GpuKind.KERNEL,
-            device=self._devices.column(zip(_cells(block, "agent_id"))),
-            stream=_numbers(block, "stream_id", "queue_id"),
+            device=self._devices.column(zip(cells(block, "agent_id"))),
+            stream=numbers(block, "stream_id", "queue_id"),
             name=self._gpu_names.column(block["kernel_name"]),
-            grid=self._grids.column(zip(*(_cells(block, name) for name in _SIZES), strict=True)),
-            correlation=_numbers(block, "correlation_id"),
+            grid=self._grids.column(zip(*(cells(block, name) for name in _SIZES), strict=True)),
+            correlation=numbers(block, "correlation_id"),
             **_spans(block),
         )
 
     def add_copies(self, block: Block) -> None:
-        agents = _cells(block, "destination_agent_id"), _cells(block, "source_agent_id")
+        agents = cells(block, "destination_agent_id"), cells(block, "source_agent_id")
         self.builder.gpu.append(
             kind=GpuKind.MEMCPY,
             device=self._devices.column(zip(*agents, strict=True)),
-            stream=_numbers(block, "stream_id"),
-            name=self._gpu_names.column(_cells(block, "direction")),
-            size_bytes=_numbers(block, "bytes"),
-            correlation=_numbers(block, "correlation_id"),
+            stream=numbers(block, "stream_id"),
+            name=self._gpu_names.column(cells(block, "direction")),
+            size_bytes=numbers(block, "bytes"),
+            correlation=numbers(block, "correlation_id"),
             **_spans(block),
         )
 
     def add_calls(self, block: Block) -> None:
-        self._add_host(block, CpuKind.API, _numbers(block, "correlation_id"))
+        self._add_host(block, CpuKind.API, numbers(block, "correlation_id"))
 
     def add_markers(self, block: Block) -> None:
         self._add_host(block, CpuKind.ANNOTATION, 0)
 
     def _add_host(self, block: Block, kind: CpuKind, correlation: Array | int) -> None:
-        self.pid = integer(_cells(block, "process_id")[0], self.pid)
+        self.pid = integer(cells(block, "process_id")[0], self.pid)
         self.builder.cpu.append(
             kind=kind,
-            thread=self._threads.column(_cells(block, "thread_id")),
-            name=self._host_texts.column(_cells(block, "function")),
+            thread=self._threads.column(cells(block, "thread_id")),
+            name=self._host_texts.column(cells(block, "function")),
             correlation=correlation,
             **_spans(block),
         )
@@ -143,27 +141,5 @@ def _add_companion(path: Path, add: Callable[[Block], None], tally: Tally) -> No
         raise Refused(f"{found.name}: {error}") from None
 
 
-def _cells(block: Block, *names: str) -> Sequence[str]:
-    """The first of these columns that the table has, or else blanks."""
-    blanks = [""] * len(next(iter(block.values())))
-    return next((block[name] for name in names if name in block), blanks)
-
-
-def _whole(cell: str) -> int | None:
-    if cell.isascii() and cell.isdigit() and len(cell) < 40:
-        return int(cell)
-    if _ROUNDED.search(cell):
-        raise Refused(
-            "a spreadsheet has rounded its numbers to scientific notation; "
-            "use the file as rocprofv3 wrote it"
-        )
-    match = _WHOLE.fullmatch(cell[:60])
-    return int(re.sub(r"\D", "", match[1])) if match else None
-
-
-def _numbers(block: Block, *names: str) -> Array:
-    return integers([_whole(cell) or 0 for cell in _cells(block, *names)], 0)
-
-
 def _spans(block: Block) -> dict[str, Array]:
-    return spans(*([_whole(cell) for cell in _cells(block, name)] for name in _TIMES))
+    return spans(*([whole(cell) for cell in cells(block, name)] for name in _TIMES))
