@@ -15,6 +15,7 @@ EVERYTHING = (
     ["shapes"],
     ["recovery"],
     ["clients"],
+    ["tables"],
     ["fleet_scale"],
     ["fleet", "large"],
     ["fleet", "cores"],

@@ -23,3 +23,10 @@ find_python() {
   done
   die "Python 3.11 or later is needed. Install it, or name yours: PYTHON=/path/to/python"
 }
+
+# Prints the project's dependencies, less the two large ones that only tables need.
+agent_dependencies() { # PYTHON
+  "$1" -c 'import sys, tomllib
+print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$root/pyproject.toml" |
+    grep -Ev '^(duckdb|pyarrow)\b'
+}

@@ -8,8 +8,7 @@ version=${1:-3.12}
 machine=${2:-x86_64}
 [[ $version =~ ^3\.[0-9]+$ ]] || die "give a Python version such as 3.12, not $version"
 python=$(find_python)
-mapfile -t needs < <("$python" -c 'import sys, tomllib
-print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$root/pyproject.toml")
+mapfile -t needs < <(agent_dependencies "$python")
 
 # Only one set is kept, so that what has to be carried stays small.
 rm -rf "$root/.wheels"

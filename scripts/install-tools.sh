@@ -86,8 +86,7 @@ install_torch() {
   from_conda torch "python=3.11 pytorch-cpu pip" ||
     die "Install micromamba, or set KT_TEST_TORCH_PYTHON to a Python that has PyTorch."
   python=$dir/bin/python
-  requirements=$("$python" -c 'import sys, tomllib
-print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$root/pyproject.toml")
+  requirements=$(agent_dependencies "$python")
   [[ -f $dir/requirements.txt && $(<"$dir/requirements.txt") == "$requirements" ]] && return
   pip_install "$python" --requirement <(printf '%s\n' "$requirements")
   printf '%s\n' "$requirements" >"$dir/requirements.txt"

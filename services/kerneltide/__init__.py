@@ -11,13 +11,24 @@ if TYPE_CHECKING:
     from kerneltide.agent.api import Agent, trace_handler
     from kerneltide.agent.columns import publish_columns
     from kerneltide.base.errors import InputError, KerneltideError
+    from kerneltide.loading import Profile, load
 
-__all__ = ["Agent", "InputError", "KerneltideError", "publish_columns", "trace_handler"]
+__all__ = [
+    "Agent",
+    "InputError",
+    "KerneltideError",
+    "Profile",
+    "load",
+    "publish_columns",
+    "trace_handler",
+]
 
 _MODULES = {
     "Agent": "agent.api",
     "InputError": "base.errors",
     "KerneltideError": "base.errors",
+    "Profile": "loading",
+    "load": "loading",
     "publish_columns": "agent.columns",
     "trace_handler": "agent.api",
 }

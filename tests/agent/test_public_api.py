@@ -24,7 +24,8 @@ def settings(**options):
 
 
 def test_the_public_names_are_these():
-    names = ["Agent", "InputError", "KerneltideError", "publish_columns", "trace_handler"]
+    names = ["Agent", "InputError", "KerneltideError", "Profile", "load"]
+    names += ["publish_columns", "trace_handler"]
     assert kerneltide.__all__ == names
     assert all(callable(getattr(kerneltide, name)) for name in names)
 

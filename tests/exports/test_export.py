@@ -184,3 +184,14 @@ def test_spans_that_do_not_nest_move_to_another_track():
     host, stream = Lane(nest=True), Lane(nest=False)
     assert [host.place(*span) for span in spans] == [0, 0, 1, 0, 2]
     assert [stream.place(*span) for span in spans] == [0, 1, 2, 0, 3]
+
+
+def test_perfetto_keeps_input_shapes(shared, kt, tmp_path):
+    trace = shared / "traces/kineto/h100-bert.json.gz"
+    kt("export", trace, "--output", "bert.json")
+    events = json.loads((tmp_path / "bert.json").read_text())["traceEvents"]
+    given = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    expected = {str(e["args"]["Input Dims"]) for e in given if e["name"] == "aten::addmm"}
+    for is_own in (lambda e: e["name"], lambda e: e.get("args", {}).get("operator")):
+        shapes = {str(e["args"]["Input Dims"]) for e in events if is_own(e) == "aten::addmm"}
+        assert shapes == expected != set()

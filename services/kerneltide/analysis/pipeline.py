@@ -49,7 +49,7 @@ def sorted_out(found: Iterable[CaptureResult]) -> tuple[list[CaptureResult], lis
     """The captures that have something to analyse, in order, and what the linker lost."""
     everything = sorted(found, key=_rank_then_time)
     captures = [result for result in everything if not _is_agents_report(result.info)]
-    return captures, [loss for result in everything for loss in _loss_notices(result)]
+    return captures, [loss for result in everything for loss in loss_notices(result)]
 
 
 def finish(found: Iterable[CaptureResult], notices: Sequence[Notice], options: Options) -> Result:
@@ -112,7 +112,7 @@ def _is_agents_report(info: CaptureInfo) -> bool:
     return not (info.events or info.format)
 
 
-def _loss_notices(result: CaptureResult) -> list[Notice]:
+def loss_notices(result: CaptureResult) -> list[Notice]:
     """Report what the linker found. What the reader dropped, the reader has reported."""
     counts = Counter(result.lost_cpu) + Counter(result.lost_gpu)
     if result.info.format:

@@ -21,7 +21,8 @@ COMMANDS = {
     "compare": "Compare two runs, or gate CI on the difference.",
     "link": "Join a PyTorch execution trace with its Kineto trace.",
     "convert": "Convert a linked trace to a Chakra graph.",
-    "export": "Write captures for Perfetto, Chakra, flame graphs or pprof.",
+    "export": "Write captures for Perfetto, Chakra, flame graphs or pprof, or as Parquet.",
+    "sql": "Query events, steps and kernels with SQL.",
 }
 
 

@@ -24,6 +24,7 @@ class Target(StrEnum):
     PERFETTO = "perfetto"
     FOLDED = "folded"
     PPROF = "pprof"
+    PARQUET = "parquet"
 
 
 _TARGETS = {
@@ -32,6 +33,7 @@ _TARGETS = {
     ".folded": Target.FOLDED,
     ".pb": Target.PPROF,
     ".pprof": Target.PPROF,
+    ".parquet": Target.PARQUET,
 }
 
 
@@ -57,7 +59,7 @@ def export(
     what_if: "WhatIf",
     sources: Sources,
 ) -> None:
-    """Write captures as a Perfetto trace, Chakra graphs, folded stacks or a pprof profile.
+    """Write captures as a Perfetto trace, Chakra graphs, stacks, or tables in Parquet.
 
     The --scale options are for Perfetto, which shows the simulated run too.
     """
@@ -69,25 +71,29 @@ def export(
 
     target = target or _TARGETS.get(Path(output.name.lower().removesuffix(".gz")).suffix)
     if target is None:
-        formats = "chakra or perfetto, or folded or pprof for stacks"
+        formats = "chakra or perfetto, folded or pprof for stacks, or parquet for tables"
         raise InputError(f"{output}: the name gives no format; add --format {formats}")
     by_stack = target in (Target.FOLDED, Target.PPROF)
-    if what_if and by_stack:
-        raise InputError("the --scale options are for Perfetto; stacks hold the measured times")
+    streams = by_stack or target is Target.PARQUET
+    if what_if and streams:
+        held = "stacks" if by_stack else "tables"
+        raise InputError(f"the --scale options are for Perfetto; {held} hold the measured times")
     if (what_if or graph_capture) and target is Target.CHAKRA:
         raise InputError("--scale and --graph-capture are for Perfetto, not for a Chakra graph")
     refuse_missing_folder(output)
     refuse_log_as_output(output, sources.location)
     options = Options(
-        linker=linker_config() if by_stack else unwindowed(linker_config()),
+        linker=linker_config() if streams else unwindowed(linker_config()),
         what_if=what_if,
         graph_captures=tuple(graph_capture or ()),
         keep_graphs=True,
-        processes=0 if by_stack else 1,  # The limit on events is counted as they are read.
+        processes=0 if streams else 1,  # The limit on events is counted as they are read.
     )
     loader = Loader(sources.inputs(texts, log_by_default=True), options)
     if by_stack:
         _as_stacks(loader, output, target)
+    elif target is Target.PARQUET:
+        _as_parquet(loader, output)
     else:
         captures = whole_captures(loader)
         warn(loader.notices)
@@ -117,6 +123,21 @@ def _as_stacks(loader: "Loader", output: Path, target: Target) -> None:
     say(
         f"Wrote {output}: {format_duration(int(time_ns.sum()))} of {side.replace('gpu', 'GPU')}"
         f" time in {counted(len(captures), 'capture')}{simulated}; {traced:,} with Python stacks."
+    )
+
+
+def _as_parquet(loader: "Loader", output: Path) -> None:
+    from kerneltide.base.wording import counted
+    from kerneltide.tables.parquet import export_parquet
+
+    captures, held, arriving = export_parquet(loader, output)
+    warn(loader.notices)
+    simulated = ", simulated" * any(info.simulated for info in captures)
+    events = counted(sum(info.events for info in captures), "event")
+    say(
+        f"Wrote {output}: {counted(len(captures), 'new capture')} with {events}{simulated}."
+        + f" It already held {held:,} of those that were read." * bool(held)
+        + f" Still arriving, and left for the next export: {arriving:,}." * bool(arriving)
     )
 
 

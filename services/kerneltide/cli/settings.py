@@ -24,7 +24,10 @@ _FILE_ONLY = {
 }
 #: In a variable or at the top of the file, these are set for the agent. Taken as a selection, they
 #: would hide every trace file from these commands.
-_NOT_SHARED_WITH = {"workload": ["analyze"], "host": ["analyze", "drift", "report", "compare"]}
+_NOT_SHARED_WITH = {
+    "workload": ["analyze", "sql", "load", "usage"],
+    "host": ["analyze", "drift", "report", "compare", "sql", "load", "usage"],
+}
 
 _path = DEFAULT_FILE
 _values: dict[str, Any] = {}

@@ -6,6 +6,7 @@ from kerneltide.measure import kernels, operators, savings, simulation, steps, t
 from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.efficiency.operators import EFFICIENCY
 from kerneltide.measure.efficiency.utilization import STEP_FLOPS
+from kerneltide.measure.inference import INFERENCE
 from kerneltide.measure.memory.use import MEMORY
 from kerneltide.measure.scope import AnyMeasure, Measure
 from kerneltide.measure.stacks import tables as owners
@@ -22,6 +23,7 @@ MEASURES: list[AnyMeasure] = [
     EFFICIENCY,
     savings.SAVINGS,
     steps.STEPS,
+    INFERENCE,
     STEP_FLOPS,
     operators.HOST_TIMES,
     MEMORY,

@@ -18,6 +18,7 @@ from kerneltide.base.wording import counted
 from kerneltide.columns.groups import Groups, lookup
 from kerneltide.columns.scans import where
 from kerneltide.columns.table import Array
+from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.summary import StepKernels, StepTotals, Summary
 from kerneltide.events.vendors import Role, Work
 from kerneltide.events.window import LinkedEvents, Window
@@ -84,7 +85,11 @@ def is_whole(summary: Summary, device: int | None = None) -> Array:
 
     Where a capture has GPU events, "all" leaves out the steps that launched none.
     """
-    steps, has_gpu = summary.steps, bool(summary.capture.gpu_events)
+    return whole_rows(summary.steps, summary.capture, device)
+
+
+def whole_rows(steps: StepTotals, capture: CaptureInfo, device: int | None = None) -> Array:
+    has_gpu = bool(capture.gpu_events)
     ours = (steps.device >= 0) == has_gpu if device is None else steps.device == device
     whole: Array = ours & (steps.partial == 0)
     return whole

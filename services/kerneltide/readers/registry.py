@@ -74,6 +74,7 @@ NOT_READ: list[tuple[bytes, tuple[str, ...], str]] = [
         (),
         "rocprof's table of totals, which has no times; give the trace that lies beside it",
     ),
+    (rb"PAR1", (), "Parquet; give the folder that `export` wrote to `kerneltide sql`"),
     (rb"(?s).{257}ustar", (), "a tar archive; unpack it first"),
     (rb"PK\x03\x04", (), "a zip file; unpack it first"),
     (rb"\x28\xb5\x2f\xfd", (), "compressed with zstd; unpack it first"),

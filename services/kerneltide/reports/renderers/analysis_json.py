@@ -12,6 +12,7 @@ from kerneltide.events.raw import CpuKind
 from kerneltide.measure.advice.items import ADVICE
 from kerneltide.measure.efficiency.operators import EFFICIENCY
 from kerneltide.measure.efficiency.utilization import Usage, step_usages, usage
+from kerneltide.measure.inference import load_of
 from kerneltide.measure.kernels import KERNELS, GpuTime
 from kerneltide.measure.operators import HOST_TIMES, OPERATORS, graph_launches
 from kerneltide.measure.registry import named_measures
@@ -191,7 +192,9 @@ def _capture_entry(capture: CaptureResult) -> _Entry:
 
 
 def _step_entry(step: Step | HostStep) -> _Entry:
-    return _in_us(step) | {"number": known(step.number), "partial": bool(step.partial)}
+    facts = {"number": known(step.number), "partial": bool(step.partial)}
+    load = load_of(step.bucket)
+    return _in_us(step) | facts | {"phase": load.phase or None, "tokens": load.tokens}
 
 
 def _gpu_times(times: list[GpuTime]) -> list[_Entry]:

@@ -63,12 +63,12 @@ def to_csv(document: Document) -> bytes:
     columns = list(dict.fromkeys(column for record in records for column in record))
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(record.get(column)) for column in columns] for record in records)
+    writer.writerow(map(inert, columns))
+    writer.writerows([inert(record.get(column)) for column in columns] for record in records)
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def _inert(cell: Cell) -> Cell:
+def inert(cell: Cell) -> Cell:
     """Keep a spreadsheet from taking text for a formula."""
     if not isinstance(cell, str):
         return cell

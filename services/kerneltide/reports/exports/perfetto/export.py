@@ -14,5 +14,6 @@ def export_perfetto(out: IO[bytes], result: Result) -> list[CaptureResult]:
     captures = result.captures
     ranks = [(c.info, Collectives.concat([s.collectives for s in c.summaries])) for c in captures]
     offsets_ns = clock_offsets_ns(ranks, [job_of(capture.path) for capture in captures])
-    write_perfetto(out, (graph for capture in captures for graph in capture.graphs), offsets_ns)
+    graphs = (graph for capture in captures for graph in capture.graphs)
+    write_perfetto(out, graphs, offsets_ns, (w for capture in captures for w in capture.windows))
     return [capture for capture in captures if capture.info.id not in offsets_ns]

@@ -8,9 +8,11 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
+from kerneltide.columns.dictionaries import Memo
 from kerneltide.columns.table import Array
 from kerneltide.events.capture import CaptureInfo, Source
 from kerneltide.events.graph import EdgeKind, Flag, Graph, NodeKind, Nodes
+from kerneltide.events.window import Window
 from kerneltide.reports.exports.perfetto.tracks import Lane
 
 Event = dict[str, Any]
@@ -24,11 +26,15 @@ _CATEGORIES = [kind.name.lower() for kind in NodeKind]
 
 
 def write_perfetto(
-    out: IO[bytes], graphs: Iterable[Graph], offsets_ns: Mapping[str, int] | None = None
+    out: IO[bytes],
+    graphs: Iterable[Graph],
+    offsets_ns: Mapping[str, int] | None = None,
+    windows: Iterable[Window] = (),
 ) -> None:
     """Show each source twice, as measured and as simulated.
 
     `offsets_ns`, by capture id, are added to the times; see `alignment.clock_offsets_ns`.
+    The graphs' `windows` give operators and kernels their input shapes.
     """
     offsets = offsets_ns or {}
     by_source: dict[Source, list[Graph]] = defaultdict(list)
@@ -41,7 +47,8 @@ def write_perfetto(
     header = {"version": VERSION, "origin_ns": str(origin_ns), "clock_offsets_ns": used}
     out.write(b'{"displayTimeUnit":"ns","kerneltide":%s,' % msgspec.json.encode(header))
     out.write(b'"traceEvents":[')
-    events = _events(by_source, {capture: ns - origin_ns for capture, ns in used.items()})
+    shifts_ns = {capture: ns - origin_ns for capture, ns in used.items()}
+    events = _events(by_source, shifts_ns, {(w.capture.id, w.index): w for w in windows})
     separator = b"\n"
     while some := list(islice(events, _EVENTS_PER_WRITE)):
         out.write(separator + b",\n".join(map(msgspec.json.encode, some)))
@@ -53,7 +60,11 @@ def _first_ns(nodes: Nodes) -> int:
     return int(min(nodes.start_ns.min(), nodes.simulated_start_ns.min()))
 
 
-def _events(by_source: dict[Source, list[Graph]], shifts_ns: dict[str, int]) -> Iterator[Event]:
+def _events(
+    by_source: dict[Source, list[Graph]],
+    shifts_ns: dict[str, int],
+    windows: dict[tuple[str, int], Window],
+) -> Iterator[Event]:
     # Perfetto takes a thread id to be unique in the trace, and one equal to a pid for its main one.
     pids, ids = count(1), count(2 * len(by_source) + 1)
     for source in sorted(by_source, key=lambda s: (s.workload, s.rank, s.host, s.pid)):
@@ -62,7 +73,8 @@ def _events(by_source: dict[Source, list[Graph]], shifts_ns: dict[str, int]) -> 
             process = _Process(next(pids), ids, simulated=run == "simulated")
             yield from _naming("process", f"{_title(graphs[0].capture)}: {run}", process.pid, 0)
             for graph in graphs:
-                yield from process.events(graph, shifts_ns[graph.capture.id])
+                window = windows.get((graph.capture.id, graph.index))
+                yield from process.events(graph, shifts_ns[graph.capture.id], window)
 
 
 def _title(info: CaptureInfo) -> str:
@@ -93,7 +105,7 @@ class _Process:
         self._tids: dict[tuple[str, int], int] = {}
         self._unnamed: list[Event] = []
 
-    def events(self, graph: Graph, shift_ns: int) -> Iterator[Event]:
+    def events(self, graph: Graph, shift_ns: int, window: Window | None) -> Iterator[Event]:
         nodes = graph.nodes
         start_ns = (nodes.simulated_start_ns if self._simulated else nodes.start_ns) + shift_ns
         dur_ns = np.maximum(nodes.simulated_dur_ns if self._simulated else nodes.dur_ns, 0)
@@ -101,7 +113,7 @@ class _Process:
         order = np.lexsort((-dur_ns, start_ns))
         columns = (order.tolist(), start_ns[order].tolist(), dur_ns[order].tolist())
         for row, start, dur, (lane, event) in zip(
-            *columns, _slices(nodes.take(order)), strict=True
+            *columns, _slices(nodes.take(order), window), strict=True
         ):
             tids[row] = tid = self._tid(lane, start, start + dur)
             event.update(pid=self.pid, tid=tid, ts=start / 1000, dur=dur / 1000)
@@ -136,14 +148,35 @@ class _Process:
                 yield {**arrow, **phase, "tid": int(tids[row]), "ts": int(start_ns[row]) / 1000}
 
 
-def _slices(nodes: Nodes) -> Iterator[tuple[str, Event]]:
+def _slices(nodes: Nodes, window: Window | None) -> Iterator[tuple[str, Event]]:
     """Yield each node's lane, and all of its event that is the same in both runs."""
-    texts = (nodes.text(column) for column in (nodes.name, nodes.op, nodes.thread))
+    texts = [*map(nodes.text, (nodes.name, nodes.op, nodes.thread)), _shapes(nodes, window)]
     numbers = (c.tolist() for c in (nodes.kind, nodes.flags, nodes.device, nodes.stream))
-    for name, op, thread, kind, flags, device, stream in zip(*texts, *numbers, strict=True):
+    for name, op, thread, shapes, kind, flags, device, stream in zip(*texts, *numbers, strict=True):
         on_gpu = kind >= NodeKind.COMPUTATION
         args: dict[str, Any] = {str(f.name).lower(): True for f in Flag(flags)} if flags else {}
         if on_gpu and op:
             args["operator"] = op
+        if shapes:
+            args["Input Dims"] = shapes
         lane = f"GPU {device} stream {stream}" if on_gpu else f"thread {thread}"
         yield lane, {"ph": "X", "cat": _CATEGORIES[kind], "name": name, "args": args}
+
+
+def _shapes(nodes: Nodes, window: Window | None) -> list[object]:
+    """By node, the input shapes of an operator, or of a kernel's operator. None if it has none."""
+    if window is None:
+        return [None] * len(nodes)
+    host, gpu, on_gpu = window.host, window.gpu, nodes.on_gpu
+    texts = np.full(len(nodes), "", object)
+    texts[on_gpu] = gpu.text(gpu.op_shapes[nodes.row[on_gpu]])
+    texts[~on_gpu] = host.text(host.shapes[nodes.row[~on_gpu]])
+    return list(map(Memo(_as_json).__getitem__, texts))
+
+
+def _as_json(shapes: str) -> object:
+    """Shapes that were cut short stay text."""
+    try:
+        return msgspec.json.decode(shapes) if shapes else None
+    except (msgspec.DecodeError, RecursionError):
+        return shapes
