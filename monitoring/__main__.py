@@ -24,8 +24,9 @@ def main() -> None:
     parser.add_argument("--page-url", type=_url, default=default.page_url)
     parser.add_argument("--runbooks-url", type=_url, default=default.runbooks_url)
     parser.add_argument("--datasource-uid", default=default.datasource_uid)
+    parser.add_argument("--labels", nargs="*", default=default.labels, help="as in [metrics]")
     given = parser.parse_args()
-    site = Site(given.page_url, given.runbooks_url, given.datasource_uid)
+    site = Site(given.page_url, given.runbooks_url, given.datasource_uid, tuple(given.labels))
     if site != default and not given.output:
         parser.error("settings of your own need --output: the chart relies on the defaults")
     try:

@@ -6,7 +6,8 @@ from pathlib import Path
 import yaml
 
 from monitoring import rules
-from monitoring.dashboards import fleet, pipeline, workload
+from monitoring.dashboards import fleet, pipeline, usage, workload
+from monitoring.promql import joined_labels
 
 _ROOT = Path(__file__).resolve().parents[1]
 #: A chart can read only its own folder, so it gets a copy.
@@ -33,11 +34,12 @@ def render(site: rules.Site) -> dict[str, str]:
         "prometheus/alerts.yaml": _yaml(rules.prometheus_alerts(site)),
         "grafana/alerts.yaml": _yaml(rules.grafana_alerts(site)),
     }
-    for module in (fleet, workload, pipeline):
+    for module in (fleet, workload, usage, pipeline):
         dashboard = module.build(site.page_url)
         path = f"grafana/dashboards/{dashboard['uid']}.json"
         texts[path] = json.dumps(dashboard, indent=2) + "\n"
-    return texts
+    usual, own = joined_labels(rules.Site().labels), joined_labels(site.labels)
+    return {path: text.replace(usual, own) for path, text in texts.items()}
 
 
 def _yaml(document: rules.Json) -> str:

@@ -1,5 +1,9 @@
 """PromQL that the rules and the dashboards share."""
 
+from collections.abc import Sequence
+
+from kerneltide.fleet.usage.labels import DEFAULT_LABELS, series_labels
+
 #: Kept by every alert, for routing. The labels of a pod are not, so a failover pages nobody.
 SCOPE = "cluster, namespace"
 WORKLOAD = f"{SCOPE}, workload"
@@ -15,6 +19,21 @@ def added(counter: str, window: str) -> str:
     return f"(({born}) or increase({counter}[{window}]))"
 
 
+def grown(counter: str, window: str) -> str:
+    """A counter's growth over a long window, within which series may begin, end and restart.
+
+    `added` would miss a series that has ended, and all that came before a restart.
+    """
+    before = f"last_over_time({counter}[{window}] offset {window})"
+    born = f"max_over_time({counter}[{window}]) unless {before}"
+    return f"({born} unless resets({counter}[{window}]) > 0 or increase({counter}[{window}]))"
+
+
+def joined_labels(chosen: Sequence[str]) -> str:
+    """The chart and `files.render` replace this very text, for other labels than the defaults."""
+    return f"group_left ({', '.join(['simulated', *series_labels(chosen)])})"
+
+
 def latest(gauge: str, labels: str, pick: str = "max") -> str:
     """A gauge of a workload, whichever simulator exported it last."""
     held = f"last_over_time({gauge}[{HANDOVER}])"
@@ -22,11 +41,11 @@ def latest(gauge: str, labels: str, pick: str = "max") -> str:
 
 
 def with_simulated(expression: str) -> str:
-    """Add the label that tells simulated data from measured."""
+    """Add the label that tells simulated data from measured, and the job's chosen labels."""
     info = f"last_over_time(kerneltide_workload_info[{HANDOVER}])"
     return (
         f"(\n{expression}\n)\n"
-        f"* on ({WORKLOAD}) group_left (simulated) topk by ({WORKLOAD}) (1, {info})"
+        f"* on ({WORKLOAD}) {joined_labels(DEFAULT_LABELS)} topk by ({WORKLOAD}) (1, {info})"
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from kerneltide.fleet.usage.labels import DEFAULT_LABELS
 from monitoring.alerts import ALERTS, DETAIL, SUMMARY, VALUE, Alert
 from monitoring.promql import WORKLOAD, newest_text
 from monitoring.records import RECORDS
@@ -22,6 +23,8 @@ class Site:
     page_url: str = "http://localhost:9464"
     runbooks_url: str = "docs/alerts.md"
     datasource_uid: str = "prometheus"
+    #: The jobs' labels that alerts get. They are those of `labels` in the [metrics] table.
+    labels: tuple[str, ...] = DEFAULT_LABELS
 
 
 def prometheus_records() -> Json:

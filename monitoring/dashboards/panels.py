@@ -107,6 +107,17 @@ def label_variable(label: str, metric: str) -> Json:
     }
 
 
+def text_variable(name: str, description: str, default: str) -> Json:
+    return {
+        "type": "textbox",
+        "name": name,
+        "label": name.capitalize(),
+        "description": description,
+        "query": default,
+        "current": {"text": default, "value": default},
+    }
+
+
 def window_variable() -> Json:
     choices, default = ("5m", "15m", "1h", "6h", "1d"), "1h"
     return {

@@ -27,6 +27,7 @@ from kerneltide.fleet.names import label, rank_ranges, short_kernel
 from kerneltide.fleet.top import TopCounters
 from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
+from kerneltide.measure.inference import INFERENCE, PhaseTotals
 from kerneltide.simulator.summary import summarize
 from tests.support.pulses import edited
 from tests.support.summaries import (
@@ -59,7 +60,10 @@ def busy_fleet():
         ).with_info(not_captured="cut_short", cut_short={"fork": 3})
         for capture in job.step_times(21)
     ]
-    fleet = feed(Fleet(), [*flat(demo_rounds(21, fault)), *simulated([*job.round(21), *lossy])])
+    *before, last = [*flat(demo_rounds(21, fault)), *simulated(job.round(21))]
+    decoding = PhaseTotals.of(phase=["decode"], time_ns=9, steps=1, tokens=8, counted_ns=9)
+    last = replace(last, measures=last.measures | {INFERENCE.name: decoding})
+    fleet = feed(Fleet(FleetConfig(prices={"H100": 2.0})), [*before, last, *simulated(lossy)])
     fleet.state.workloads[job.workload].unjudged = "old", 1
     # These add no source and no step to those that the tests below count.
     pulses = PulseJob(job.workload, ranks=1, now_ns=fleet.state.now_ms * 10**6).run(5)

@@ -17,6 +17,7 @@ from kerneltide.fleet.config import DriftConfig, FleetConfig, MetricsConfig
 from kerneltide.fleet.core import Fleet
 from kerneltide.fleet.service import latest_fleet_state
 from kerneltide.fleet.state import FleetState, SnapshotError
+from kerneltide.fleet.usage.stored import Ledger
 from kerneltide.log.embedded import EmbeddedLog
 from kerneltide.wire.codec import decode
 from tests.support.summaries import by_label, demo_base, demo_rounds, feed, firing, flat, scrape
@@ -133,7 +134,7 @@ def test_every_working_field_is_stored_and_only_by_the_stored_types():
         name: cls.__struct_fields__ for name, cls in kept.items()
     }
     modules = {cls.__module__ for cls in kept.values()}
-    declared = {stored.__name__, stored_steps.__name__}
+    declared = {stored.__name__, stored_steps.__name__, Ledger.__module__}
     assert {name for name in modules if ".fleet." in name} == declared
 
 

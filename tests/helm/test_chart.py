@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from kerneltide.fleet.config import DriftConfig, FleetConfig
+from kerneltide.fleet.usage.labels import MAX_LABELS, TAKEN
 from monitoring.alerts import ALERTS
 from monitoring.files import render as render_monitoring
 from monitoring.records import RECORDS
@@ -119,6 +120,21 @@ def test_dashboards_arrive_whole(everything):
     assert found["metadata"]["labels"]["grafana_dashboard"] == "1"
     files = {f"grafana/dashboards/{name}": text.strip() for name, text in found["data"].items()}
     assert files == {p: t.strip() for p, t in render_monitoring(SITE).items() if ".json" in p}
+
+
+def test_chosen_labels_reach_the_rules_and_the_configuration():
+    labels = ["cost-center", "9lives", *sorted(TAKEN)]
+    for chosen in (labels[at : at + MAX_LABELS] for at in range(0, len(labels), MAX_LABELS)):
+        values = {"config": {"metrics": {"labels": chosen}}, "prometheusRule": {"enabled": True}}
+        found = render(values)
+        expected = render_monitoring(Site(labels=tuple(chosen)))["prometheus/alerts.yaml"]
+        groups = found["PrometheusRule/kt-kerneltide"]["spec"]["groups"][1:]
+        assert (
+            groups[0]["rules"][0]["expr"]
+            == yaml.safe_load(expected)["groups"][0]["rules"][0]["expr"]
+        )
+        config = tomllib.loads(found["ConfigMap/kt-kerneltide"]["data"]["kerneltide.toml"])
+        assert config["metrics"]["labels"] == chosen
 
 
 def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(everything):

@@ -4,6 +4,10 @@ import json
 
 import pytest
 
+from kerneltide.analysis.pipeline import analyze_sources
+from kerneltide.analysis.result import Options
+from kerneltide.fleet.core import Fleet
+from kerneltide.fleet.metrics import exposition
 from kerneltide.linker.names import Names
 from kerneltide.measure.inference import load_of
 
@@ -52,3 +56,11 @@ def test_reports_and_metrics_give_tokens_a_second_by_phase(kt, tmp_path):
     rates = {row["phase"]: (row["steps"], row["tokens_per_s"]) for row in capture["inference"]}
     assert rates == {"prefill": (1, 20_000), "decode": (3, 2_000)}
     assert "2,000 10.0 ms 37.5% 3 decode" in kt("analyze", "t.json").said
+    fleet = Fleet()
+    fleet.add(analyze_sources([tmp_path / "t.json"], Options()).captures[0].summaries[0], 1)
+    lines = exposition([fleet], 1).decode().splitlines()
+    for name, value in (("steps", 3.0), ("tokens", 60.0), ("token_seconds", 0.03)):
+        assert (
+            f'kerneltide_inference_{name}_total{{workload="default",phase="decode"}} {value}'
+            in lines
+        )

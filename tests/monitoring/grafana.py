@@ -40,4 +40,5 @@ def alert_queries():
 
 def filled(expression, workload, window="1h"):
     values = {"workload": json.dumps(workload)[1:-1], "window": window, "__rate_interval": "5m"}
+    values |= {"__range": window, "label": "team"}
     return re.sub(r"\$([a-z_]+)", lambda found: values[found[1]], expression)

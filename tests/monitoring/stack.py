@@ -63,6 +63,7 @@ class Stack:
         self.env = checkout_env() | connection | {"KERNELTIDE_PARTITIONS": "2"}
         self.ports = {"linker": free_port(), "simulator": free_port()}
         self.services, self._started = {}, started
+        (folder / "kerneltide.toml").write_text("[prices]\nH100 = 2.5")
         for name in self.ports:
             self.start(name)
         self.receiver = started.enter_context(closing(Receiver()))

@@ -14,6 +14,7 @@ from tests.support import faulty_pulses, pipeline
 from tests.support.waiting import wait_until
 
 NAME, ROUNDS = 'llm "7b" a\\b', 16
+TEAM = "speech & vision"
 SHOWN = job(NAME, KernelDrift(from_round=12), ranks=2)
 OTHERS = (
     job("slow-gpu", SlowGpu(ratio=1.2), ranks=8),
@@ -30,7 +31,8 @@ PANEL_QUERIES = {
 
 def publish(stack, each, rounds):
     captures = [c for i in rounds for c in (*each.round(i), *each.step_times(i))]
-    pipeline.publish(stack.log, (capture.with_info(ongoing=True) for capture in captures))
+    labelled = (c.with_info(ongoing=True, labels=c.info.labels | {"team": TEAM}) for c in captures)
+    pipeline.publish(stack.log, labelled)
 
 
 def dcgm_page():
@@ -100,6 +102,10 @@ def test_a_panel_has_data(server, target):
     if target.get("range"):
         promql, now = grafana.filled(target["expr"], NAME), time.time()
         assert server.api("query_range", query=promql, start=now - 600, end=now, step=15)["result"]
+
+
+def test_an_alert_reaches_alertmanager_with_its_jobs_team(stack, server):
+    assert stack.wait_for("slow-gpu", "KerneltideSlowGpu", "firing")["labels"]["team"] == TEAM
 
 
 def test_the_workload_variable_lists_the_workloads(server):

@@ -19,7 +19,9 @@ from kerneltide.wire.parts import Assembler
 def read_baselines(
     log: Log, config: FleetConfig, workload: str | None, now_ms: int
 ) -> list[WorkloadBaseline]:
-    fleets = _fleets(log, config, None) if workload is None else [_holder(log, config, workload)]
+    fleets = (
+        current_fleets(log, config, None) if workload is None else [_holder(log, config, workload)]
+    )
     found = [baseline for fleet in fleets for baseline in describe(fleet, now_ms)]
     return sorted((b for b in found if workload in (None, b.workload)), key=lambda b: b.workload)
 
@@ -41,7 +43,7 @@ def accept_baseline(log: Log, config: FleetConfig, workload: str, name: str, rea
 
 
 def _holder(log: Log, config: FleetConfig, workload: str) -> Fleet:
-    for fleet in _fleets(log, config, workload):
+    for fleet in current_fleets(log, config, workload):
         if workload in fleet.state.workloads:
             return fleet
     raise InputError(
@@ -50,7 +52,8 @@ def _holder(log: Log, config: FleetConfig, workload: str) -> Fleet:
     )
 
 
-def _fleets(log: Log, config: FleetConfig, workload: str | None) -> Iterator[Fleet]:
+def current_fleets(log: Log, config: FleetConfig, workload: str | None) -> Iterator[Fleet]:
+    """Each partition's snapshot, brought up to date."""
     for stored in latest_fleet_state(log, workload):
         fleet = Fleet.restore(config, stored.snapshot)
         end = log.end_offsets([stored.partition])[stored.partition]

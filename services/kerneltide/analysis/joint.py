@@ -98,6 +98,7 @@ def _revise(ranks: Sequence[CaptureResult], windows: list[list[Window]]) -> None
 
     for result, own in zip(ranks, joint_outcomes(windows, None), strict=True):
         outcomes = {window.index: outcome for window, outcome in own}
+        result.alone = result.summaries
         result.summaries = [_revised(s, outcomes.get(s.index)) for s in result.summaries]
 
 

@@ -99,10 +99,10 @@ class _Samples:
         for key, values, value in samples:
             family = self._families.setdefault(key, len(self._families))
             if (key, values) not in self._series:
-                name, kind, labels, _ = METRICS[key]
+                name, kind, _, _ = METRICS[key]
                 self._series[key, values] = len(self._names)
                 # A scrape drops empty labels, and backfilled series must join up with scraped ones.
-                pairs = zip(labels, values, strict=True)
+                pairs = METRICS[key].labelled(values).items()
                 self._names.append(
                     series_name(name, {label: text for label, text in pairs if text})
                 )

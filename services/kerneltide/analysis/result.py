@@ -37,6 +37,8 @@ class CaptureResult:
     windows: list[Window] = field(default_factory=list)
     #: For `export`: each window's time by stack, with no frame left out.
     trees: list[StackTree] = field(default_factory=list)
+    #: Its summaries as the service makes them, if those above were revised with other ranks'.
+    alone: list[Summary] = field(default_factory=list)
     #: For tables: the name of the file in which its rows wait.
     rows_file: str = ""
     #: Compressed windows in which it meets other ranks; None if it meets none. See joint.py.

@@ -17,6 +17,7 @@ COMMANDS = {
     "replay": "Analyse a recording or a stretch of the topics.",
     "drift": "Backtest the alerts on a recording or on traces.",
     "baseline": "Show or accept a workload's baseline.",
+    "usage": "Show where the fleet's GPU hours went, and what is worth fixing most.",
     "report": "Write the GPU timeline over the ranks of a job or a sweep.",
     "compare": "Compare two runs, or gate CI on the difference.",
     "link": "Join a PyTorch execution trace with its Kineto trace.",

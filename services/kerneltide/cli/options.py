@@ -64,11 +64,13 @@ def linker_config(window: str = "60s") -> "LinkerConfig":
 
 
 def fleet_config(**thresholds: float | None) -> "FleetConfig":
-    """Read [metrics] and [drift] from the TOML file; `thresholds` that are given beat it."""
+    """Read [metrics], [drift] and [prices] from the TOML file. `thresholds` beat it."""
     from kerneltide.fleet.config import DriftConfig, FleetConfig, MetricsConfig
 
     given: dict[str, Any] = {key: value for key, value in thresholds.items() if value is not None}
     table = msgspec.structs.asdict(settings.section("drift", DriftConfig))
     return FleetConfig(
-        metrics=settings.section("metrics", MetricsConfig), drift=DriftConfig(**table | given)
+        metrics=settings.section("metrics", MetricsConfig),
+        drift=DriftConfig(**table | given),
+        prices=settings.section("prices", dict[str, float]),
     )

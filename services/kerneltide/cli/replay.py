@@ -91,7 +91,9 @@ def _write_metrics(path: Path, result: "Result", inputs: "list[Input]", step_ms:
     from kerneltide.analysis.result import Options
     from kerneltide.analysis.sources import Loader
 
-    summaries = (summary for capture in result.captures for summary in capture.summaries)
+    summaries = (
+        summary for capture in result.captures for summary in capture.alone or capture.summaries
+    )
     refuse_overwrite(path, {Path(capture.path) for capture in result.captures})
     pulses = Loader(inputs, Options()).pulses()
     count = write_openmetrics(path, summaries, fleet_config(), step_ms, pulses)

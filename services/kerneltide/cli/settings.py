@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 2**20
 #: Keys that are read with `section`, and are no command's option.
 _FILE_ONLY = {
     *("launch_retention", "clock_skew", "max_capture_events", "step_patterns", "vendors"),
-    *("max_window_events", "secrets", "metrics", "drift", "efficiency"),
+    *("max_window_events", "secrets", "metrics", "drift", "efficiency", "prices"),
 }
 #: In a variable or at the top of the file, these are set for the agent. Taken as a selection, they
 #: would hide every trace file from these commands.

@@ -11,6 +11,13 @@ class Metric(NamedTuple):
     labels: tuple[str, ...]
     help: str
 
+    def labelled(self, values: tuple[str, ...]) -> dict[str, str]:
+        """Values past those of its own labels are further labels: a name, then its value."""
+        further = values[len(self.labels) :]
+        return dict(zip(self.labels, values, strict=False)) | dict(
+            zip(further[::2], further[1::2], strict=True)
+        )
+
     @property
     def family(self) -> str:
         """The three metrics of a histogram share one."""
@@ -26,6 +33,8 @@ _SOURCE = "workload host rank"
 _GPU = "workload host rank gpu"
 _FINDING = "workload kind name op host uuid ranks since changed replay id"
 _INCIDENT = "workload kind id"
+_MODEL = "workload model"
+_PHASE = "workload phase"
 
 # Names lack the prefix. Their ends give their types.
 _ROWS = (
@@ -37,7 +46,7 @@ _ROWS = (
     ("source_last_report_timestamp_seconds", _SOURCE, "When the source last reported."),
     ("source_not_captured", f"{_SOURCE} reason", "1 while the source takes no captures."),
     ("collective_wait_caused_seconds_total", _SOURCE, "Time that other ranks waited for this."),
-    ("workload_info", f"{_WORKLOAD} simulated", "Always 1; tells whether the data is simulated."),
+    ("workload_info", f"{_WORKLOAD} simulated", "Always 1; also has the job's chosen labels."),
     ("workload_ongoing", _WORKLOAD, "1 while the workload's agents promise more captures."),
     ("workload_last_report_timestamp_seconds", _WORKLOAD, "When the workload last reported."),
     ("workload_capture_interval_seconds", _WORKLOAD, "Usual time between a source's captures."),
@@ -88,6 +97,17 @@ _ROWS = (
     ("flops_at_peak_seconds_total", _WORKLOAD, "Time that those would take at the GPU's peak."),
     ("family_time_seconds_total", f"{_WORKLOAD} family", "GPU time that has a roofline."),
     ("family_roofline_seconds_total", f"{_WORKLOAD} family", "The least that it could be."),
+    ("usage_gpu_seconds_total", _MODEL, "Wall time for which GPUs were held, summed over them."),
+    ("usage_hung_seconds_total", _MODEL, "The part of that time in which the job hung."),
+    ("usage_sampled_seconds_total", f"{_MODEL} kind", "Captured time, scaled up to wall time."),
+    ("usage_at_peak_seconds_total", _MODEL, "Time of the FLOPs at the peak, scaled up alike."),
+    ("usage_advice_seconds_total", f"{_WORKLOAD} rule", "The gain of a fix, scaled up alike."),
+    ("usage_kernel_seconds_total", f"{_WORKLOAD} kernel", "A top kernel's time, scaled up alike."),
+    ("usage_gpu_hour_price", _MODEL, "The configured price of one GPU for one hour."),
+    ("inference_steps_total", _PHASE, "A server's whole captured steps, summed over ranks."),
+    ("inference_step_seconds_total", _PHASE, "Step time of those."),
+    ("inference_tokens_total", _PHASE, "Their tokens, where the steps' names give them."),
+    ("inference_token_seconds_total", _PHASE, "Step time of the steps whose tokens are known."),
     ("graph_node_seconds", f"{_WORKLOAD} id", "An operator's time in the latest window."),
     (
         "graph_edge_seconds",

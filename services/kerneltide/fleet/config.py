@@ -6,6 +6,8 @@ import re
 import msgspec
 
 from kerneltide.base.errors import InputError
+from kerneltide.fleet.usage.labels import DEFAULT_LABELS, series_labels
+from kerneltide.fleet.usage.prices import check_prices
 
 
 class MetricsConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -25,10 +27,15 @@ class MetricsConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     max_series: int = 150_000
     #: The baselines of workloads that are not running, packed.
     resting_mib: float = 16
+    #: The jobs' labels that reach Prometheus and alerts, and by which usage is kept.
+    labels: tuple[str, ...] = DEFAULT_LABELS
+    usage_days: float = 30
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
-            _require(name, value, 0 < value < math.inf, "above 0")
+            if name != "labels":
+                _require(name, value, 0 < value < math.inf, "above 0")
+        series_labels(self.labels)
 
 
 class DriftConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -93,6 +100,11 @@ class DriftConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 class FleetConfig(msgspec.Struct, frozen=True, kw_only=True):
     metrics: MetricsConfig = msgspec.field(default_factory=MetricsConfig)
     drift: DriftConfig = msgspec.field(default_factory=DriftConfig)
+    #: The `[prices]` table: of one GPU hour, by words of the model's name.
+    prices: dict[str, float] = {}
+
+    def __post_init__(self) -> None:
+        check_prices(self.prices)
 
 
 def _require(name: str, value: float, met: bool, expected: str) -> None:

@@ -15,6 +15,8 @@ from kerneltide.fleet.counters import WorkloadCounters
 from kerneltide.fleet.monitor import Monitor
 from kerneltide.fleet.presence import Presence
 from kerneltide.fleet.state import Detection, FleetState, WorkloadState, decode_state, encode_state
+from kerneltide.fleet.usage import upkeep
+from kerneltide.fleet.usage.meter import Meter
 from kerneltide.measure.timeline import split_ns
 from kerneltide.measure.totals import added
 
@@ -41,6 +43,7 @@ class Fleet:
         """Without `counting` it only detects, which is all that a backtest needs."""
         self.counting = counting
         self.config = config or FleetConfig()
+        self.chosen_labels = self.config.metrics.labels
         self.lock = threading.RLock()
         self.state = state or FleetState()
         self.counters: dict[str, WorkloadCounters] = {}
@@ -153,8 +156,10 @@ class Fleet:
         newest_ns = max((gpu.newest_start_ns for _, gpu in judged), default=0)
         summary = workload.clocks.corrected(summary, newest_ns, state.now_ms)
         self._note(workload, presence, summary)
+        (meter := self._meter(workload)).add_summary(summary)
         if self.counting:
             self._counters(source.workload).add(summary)
+            self._counters(source.workload).usage.add_summary(summary, meter)
         monitor = self.monitor(workload)
         # A rank that is captured in rotation counts until it has missed a turn.
         turns_ms = state.now_ms + 2 * workload.detection.turn_ms
@@ -191,11 +196,17 @@ class Fleet:
             self._counters(pulse.workload).add_pulse(pulse, totals)
         monitor = self.monitor(workload)
         monitor.observe_pulse(pulse, max(p.until_ms(self.linger_ms) for p in present.values()))
+        (meter := self._meter(workload)).add_pulse(pulse, workload.detection)
+        if self.counting:
+            self._counters(pulse.workload).usage.add(meter)
         for own in pulse.ranks:
             if own.ending:
                 monitor.end_source(pulse.host, own.source.rank)
         self._count_waits(pulse.workload, workload)
         return "counted"
+
+    def _meter(self, workload: WorkloadState) -> Meter:
+        return Meter(workload.usage, self.config, self.chosen_labels, self.state.now_ms)
 
     def _counters(self, name: str) -> WorkloadCounters:
         if name not in self.counters:
@@ -210,8 +221,7 @@ class Fleet:
                 oldest = min(workloads, key=lambda held: workloads[held].until_ms)
                 if workloads[oldest].until_ms >= self.state.now_ms:
                     return None
-                self.sources -= len(workloads.pop(oldest).sources)
-                self.counters.pop(oldest, None)
+                self._drop(oldest)
             self._rest()
             workloads[name] = WorkloadState(Detection(name))
         elif workloads[name].packed:
@@ -266,16 +276,24 @@ class Fleet:
         state = self.state
         if state.now_ms < state.swept_ms + _SWEEP_MS:
             return
-        state.swept_ms = state.now_ms
+        state.swept_ms, usage_days = state.now_ms, self.config.metrics.usage_days
         state.repeats.expire(state.jumped[0] or state.now_ms)
         for name, workload in list(state.workloads.items()):
             if workload.sources or not workload.packed:
                 self._sweep(name, workload)
+            upkeep.sweep(workload.usage, usage_days, state.jumped[0] or state.now_ms)
             if not workload.sources and workload.last_ms < self._expiry_ms:
-                del state.workloads[name]
+                self._drop(name)
         self._rest()
         for name in resting.to_drop(state.workloads, self.config.metrics):
-            del state.workloads[name]
+            self._drop(name)
+        upkeep.sweep(state.forgotten_usage, usage_days, state.jumped[0] or state.now_ms)
+
+    def _drop(self, name: str) -> None:
+        workload = self.state.workloads.pop(name)
+        self.sources -= len(workload.sources)
+        self.counters.pop(name, None)
+        upkeep.absorb(self.state.forgotten_usage, workload.usage, workload.simulated)
 
     def _sweep(self, name: str, workload: WorkloadState) -> None:
         counters, now_ms = self.counters.get(name), self.state.now_ms

@@ -20,6 +20,7 @@ from kerneltide.fleet.efficiency import EfficiencyCounters
 from kerneltide.fleet.names import OTHER, short_kernel, short_operator
 from kerneltide.fleet.processes import Totals
 from kerneltide.fleet.top import TopCounters
+from kerneltide.fleet.usage.counters import UsageCounters
 from kerneltide.measure.operators import own_ns
 from kerneltide.measure.simulation import error_ns
 from kerneltide.measure.steps import monitored_ns
@@ -87,6 +88,7 @@ class WorkloadCounters:
         #: Summed over ranks. None until a pulse comes.
         self.pulsed: Totals | None = None
         self.efficiency = EfficiencyCounters()
+        self.usage = UsageCounters(config.top_kernels)
         self.replay_nodes = 0
         self.replay_anchored = 0
         self.replay_error_ns = 0.0

@@ -27,7 +27,12 @@ def exposition(fleets: Sequence[Fleet], now_ms: int | None = None) -> bytes:
         line = f"{_template(name, labels)} %r\n"
         if family != (family := METRICS[key].family):
             lines += [f"# HELP {family} {text}\n# TYPE {family} {kind}\n"]
-        lines += [line % (*map(_escaped, values), float(value)) for _, values, value in rows]
+        lines += [
+            line % (*map(_escaped, values), float(value))
+            if len(values) == len(labels)
+            else f"{series_name(name, METRICS[key].labelled(values))} {float(value)!r}\n"
+            for _, values, value in rows
+        ]
     return "".join(lines).encode()
 
 
@@ -98,6 +103,7 @@ def _blocks(fleet: Fleet, name: str, clock_ms: int) -> list[list[Sample]]:
         if live and counters:
             blocks[1] += samples.total_samples(name, counters)
             blocks[1] += samples.pulse_samples(name, workload, counters)
+            blocks[1] += samples.usage_samples(name, counters, fleet.config.prices)
             blocks[2] += samples.source_samples(name, workload, counters, now_ms, fleet.linger_ms)
     return blocks
 

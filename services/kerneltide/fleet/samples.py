@@ -12,8 +12,9 @@ from kerneltide.fleet.graph import operator_graph
 from kerneltide.fleet.incidents import Alert
 from kerneltide.fleet.names import label
 from kerneltide.fleet.state import WorkloadState
+from kerneltide.fleet.usage.labels import series_label
 
-#: A key of the catalog, the values of its labels, and the value.
+#: A key of the catalog, the values of its labels as `Metric.labelled` takes them, and the value.
 Sample = tuple[str, tuple[str, ...], float]
 
 #: Of one workload, so that a storm of notices cannot use up the limit on series.
@@ -25,7 +26,8 @@ _STEP_BOUNDS = (*(repr(bound_ns / _NS) for bound_ns in STEP_BUCKETS_NS), "+Inf")
 def status_samples(name: str, workload: WorkloadState, now_ms: int) -> Iterator[Sample]:
     """What alerts need. It outlives a restart, since it does not come from counters."""
     own = (label(name),)
-    yield "workload_info", (*own, str(workload.simulated).lower()), 1
+    chosen = (text for key, value in workload.usage.labels for text in (series_label(key), value))
+    yield "workload_info", (*own, str(workload.simulated).lower(), *chosen), 1
     yield "workload_ongoing", own, int(workload.ongoing and not workload.crashed)
     if workload.detection.processes.heard_ms:
         yield "workload_crashed", own, int(workload.crashed)
@@ -80,6 +82,13 @@ def total_samples(name: str, counters: WorkloadCounters) -> Iterator[Sample]:
         yield "replay_error_ratio", own, counters.replay_error_ns / counters.replay_measured_ns
         yield "replay_nodes_total", own, counters.replay_nodes
         yield "replay_anchored_nodes_total", own, counters.replay_anchored
+
+
+def usage_samples(
+    name: str, counters: WorkloadCounters, prices: dict[str, float]
+) -> Iterator[Sample]:
+    for metric, labels, value in counters.usage.samples(prices):
+        yield metric, (label(name), *labels), value
 
 
 def pulse_samples(
@@ -160,6 +169,8 @@ def detail_samples(
     for metric, rows in timed.items():
         for key, total_ns in rows:
             yield metric, (*own, key), total_ns / _NS
+    for kernel, seconds in counters.usage.kernel_seconds():
+        yield "usage_kernel_seconds_total", (*own, kernel), seconds
     for key, size in counters.collective_bytes.items():
         yield "collective_bytes_total", (*own, key), size
     for metric, family, seconds in counters.efficiency.by_family():

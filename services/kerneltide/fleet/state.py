@@ -25,6 +25,7 @@ from kerneltide.fleet.processes import Processes
 from kerneltide.fleet.repeats import Repeats
 from kerneltide.fleet.steps import levels
 from kerneltide.fleet.stored_steps import Steps
+from kerneltide.fleet.usage.stored import Ledger
 
 VERSION = 1
 _MAGIC = b"kerneltide-fleet"
@@ -90,6 +91,7 @@ class WorkloadState(msgspec.Struct):
     packed: bytes = b""
     has_baseline: bool = False
     resting_bytes: int = 0
+    usage: Ledger = msgspec.field(default_factory=Ledger)
 
     @property
     def can_rest(self) -> bool:
@@ -104,6 +106,7 @@ class WorkloadState(msgspec.Struct):
         self.packed = _encoded(held, stored.Packed)
         self.detection = replace(held, groups={}, steps=Steps(), modules=Modules())
         self.resting_bytes = len(self.packed) + self.index.nbytes + _RESTING_BYTES
+        self.resting_bytes += self.usage.nbytes
 
     def unpacked(self) -> Detection:
         """If it is packed, a copy with its baselines."""
@@ -127,6 +130,8 @@ class FleetState(msgspec.Struct):
     workloads: dict[str, WorkloadState] = {}
     #: The log's time before and after it last leapt ahead, until it has kept to that for a day.
     jumped: tuple[int, int] = (0, 0)
+    #: The GPU hours of the workloads that have been dropped.
+    forgotten_usage: Ledger = msgspec.field(default_factory=Ledger)
 
 
 class _Packed(msgspec.Struct):

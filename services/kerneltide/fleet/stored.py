@@ -1,4 +1,4 @@
-"""The types of the fleet stage's snapshot. With stored_steps.py, they are its format.
+"""The types of the fleet stage's snapshot. With stored_steps.py and usage/stored.py, its format.
 
 Most mirror a working class, which documents the fields, and are filled from its attributes of
 the same names. If you rename such an attribute, rename it here too and keep the stored name with
@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from kerneltide.events.capture import CaptureInfo
 from kerneltide.events.pulse import Ending
 from kerneltide.fleet.stored_steps import Steps
+from kerneltide.fleet.usage.stored import Ledger as Usage
 
 #: A kind, and what tells one incident or test from others of that kind.
 Key = tuple[str, str]
@@ -501,6 +502,7 @@ class WorkloadState(Struct):
     packed: bytes = b""
     has_baseline: bool = False
     resting_bytes: int = 0
+    usage: Usage = field(default_factory=Usage)
 
     def __post_init__(self) -> None:
         # The first release kept no index.
@@ -518,3 +520,4 @@ class FleetState(Struct):
     repeats: Repeats
     workloads: dict[str, WorkloadState]
     jumped: tuple[int, int] = (0, 0)
+    forgotten_usage: Usage = field(default_factory=Usage)

@@ -18,6 +18,7 @@ from kerneltide.serve.page_api import Api
 from kerneltide.serve.page_fleets import Fleets
 from kerneltide.serve.page_log import Refusal
 from kerneltide.serve.page_query import Query
+from kerneltide.serve.page_usage import usage_view
 
 if TYPE_CHECKING:
     from kerneltide.serve.service import Service
@@ -35,10 +36,12 @@ _SCRIPT = "text/javascript; charset=utf-8"
 def add_page(
     service: "Service", stage: FleetStage, config: FleetConfig, access: Access = _OPEN
 ) -> None:
-    api = Api(service.log, Fleets(service.log, stage, config), service.connection)
+    fleets = Fleets(service.log, stage, config)
+    api = Api(service.log, fleets, service.connection)
     views: dict[str, Callable[[Query], object]] = {
         "fleet": lambda query: api.fleet(query) | {"delays": service.delays()},
         "workload": lambda query: api.workload(query) | {"delays": service.delays()},
+        "usage": lambda query: usage_view(fleets, config, query),
         "rank": api.rank,
         "report": api.report,
         "timeline": api.timeline,

@@ -41,7 +41,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -88,7 +88,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -113,7 +113,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -190,7 +190,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -237,7 +237,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -262,7 +262,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -339,7 +339,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -386,7 +386,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -411,7 +411,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -486,7 +486,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -533,7 +533,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -558,7 +558,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -638,7 +638,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -685,7 +685,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -710,7 +710,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -785,7 +785,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -832,7 +832,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -857,7 +857,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -934,7 +934,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -981,7 +981,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -1006,7 +1006,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -1083,7 +1083,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -1130,7 +1130,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -1155,7 +1155,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -1232,7 +1232,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -1279,7 +1279,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -1304,7 +1304,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -1381,7 +1381,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -1428,7 +1428,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
           * on (cluster, namespace, workload, id) group_left (summary, detail) topk by (cluster, namespace, workload, id) (1, last_over_time(kerneltide_incident_text_timestamp_seconds[5m]))
           or ignoring (summary, detail) ((
           label_replace(label_replace(group by (cluster, namespace, workload, kind, name, op, host, uuid, ranks, since, changed, replay, id) (
@@ -1453,7 +1453,7 @@ groups:
           )
           unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m])))
         instant: true
         range: false
       relativeTimeRange:
@@ -1518,7 +1518,7 @@ groups:
             max by (cluster, namespace, stage) (kerneltide_stage_ready * sgn(kerneltide_stage_partitions))
           ) < 3
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -1573,7 +1573,7 @@ groups:
           (
           max by (cluster, namespace, workload, reason) (kerneltide_workload_unjudged_captures) >= 3
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:
@@ -1630,7 +1630,7 @@ groups:
           / sum by (cluster, namespace, workload) ((kerneltide_gpu_events_total unless last_over_time(kerneltide_gpu_events_total[1h] offset 1h)) or increase(kerneltide_gpu_events_total[1h]))
           > 0.01
           )
-          * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+          * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
         instant: true
         range: false
       relativeTimeRange:

@@ -28,7 +28,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
@@ -64,7 +64,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
@@ -100,7 +100,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
@@ -134,7 +134,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
@@ -170,7 +170,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
@@ -204,7 +204,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
@@ -240,7 +240,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
@@ -276,7 +276,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: critical
@@ -312,7 +312,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: info
@@ -348,7 +348,7 @@ groups:
       )
       unless on (cluster, namespace, workload) last_over_time(kerneltide_incident_lost_ratio[5m]))
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 0s
     labels:
       severity: info
@@ -372,7 +372,7 @@ groups:
         max by (cluster, namespace, stage) (kerneltide_stage_ready * sgn(kerneltide_stage_partitions))
       ) < 3
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 5m
     labels:
       severity: warning
@@ -386,7 +386,7 @@ groups:
       (
       max by (cluster, namespace, workload, reason) (kerneltide_workload_unjudged_captures) >= 3
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 20m
     labels:
       severity: warning
@@ -402,7 +402,7 @@ groups:
       / sum by (cluster, namespace, workload) ((kerneltide_gpu_events_total unless last_over_time(kerneltide_gpu_events_total[1h] offset 1h)) or increase(kerneltide_gpu_events_total[1h]))
       > 0.01
       )
-      * on (cluster, namespace, workload) group_left (simulated) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
+      * on (cluster, namespace, workload) group_left (simulated, team, project, owner) topk by (cluster, namespace, workload) (1, last_over_time(kerneltide_workload_info[5m]))
     for: 5m
     labels:
       severity: warning

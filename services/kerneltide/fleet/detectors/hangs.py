@@ -82,7 +82,7 @@ class HangDetector(Detector):
         heard_ms = self.context.now_ms - self.state.processes.patience_ms
         heard = [p for p in members if not p.ended and p.heard_ms >= heard_ms]
         still = [p for p in heard if self._is_still(p)]
-        stuck = [p for p in still if _should_step(p)]
+        stuck = [p for p in still if should_step(p)]
         hang = self.state.hangs.open.get(world_size)
         if not stuck:
             self._recover(world_size, heard)
@@ -115,7 +115,7 @@ class HangDetector(Detector):
     ) -> None:
         context, hangs, key = self.context, self.state.hangs, _key(world_size)
         standstill = waits.explain(still, gone, unseen > 0)
-        stepped = (p for p in still if _should_step(p))
+        stepped = (p for p in still if should_step(p))
         last = min(stepped, key=lambda process: process.since_step_ns)
         places = sorted(map(place_of, standstill.late)) or [Place(-1, last.host)]
         finding = Finding(
@@ -171,7 +171,7 @@ def _key(world_size: int) -> Key:
     return "hang", str(world_size)
 
 
-def _should_step(process: Process) -> bool:
+def should_step(process: Process) -> bool:
     """False during start-up, and for a server or a notebook that has nothing to do."""
     if process.steps < _STARTED_STEPS:
         return False

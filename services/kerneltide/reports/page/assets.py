@@ -34,6 +34,7 @@ _SCRIPTS = (
     "dependencies",
     "timeline",
     "fleet",
+    "usage",
     "workload",
     "capture",
     "main",

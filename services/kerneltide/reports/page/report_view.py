@@ -45,7 +45,7 @@ def report_view(result: Result) -> View:
     tabs = [
         scope.section(measure) for measure in named_measures() if measure not in (ADVICE, MEMORY)
     ]
-    sections, said = [_section(found) for found in tabs if found.rows], findings(result, scope)
+    sections, said = [section_view(found) for found in tabs if found.rows], findings(result, scope)
     tables: dict[str, list[Any]] = {
         "kernels": _kernels(scope),
         "operators": _operators(scope),
@@ -130,7 +130,7 @@ def _missing_ranks(captures: Sequence[CaptureResult]) -> str:
     return missing_ranges(ranks, sizes.pop())
 
 
-def _section(section: Section) -> View:
+def section_view(section: Section) -> View:
     """What `sectionTable` in report.js draws."""
     return {
         "name": section.name,

@@ -23,7 +23,7 @@ function fleetPage() {
     const firing = incidentsOf(steady(alerts));
     const over = incidentsOf(earlier.filter(({ incident }) => !alerts.some((alert) => alert.incident === incident)));
     return [
-      heading("Fleet", null, note),
+      heading("Fleet", null, note, !OFFLINE && h("a", { href: "#/usage" }, "Where the GPU hours go")),
       delayCaution(delays),
       card("Alerts", alerts.length > 0 && alertTotal(workloads, firing.length), alerts.length
         ? alertLines("firing", firing)

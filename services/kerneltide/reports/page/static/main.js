@@ -22,6 +22,7 @@ function pageAt(hash) {
   showTrail(workload ? [[workload, links.workload(workload)]] : []);
   if (!section && OFFLINE) return loaded(() => api("fleet"), offlineStart);
   if (!section || section === "fleet") return fleetPage();
+  if (section === "usage" && !OFFLINE) return usagePage(query);
   if (section === "workload" && workload) {
     if (!kind) return workloadPage(workload, query);
     if (kind === "rank" && id) return rankPage(workload, id, query);

@@ -65,7 +65,9 @@ function sectionTable({ title, columns, rows, row_count, notes }) {
   const texts = [...columns.keys()].filter((at) => rows.some((row) => typeof row[at] === "string"));
   const column = ({ kind, head, decimals }, at) => {
     const plain = (cell) => (typeof cell !== "number" ? (cell ? "yes" : "no") : Number.isInteger(cell) ? `${cell}` : cell.toFixed(decimals));
-    const format = texts.includes(at) ? (cell) => nameCell(`${cell}`) : { duration, share: percent, count: whole, bytes }[kind] ?? plain;
+    const amount = (cell) => cell.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+    const formats = { duration, share: percent, fineshare: (cell) => percent(cell, 3), count: whole, bytes, amount };
+    const format = texts.includes(at) ? (cell) => nameCell(`${cell}`) : formats[kind] ?? plain;
     return {
       title: `${head}`.replace(/^./, (first) => first.toUpperCase()),
       value: (row) => row[at],
