@@ -1,6 +1,6 @@
 """Finds the ledgers that `usage` adds up: the simulator's own, or new ones made from any source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from msgspec.structs import replace
@@ -17,17 +17,14 @@ from kerneltide.log.recording.selection import Selection
 _NO_LIMIT = 10**6
 
 
-def stored_ledgers(inputs: Sequence[Input], config: FleetConfig, by: str) -> list[Fleet]:
+def stored_ledgers(inputs: Sequence[Input], config: FleetConfig, by: str) -> Iterator[Fleet]:
     """The simulator's, if they can answer. They know the chosen labels, and no host or rank."""
     where, selection, _ = inputs[0]
     rest = replace(selection, since_ns=None, until_ns=None, workload=None)
     knows = by in ("workload", "model", *config.metrics.labels)
-    if not (knows and len(inputs) == 1 and isinstance(where, LogLocation) and rest == Selection()):
-        return []
-    with closing(where.open()) as log:
-        fleets = list(current_fleets(log, config, selection.workload))
-    states = (state for fleet in fleets for state in fleet.state.workloads.values())
-    return fleets if any(state.usage.periods for state in states) else []
+    if knows and len(inputs) == 1 and isinstance(where, LogLocation) and rest == Selection():
+        with closing(where.open()) as log:
+            yield from current_fleets(log, config, selection.workload)
 
 
 def new_ledgers(loader: Loader, config: FleetConfig, by: str) -> list[Fleet]:

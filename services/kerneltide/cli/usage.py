@@ -52,15 +52,15 @@ def usage(
     config = fleet_config()
     check_prices(prices := config.prices | parse_prices(price or ()))
     inputs = sources.inputs(texts, log_by_default=True)
-    stored = [] if texts else stored_ledgers(inputs, config, by)
-    with progress_bar("Reading") as progress:
-        loader = Loader(inputs, Options(linker=linker_config(), processes=processes), progress)
-        fleets = stored or new_ledgers(loader, config, by)
-    warn(loader.notices)
     selection = inputs[0].selection if len(inputs) == 1 else sources.selection
     within = Range.of(selection.since_ns, selection.until_ns)
-    found = fleet_usage(fleets, within, by, prices, selection.workload)
-    notes = [FROM_LEDGERS] * bool(stored)
+    stored = () if texts else stored_ledgers(inputs, config, by)
+    found, notes = fleet_usage(stored, within, by, prices, selection.workload), [FROM_LEDGERS]
+    with progress_bar("Reading") as progress:
+        loader = Loader(inputs, Options(linker=linker_config(), processes=processes), progress)
+        if not found.workloads:
+            found, notes = fleet_usage(new_ledgers(loader, config, by), within, by, prices), []
+    warn(loader.notices)
     if format == Format.JSON:
         print(dumps(usage_json(found, notes) | {"warnings": msgspec.to_builtins(loader.notices)}))
     else:

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from kerneltide.serve.service import Service
 
 _PREFIX = "/api/v1/"
-#: Requests that read whole captures take turns, which bounds their memory.
-_HEAVY = ("timeline", "what-if", "perfetto")
+#: Requests that read whole captures or all partitions take turns, which bounds their memory.
+_HEAVY = ("timeline", "what-if", "perfetto", "usage")
 _LIGHT_AT_ONCE = 4
 _OPEN = Access()
 _UPKEEP_S = 2.0

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterator
 
 from kerneltide.analysis.log_messages import messages, records
 from kerneltide.fleet.config import FleetConfig
@@ -47,6 +48,10 @@ class Fleets:
 
     def holding(self, workload: str) -> list[Fleet]:
         return [self.of(partition_of(self._log, "summaries", workload.encode()).number)]
+
+    def one_by_one(self) -> Iterator[Fleet]:
+        """All partitions. Each copy may be dropped as the next is made."""
+        return map(self.of, range(self._log.partitions("summaries")))
 
     def drop_idle(self) -> None:
         with self._lock:

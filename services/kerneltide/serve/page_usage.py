@@ -23,7 +23,7 @@ def usage_view(fleets: Fleets, config: FleetConfig, query: Query) -> View:
         until_ns = parse_time_ns(until, "The parameter 'until'") if until else None
     except InputError as error:
         raise Refusal(400, f"{error}.") from None
-    usage = fleet_usage(fleets.all(), Range.of(since_ns, until_ns), by, config.prices)
+    usage = fleet_usage(fleets.one_by_one(), Range.of(since_ns, until_ns), by, config.prices)
     document = usage_document(usage)
     return usage_json(usage, [FROM_LEDGERS]) | {
         "choices": choices,
