@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measuring import KERNELTIDE, Verdicts, compile_sources, run
+from benchmarks.measuring import KERNELTIDE, Verdicts, compile_sources, run, spread
 from kerneltide.analysis.result import CaptureResult, Options
 from kerneltide.analysis.sources import Loader
 from kerneltide.demo.job import DemoJob
@@ -96,6 +96,7 @@ def main() -> int:
         events, files = json.loads(runs[0].output)[0]["events"], dataset.parts(large, "gpu_events")
         size_mb = sum(path.stat().st_size for path in files) / 1e6
         print(f"  {events:,} events in {len(files)} files of {size_mb:,.0f} MB in all")
+        print(f"  CPU time of the query: {spread([each.cpu_s for each in runs], ' s')}")
         verdicts.at_most("the whole top-kernels command", [each.wall_s for each in runs], 5, " s")
     return verdicts.status
 

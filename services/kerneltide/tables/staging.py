@@ -2,7 +2,7 @@
 
 Windows of different captures interleave, several processes may read at once, and the loader may
 read a source twice. So each window's rows are put aside as they are made, and only the captures
-that the loader keeps are read back. Memory holds one window's rows, and a few KB for each capture.
+that the loader keeps are read back. Memory holds one window's rows, and each capture's info.
 """
 
 import pickle
