@@ -29,6 +29,11 @@ def series(summary, with_stacks, count=26):
     ]
 
 
+def kernels(findings):
+    """The kernel also makes the steps slower, which is a finding beside it."""
+    return [finding for finding in findings if finding.kind != "step"]
+
+
 def as_agents(summary):
     return replace(summary, capture=replace(summary.capture, agent_stacks=True))
 
@@ -36,7 +41,7 @@ def as_agents(summary):
 def test_an_alert_names_the_module_whose_calls_got_slower_even_after_a_restart(summary):
     summaries = series(summary, with_stacks={1})
     fleet = Fleet.restore(FleetConfig(), feed(Fleet(), summaries[:10]).snapshot())
-    (found,) = firing(feed(fleet, summaries[10:]))
+    (found,) = kernels(firing(feed(fleet, summaries[10:])))
     assert (found.name, found.module) == ("gemm", "Mlp > Linear")
     assert found.headline(0).endswith("slower in Mlp > Linear")
     assert "slower in Mlp > Linear on " in alert_text.summary([found])
@@ -46,7 +51,7 @@ def test_an_alert_names_the_module_whose_calls_got_slower_even_after_a_restart(s
 
 def test_the_module_comes_with_the_first_stacks_if_those_come_late(summary):
     summaries = series(summary, with_stacks={25})
-    (before,), (after,) = alerts(summaries[:25]), alerts(summaries)
+    (before,), (after,) = kernels(alerts(summaries[:25])), kernels(alerts(summaries))
     assert (before.module, after.module, after.id) == ("", "Mlp > Linear", before.id)
 
 
@@ -54,7 +59,7 @@ def test_inflated_steps_change_neither_a_findings_cost_nor_the_metrics(summary):
     plain = series(summary, with_stacks=())
     slow_host = as_agents(summary(26, mlp_us=300, load_us=50_000))
     fleets = feed(Fleet(), plain), feed(Fleet(), [*plain, slow_host])
-    (without,), (found,) = map(firing, fleets)
+    (without,), (found,) = map(kernels, map(firing, fleets))
     assert found.lost_share == pytest.approx(without.lost_share)
     before, after = map(scrape, fleets)
     times = [name for name in before if name.endswith(("seconds_total", "steps_total"))]
