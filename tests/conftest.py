@@ -13,7 +13,7 @@ import pytest
 
 from kerneltide.cli.main import main
 from kerneltide.fleet.listing import readable
-from tests.support import processes, tools, waiting
+from tests.support import bare_torch, processes, tools, waiting
 from tests.support.kafka import KafkaBroker, RunningBroker
 from tests.support.prometheus import Alertmanager, Prometheus
 
@@ -104,6 +104,12 @@ def torch_python():
     own = os.environ.get("KT_TEST_TORCH_PYTHON")
     executable = Path(own) if own else tools.cached("envs/torch/bin/python", "PyTorch")
     return processes.Interpreter(executable, processes.checkout_env())
+
+
+@pytest.fixture(scope="session")
+def bare_python(torch_python, tmp_path_factory):
+    """The bin folder of a Python that has PyTorch, and neither our code nor our dependencies."""
+    return bare_torch.make(torch_python, tmp_path_factory.mktemp("bare"))
 
 
 @pytest.fixture(scope="session")

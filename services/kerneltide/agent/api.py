@@ -16,7 +16,7 @@ from kerneltide.agent.job.exits import at_exit
 from kerneltide.agent.job.harmless import harmless
 from kerneltide.agent.job.pauses import disabled
 from kerneltide.agent.job.recorder import Recorder
-from kerneltide.agent.job.settings import DEFAULT_SPOOL_BYTES, VARIABLE, Settings
+from kerneltide.agent.job.settings import DEFAULT_SPOOL_BYTES, VARIABLE, Settings, for_node_agent
 from kerneltide.agent.job.stamps import Stamps
 
 if TYPE_CHECKING:
@@ -181,6 +181,9 @@ def _settings(
             "host": os.environ.get("KERNELTIDE_HOST", ""),
             "spool": os.environ.get("KERNELTIDE_SPOOL", ""),
         }
-    root = spool or options["spool"]
+        if not given and (served := os.environ.get("KERNELTIDE_NODE_AGENT")):
+            options |= for_node_agent(served)
+    # A node agent looks in one place only.
+    root = (options["shipper"] and spool) or options["spool"]
     options["spool"] = os.path.abspath(os.path.expanduser(root)) if root else ""
     return Settings(workload=workload, labels=texts, **options)

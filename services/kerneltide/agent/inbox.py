@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -11,7 +13,7 @@ import msgspec
 import numpy as np
 
 from kerneltide.agent.graph_operators import GraphOperators
-from kerneltide.agent.job.folder import BEAT, ENTRY, TRACE
+from kerneltide.agent.job.folder import BEAT, ENTRY, TRACE, Folder
 from kerneltide.agent.publish import without_events
 from kerneltide.agent.spool import Spool, pack
 from kerneltide.base.errors import InputError, KerneltideError
@@ -54,19 +56,23 @@ class Inbox:
     def busy(self) -> bool:
         return bool(self._reading)
 
-    def poll(self, *, wait: bool = False) -> None:
-        """Spool what has been read, in order, and begin on what is new. Beats are left."""
+    def poll(self, *, wait: bool = False, folders: Sequence[Folder] | None = None) -> None:
+        """Spool what has been read, in order, and begin on what is new. Beats are left.
+
+        The jobs write to `folders`, or else to the spool's own.
+        """
         for path, reading in list(self._reading.items()):
             if not (wait or reading.done()):
                 break
             _take(path, self._reading.pop(path).result(), self._spool)
-        paths = sorted(self._spool.folder.inbox.glob("*"))
-        for path in paths:
-            is_new = path not in self._reading and not path.name.endswith(BEAT + ENTRY)
-            if path.name.endswith(ENTRY) and is_new and len(self._reading) < _READ_AHEAD:
+        listed = [f.files(f.inbox) for f in ([self._spool.folder] if folders is None else folders)]
+        entries = [[path for path in paths if _is_entry(path)] for paths in listed]
+        # The folders take turns, so that one job's backlog does not hold up the others.
+        for path in filter(None, chain.from_iterable(zip_longest(*entries))):
+            if path not in self._reading and len(self._reading) < _READ_AHEAD:
                 self._reading[path] = self._reader.submit(_read, path, self._vendors, self._graphs)
         if not self._reading:
-            self._remove_orphans([path for path in paths if not path.name.endswith(ENTRY)])
+            self._remove_orphans([path for path in chain(*listed) if not path.name.endswith(ENTRY)])
 
     def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)
@@ -90,8 +96,12 @@ def empty_inbox(spool: Spool, vendors: VendorTable, graphs: GraphOperators | Non
 def read_entry(path: Path) -> Entry:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Entry)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: not an inbox entry of version 1: {error}") from None
+
+
+def _is_entry(path: Path) -> bool:
+    return path.name.endswith(ENTRY) and not path.name.endswith(BEAT + ENTRY)
 
 
 def _files(entry: Path) -> tuple[str, Path, Path]:
@@ -106,6 +116,8 @@ def _read(path: Path, vendors: VendorTable, graphs: GraphOperators) -> _Read:
         entry = read_entry(path)
         info = entry.info
         if entry.trace:
+            if any(own.is_symlink() or own.is_fifo() for own in (trace, tries)):
+                raise InputError(f"{trace}: not a plain file")
             _count_try(tries)
             read = read_file(trace, vendors=vendors).captures
             captures = [graphs.named(_as_told(c, info), trace)[0] for c in read]
@@ -114,7 +126,10 @@ def _read(path: Path, vendors: VendorTable, graphs: GraphOperators) -> _Read:
         return _Read(info, [pack(capture) for capture in captures])
     except InputError as error:
         _logger.warning("dropped %s", error)
-        return _Read(info, None)
+    except Exception as error:
+        # Whatever one job's file does to a reader, the other jobs still need their shipper.
+        _logger.warning("dropped %s: %r", path, error)
+    return _Read(info, None)
 
 
 def _take(path: Path, read: _Read, spool: Spool) -> None:
@@ -124,7 +139,8 @@ def _take(path: Path, read: _Read, spool: Spool) -> None:
     else:
         _spool(spool, name, read.packed, read.info)
     for done in (path, trace, tries):
-        done.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            done.unlink()
 
 
 def _spool(spool: Spool, name: str, packed: list[bytes], info: CaptureInfo) -> None:

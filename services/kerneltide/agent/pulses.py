@@ -4,15 +4,16 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from kerneltide.agent.beats import Beat, read_beat
-from kerneltide.agent.job.folder import BEAT, ENTRY, LOCK, new_name
+from kerneltide.agent.job.folder import BEAT, ENTRY, LOCK, Folder, new_name
 from kerneltide.agent.job.pauses import is_paused
 from kerneltide.agent.spool import Spool, pack_pulse
 from kerneltide.agent.watched_process import WatchedProcess
@@ -59,14 +60,15 @@ class _Run:
 
 class Pulses:
     def __init__(self, spool: Spool) -> None:
-        self._spool, self._folder = spool, spool.folder
-        self._runs: dict[str, _Run] = {}
-        # These were being watched by a shipper before us.
-        for path in sorted(self._folder.live.glob("*" + _LAST)):
-            try:
-                self._run_of(read_beat(path))
-            except InputError:
-                path.unlink(missing_ok=True)
+        self._spool = spool
+        #: By the folder that holds its lock, and its name.
+        self._runs: dict[tuple[Path, str], _Run] = {}
+        self._folders: Sequence[Folder] = ()
+        self._follow([spool.folder])
+
+    @property
+    def processes(self) -> int:
+        return len(self._runs)
 
     @property
     def busy(self) -> bool:
@@ -77,8 +79,18 @@ class Pulses:
         for run in self._runs.values():
             run.process.close()
 
-    def poll(self, paused_until_ms: Mapping[str, int], *, hurry: bool = False) -> None:
-        """Spool the pulses that are ready. With `hurry`, nothing is left for a later call."""
+    def poll(
+        self,
+        paused_until_ms: Mapping[str, int],
+        *,
+        hurry: bool = False,
+        folders: Sequence[Folder] | None = None,
+    ) -> None:
+        """Spool the pulses that are ready. With `hurry`, nothing is left for a later call.
+
+        The jobs write to `folders`, or else to the spool's own.
+        """
+        self._follow(self._folders if folders is None else folders)
         # Asked first: a process writes its last beat before it lets go.
         for run in self._runs.values():
             run.gone = run.process.is_gone()
@@ -92,21 +104,34 @@ class Pulses:
             else:
                 self._tell_silence(run)
         self._spool_ready(paused_until_ms, hurry=hurry)
-        for name in [name for name, run in self._runs.items() if run.done and not run.waiting]:
-            run = self._runs.pop(name)
+        for live, name in [key for key, run in self._runs.items() if run.done and not run.waiting]:
+            run = self._runs.pop((live, name))
             run.process.close()
             for own in (name + _LAST, name + LOCK, run.last.status_name or name):
-                (self._folder.live / own).unlink(missing_ok=True)
-        for path in self._folder.live.glob("*.status"):
+                with contextlib.suppress(OSError):
+                    (live / own).unlink()
+        for path in (path for f in self._folders for path in f.files(f.live, ".status")):
             with contextlib.suppress(OSError):
                 if time.time() - path.stat().st_mtime > _EXIT_S:
                     path.unlink()
 
+    def _follow(self, folders: Sequence[Folder]) -> None:
+        known = {folder.path for folder in self._folders}
+        self._folders = folders
+        for folder in (folder for folder in folders if folder.path not in known):
+            # These were being watched by a shipper before us.
+            for path in folder.files(folder.live, _LAST):
+                try:
+                    self._run_of(read_beat(path), folder.live)
+                except InputError:
+                    path.unlink(missing_ok=True)
+
     def _read_beats(self) -> bool:
         """Return whether there are more."""
         held = {beat.path for run in self._runs.values() for beat in run.waiting}
-        paths = sorted(set(self._folder.inbox.glob(f"*{BEAT}{ENTRY}")) - held)
-        for path in paths[:_MAX_READ]:
+        found = ((path, f.live) for f in self._folders for path in f.files(f.inbox, BEAT + ENTRY))
+        paths = sorted((pair for pair in found if pair[0] not in held), key=lambda p: p[0].name)
+        for path, live in paths[:_MAX_READ]:
             try:
                 beat = read_beat(path)
             except InputError as error:
@@ -114,7 +139,7 @@ class Pulses:
                 self._spool.count_drop(Source().workload, "bad_file")
                 path.unlink(missing_ok=True)
                 continue
-            run = self._run_of(beat)
+            run = self._run_of(beat, live)
             run.add(beat)
             # By their names they are in order, unless the clock has been set back.
             run.waiting.sort(key=lambda one: one.pulse.number)
@@ -122,13 +147,13 @@ class Pulses:
             run.process.heard_s = time.monotonic()
         return len(paths) > _MAX_READ
 
-    def _run_of(self, beat: Beat) -> _Run:
-        name, live = beat.pulse.run, self._folder.live
-        if name not in self._runs:
+    def _run_of(self, beat: Beat, live: Path) -> _Run:
+        name = beat.pulse.run
+        if (live, name) not in self._runs:
             process = WatchedProcess(live / (name + LOCK), live / (beat.status_name or name))
-            self._runs[name] = _Run(beat, process)
+            self._runs[live, name] = _Run(beat, process)
             process.is_gone()
-        return self._runs[name]
+        return self._runs[live, name]
 
     def _watch_exit(self, run: _Run, hurry: bool) -> None:
         """A process cannot see each status that it exits with, and takes those for a clean end."""
@@ -187,7 +212,7 @@ class Pulses:
                 self._spool.count_drop(workload, reason, count)
             if beat.path:
                 try:
-                    beat.path.replace(self._folder.live / (beat.pulse.run + _LAST))
+                    beat.path.replace(Folder(beat.path.parents[1]).live / (beat.pulse.run + _LAST))
                 except OSError:
                     beat.path.unlink(missing_ok=True)
 

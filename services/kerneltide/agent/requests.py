@@ -3,7 +3,10 @@
 import contextlib
 import hashlib
 import json
+import os
 import time
+from collections.abc import Sequence
+from pathlib import Path
 
 from kerneltide.agent.control import ControlFeed, OpenRequest
 from kerneltide.agent.job.folder import Folder, write_whole
@@ -20,6 +23,8 @@ class RequestRelay:
         self._feed, self._folder = ControlFeed(log), folder
         #: When each pause ends. Until the log answers, these are the last shipper's.
         self.until_ms = stored_pauses(folder.path)
+        #: The pauses that each job's folder was last given.
+        self._told: dict[Path, dict[str, int]] = {}
 
     def poll(self, timeout_s: float) -> None:
         try:
@@ -41,6 +46,26 @@ class RequestRelay:
             if stored_pauses(self._folder.path) != self.until_ms:
                 write_whole(self._folder.path / PAUSES_FILE, pauses_json(self.until_ms))
             (self._folder.path / CHECKED_FILE).touch()
+
+    def pass_on(self, folders: Sequence[Folder]) -> None:
+        """Copy the pauses and the open requests to the folders of a node agent's jobs."""
+        requests = {path.name: path for path in self._folder.files(self._folder.requests, ".json")}
+        told, self._told = self._told, {}
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                pauses, checked = folder.path / PAUSES_FILE, folder.path / CHECKED_FILE
+                if told.get(folder.path) != self.until_ms or not pauses.exists():
+                    write_whole(pauses, pauses_json(self.until_ms), shared=True)
+                self._told[folder.path] = self.until_ms
+                try:
+                    os.utime(checked, follow_symlinks=False)
+                except (FileNotFoundError, PermissionError):
+                    write_whole(checked, b"", shared=True)
+                held = {path.name for path in folder.files(folder.requests)}
+                for name in held - requests.keys():
+                    (folder.requests / name).unlink()
+                for name in requests.keys() - held:
+                    write_whole(folder.requests / name, requests[name].read_bytes(), shared=True)
 
     def close(self) -> None:
         self._feed.close()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kerneltide.agent.graph_operators import GraphOperators
 from kerneltide.agent.inbox import Inbox, empty_inbox
-from kerneltide.agent.job.folder import BEAT, ENTRY, QUEUED, Folder, spool_root
+from kerneltide.agent.job.folder import BEAT, ENTRY, QUEUED, Folder, spool_root, write_whole
 from kerneltide.agent.job.pauses import stored_pauses
 from kerneltide.agent.launch import destination_of
 from kerneltide.agent.pulses import Pulses
@@ -45,6 +45,9 @@ def ship(
     ):
         with contextlib.suppress(OSError):
             (folder.path / _DESTINATION).write_text(destination_of(location))
+            folder.warning.unlink(missing_ok=True)
+            if warning := location.warning():
+                write_whole(folder.warning, warning.encode(errors="replace"))
         lock = folder.shipper_lock.stat()
         needed_s = time.monotonic()
         while not stop.is_set() and _still_ours(folder, lock.st_ino):

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 import time
 from collections import Counter
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from kerneltide.agent.job.folder import BEAT, BLOCK_BYTES, QUEUED, Folder, new_name
+from kerneltide.agent.job.folder import BEAT, BLOCK_BYTES, QUEUED, Folder, new_name, short_hash
 from kerneltide.agent.publish import publish_capture, without_events
 from kerneltide.base.atomic import atomic_output
 from kerneltide.base.errors import InputError, KerneltideError
@@ -51,6 +52,13 @@ class _Ledger(msgspec.Struct):
 
 class SpoolBusy(KerneltideError):
     """Another process has the spool."""
+
+
+def lasting_folder(root: str, kind: str, served: Path, destination: str) -> Folder:
+    """The spool of a service that ships from the folder `served`; by default in ~/.local/state."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    parent = Path(root).expanduser() if root else state / "kerneltide"
+    return Folder(parent / f"{kind}-{short_hash(str(served.resolve()), destination)}")
 
 
 def pack(capture: Capture) -> bytes:

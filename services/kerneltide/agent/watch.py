@@ -18,7 +18,7 @@ from kerneltide.agent.naming import SIDECAR, Identity, PathTemplate, identities
 from kerneltide.agent.requests import RequestRelay
 from kerneltide.agent.rounds import with_watched_round
 from kerneltide.agent.sender import Sender
-from kerneltide.agent.spool import Spool, pack
+from kerneltide.agent.spool import Spool, lasting_folder, pack
 from kerneltide.agent.watched_files import (
     Handled,
     Outcome,
@@ -68,9 +68,7 @@ class WatchConfig:
 
 
 def state_folder(config: WatchConfig, log: Log) -> Folder:
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "kerneltide"
-    key = short_hash(str(config.folder.resolve()), config.destination or log.name)
-    return Folder((Path(config.spool).expanduser() if config.spool else home) / f"watch-{key}")
+    return lasting_folder(config.spool, "watch", config.folder, config.destination or log.name)
 
 
 def watch(log: Log, config: WatchConfig, stop: threading.Event) -> None:

@@ -89,7 +89,8 @@ class WatchedProcess:
         """The job makes a new one if a cleaner of /tmp has been by."""
         if self._lock < 0 or not os.fstat(self._lock).st_nlink:
             with contextlib.suppress(OSError):
-                earlier, self._lock = self._lock, os.open(self._lock_path, os.O_RDONLY)
+                flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+                earlier, self._lock = self._lock, os.open(self._lock_path, flags)
                 if earlier >= 0:
                     os.close(earlier)
 

@@ -13,7 +13,7 @@ _NO_LIMIT = 1 << 60
 
 def read(path: str | Path) -> bytes:
     try:
-        file = os.open(path, os.O_RDONLY)
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             return os.read(file, 1 << 16)
         finally:

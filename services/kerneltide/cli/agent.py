@@ -12,6 +12,7 @@ from kerneltide.base.durations import parse_duration_ns
 from kerneltide.base.errors import InputError
 from kerneltide.cli import options, serving
 from kerneltide.cli.connection import parse_size_bytes, with_connection
+from kerneltide.cli.messages import say
 from kerneltide.events.vendors import VendorTable
 from kerneltide.log.location import LogLocation
 
@@ -43,7 +44,8 @@ def agent(
     delete: Annotated[bool, _option("--delete", None, "Delete watched files once safe.")] = False,
     listen: serving.Listen = serving.LOOPBACK,
     port: Annotated[
-        int | None, _option("--port", "N", "Serve /metrics while watching.", min=0, max=65_535)
+        int | None,
+        _option("--port", "N", "Serve /metrics, with --watch or --serve.", min=0, max=65_535),
     ] = None,
     steps: Annotated[int, _option("--steps", "N", "Steps in a capture of COMMAND.")] = 3,
     duration: Annotated[
@@ -66,6 +68,15 @@ def agent(
     spool: Annotated[str, _option("--spool", "DIR", "Where captures wait for the log.")] = "",
     spool_limit: Annotated[str, _option("--spool-limit", "SIZE", "Its size limit.")] = "2GiB",
     drain: Annotated[bool, _option("--drain", None, "Deliver what ended jobs left.")] = False,
+    serve: Annotated[
+        Path | None, _option("--serve", "DIR", "Be the node agent of the jobs that write here.")
+    ] = None,
+    node_agent: Annotated[
+        str, _option("--node-agent", "DIR", "The job writes to the node agent that serves DIR.")
+    ] = "",
+    install: Annotated[
+        Path | None, _option("--install", "DIR", "Put the agent in DIR, for a job's PYTHONPATH.")
+    ] = None,
     ship: Annotated[Path | None, typer.Option("--ship", hidden=True)] = None,
     log_format: serving.LogFormatOption = serving.LogFormat.AUTO,
     log_level: serving.LogLevelOption = serving.LogLevel.INFO,
@@ -77,13 +88,17 @@ def agent(
     spool = os.path.abspath(os.path.expanduser(spool)) if spool else ""
     spool_bytes = parse_size_bytes(spool_limit, "--spool-limit")
     graphs = graph_capture or []
-    if "--" in sys.argv:
+    if "--" in sys.argv or install:
         if missing := [path for path in graphs if not os.path.exists(path)]:
             raise InputError(f"{missing[0]}: --graph-capture needs a file or folder that exists")
-        _launch(
+        if graphs and node_agent:
+            raise InputError("give --graph-capture to the node agent, which reads the job's traces")
+        return _profile(
             words or [],
+            install,
             identity,
             location,
+            node_agent,
             device=device,
             steps=steps,
             stacks_every=stacks_every,
@@ -95,8 +110,8 @@ def agent(
             spool=spool,
             spool_bytes=spool_bytes,
         )
-    if not (words or watch or drain or ship):
-        raise InputError("give a PATH, --watch DIR, or -- and a command; see `--help`")
+    if not (words or watch or serve or drain or ship):
+        raise InputError("give a PATH, --watch DIR, --serve DIR, or -- and a command; see `--help`")
     from kerneltide.cli import agent_modes as modes
     from kerneltide.serve import logs
 
@@ -107,6 +122,7 @@ def agent(
     if drain:
         modes.run_drain(location, spool, spool_bytes, vendors, graphs)
     all_read = not words or modes.publish(location, words, identity, template, vendors, graphs)
+    config = None
     if watch:
         from kerneltide.agent.launch import destination_of
         from kerneltide.agent.watch import WatchConfig
@@ -123,28 +139,48 @@ def agent(
             delete=delete,
             graphs=modes.graph_operators(graphs),
         )
-        modes.run_watcher(location, config, listen, port)
+    if watch or serve:
+        jobs = modes.Served(serve, spool, spool_bytes, vendors, graphs) if serve else None
+        modes.run_on_node(location, config, jobs, listen, port)
     raise typer.Exit(0 if all_read else 2)
 
 
-def _launch(words: list[str], identity: Identity, location: LogLocation, **given: Any) -> None:
-    from kerneltide.agent.job.settings import Settings
-    from kerneltide.agent.launch import destination_of, device_types, launch, shipper_command
+def _profile(
+    words: list[str],
+    folder: Path | None,
+    identity: Identity,
+    location: LogLocation,
+    node_agent: str,
+    **given: Any,
+) -> None:
+    """Install the agent in `folder`, or else become the command `words` under it."""
+    from kerneltide.agent import launch
+    from kerneltide.agent.job.settings import Settings, for_node_agent
 
-    own, command = sys.argv[1 : sys.argv.index("--")], sys.argv[sys.argv.index("--") + 1 :]
-    if not command or words != command:
+    end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    own, command = sys.argv[1:end], sys.argv[end + 1 :]
+    if folder and (words or not (identity.workload and node_agent)):
+        raise InputError("--install takes no command, and needs --workload and --node-agent")
+    if not folder and (not command or words != command):
         raise InputError("to profile a job, give only options before -- and its command after it")
+    if node_agent:
+        given |= for_node_agent(node_agent)
+    else:
+        given["shipper"], given["directory"] = launch.shipper_command(own), os.getcwd()
+        given["destination"] = launch.destination_of(location)
+        if warning := location.warning():
+            say(f"kerneltide: warning: {warning}")
     settings = Settings(
         workload=identity.workload or _name_of(command),
         host=identity.host,
         labels=identity.labels,
-        shipper=shipper_command(own),
-        directory=os.getcwd(),
-        destination=destination_of(location),
-        device_types=device_types(given["device"], options.vendors()),
+        device_types=launch.device_types(given["device"], options.vendors()),
         **given,
     )
-    launch(command, settings)
+    if not folder:
+        launch.launch(command, settings)
+    launch.install(folder, settings)
+    say(f"A job with PYTHONPATH={folder.absolute()} now runs under the agent.")
 
 
 def _name_of(command: list[str]) -> str:

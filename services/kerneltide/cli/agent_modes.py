@@ -4,7 +4,7 @@ import os
 import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kerneltide.agent.naming import Identity, PathTemplate
 from kerneltide.base.errors import InputError
@@ -87,17 +87,52 @@ def run_drain(
         say(f"warning: {folder} holds captures for another log; drain with that job's options")
 
 
-def run_watcher(location: LogLocation, config: "WatchConfig", host: str, port: int | None) -> None:
+class Served(NamedTuple):
+    """What `--serve` was given."""
+
+    folder: Path
+    spool: str
+    spool_bytes: int
+    vendors: VendorTable
+    graph_captures: list[str]
+
+
+def run_on_node(
+    location: LogLocation,
+    watched: "WatchConfig | None",
+    served: Served | None,
+    host: str,
+    port: int | None,
+) -> None:
+    """Watch a folder, serve jobs, or both. Each has a thread, so no pulse waits for a file."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from kerneltide.agent.launch import destination_of
+    from kerneltide.agent.node import NodeAgent
+    from kerneltide.agent.spool import lasting_folder
     from kerneltide.agent.watch import Watcher
 
     stop = stop_on_signals(threading.Event())
     with ExitStack() as stack:
         log = stack.enter_context(closing(location.open()))
-        watcher = stack.enter_context(closing(Watcher(log, config)))
+        watcher = stack.enter_context(closing(Watcher(log, watched))) if watched else None
+        node = None
+        if served:
+            own = lasting_folder(served.spool, "node", served.folder, destination_of(location))
+            graphs = graph_operators(served.graph_captures)
+            node = NodeAgent(log, served.folder, own, served.spool_bytes, served.vendors, graphs)
+            stack.callback(node.close)
         if port is not None:
-            from kerneltide.serve.watcher import watcher_server
+            from kerneltide.serve.watcher import agent_server
 
-            server = stack.enter_context(closing(watcher_server(watcher, host, port)))
+            server = stack.enter_context(closing(agent_server(watcher, node, host, port)))
             server.start()
             say(f"Serving {server.url}/metrics")
-        watcher.run(stop)
+        threads = stack.enter_context(ThreadPoolExecutor(2, "agent"))
+        stack.callback(stop.set)
+        running = [threads.submit(part.run, stop) for part in (watcher, node) if part]
+        # The kernel may give a signal to another thread, which would not end a plain wait.
+        while not (stop.wait(0.5) or any(part.done() for part in running)):
+            pass
+    for part in running:
+        part.result()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from kerneltide.base.filesystems import network_file_system
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.topics import DEFAULT_EMBEDDED_BYTES, DEFAULT_PREFIX, TopicsConfig
 
@@ -31,6 +32,15 @@ class LogLocation(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def directory(self) -> Path:
         return Path(self.data).expanduser() if self.data else default_data_directory()
+
+    def warning(self) -> str:
+        """What is wrong with keeping the embedded log here; empty if nothing is."""
+        kind = "" if self.kafka else network_file_system(self.directory)
+        return kind and (
+            f"no --kafka is given, so the embedded log in {self.directory} is used, and that is "
+            f"on a network file system ({kind}). Writing to it from several machines damages it. "
+            "Give --kafka or --node-agent, or --data with a folder on a local disk"
+        )
 
     def options(self) -> list[str]:
         """The options with which a command finds this log. Credentials and files are left out."""

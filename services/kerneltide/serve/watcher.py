@@ -1,21 +1,22 @@
-"""The metrics and probes of `agent --watch`."""
+"""The metrics and probes of `agent --watch` and `agent --serve`."""
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-from kerneltide.agent.metrics import WatchCollector
+from kerneltide.agent.metrics import AgentCollector
+from kerneltide.agent.node import NodeAgent
 from kerneltide.agent.watch import Watcher
 from kerneltide.serve.http import METRICS_TYPE, Request, Response, Server, verdict
 from kerneltide.serve.lanes import Lane
 
 
-def watcher_server(watcher: Watcher, host: str, port: int) -> Server:
+def agent_server(watcher: Watcher | None, node: NodeAgent | None, host: str, port: int) -> Server:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(WatchCollector(watcher))
+    registry.register(AgentCollector(watcher, node))
 
     def readiness(request: Request) -> Response:
-        sender = watcher.sender
-        return verdict([] if sender.ready else [sender.trouble or "starting"])
+        senders = [part.sender for part in (watcher, node) if part]
+        return verdict([one.trouble or "starting" for one in senders if not one.ready][:1])
 
     server = Server(host, port)
     server.mount(

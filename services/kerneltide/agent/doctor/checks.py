@@ -183,7 +183,9 @@ def check_log(location: LogLocation) -> Iterator[Check]:
     except (InputError, KerneltideError, OSError) as error:
         yield Check("log", "failed", str(error))
         return
-    if not all(counts.values()):
+    if warning := location.warning():
+        yield Check("log", "warning", warning)
+    elif not all(counts.values()):
         advice = "If the services are running, check --kafka and --prefix"
         yield Check("log", "warning", f"{log.name} does not have its topics yet. {advice}")
     else:

@@ -186,9 +186,10 @@ class _Starter:
     def _tell_of_children(self) -> None:
         """Before Linux 6.15, only a launcher such as torchrun sees how its workers ended."""
         for pid, status in exits.children_statuses().items():
-            live = Folder.for_destination(self._settings.spool, self._settings.destination).live
-            if live.is_dir():
-                write_whole(live / linux.status_name(pid), b"%d" % status)
+            folder = Folder.of_job(self._settings)
+            if folder.live.is_dir():
+                path = folder.live / linux.status_name(pid)
+                write_whole(path, b"%d" % status, shared=folder.shared)
 
     # A process that makes a model, which launchers do not, and is not seen to run it.
 

@@ -36,7 +36,7 @@ class Courier:
         self, settings: Settings, on_tick: Callable[[], None] | None = None, name: str = ""
     ) -> None:
         self._settings, self._on_tick = settings, on_tick or self._report_pause
-        self.folder = Folder.for_destination(settings.spool, settings.destination)
+        self.folder = Folder.of_job(settings)
         self.folder.create()
         self._supervisor = Supervisor(settings, self.folder)
         self._identity = identity.Identity(settings)
@@ -141,7 +141,8 @@ class Courier:
         with harmless("start the shipper"):
             self._supervisor.check()
         with harmless("write to the spool"):
-            self.has_room = self.folder.inbox_bytes() < self._settings.spool_bytes // 2
+            fits = self.folder.inbox_bytes() < self._settings.spool_bytes // 2
+            self.has_room = fits and not self._supervisor.is_deserted
             self.heart.has_room = self.has_room
 
     def _settle(self, vote: Vote, then: Callable[[Decision], None]) -> bool:
@@ -186,7 +187,9 @@ class Courier:
     def _wait_until(self, delivered: Callable[[], bool], deadline_s: float) -> bool:
         while not delivered():
             if self.folder.trouble.exists() or time.monotonic() > deadline_s:
-                where = f"they wait in {self.folder.path}; see {self.folder.log.name} there"
+                where = f"they wait in {self.folder.path}"
+                own_log = f"; see {self.folder.log.name} there"
+                where += " for the node agent" if self.folder.shared else own_log
                 warn_once("undelivered", f"not all captures are delivered yet: {where}")
                 return False
             time.sleep(0.05)

@@ -191,6 +191,7 @@ class Heart:
                 os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600),
             )
             fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._folder.share(self._lock_path)
             if earlier >= 0:
                 os.close(earlier)
 

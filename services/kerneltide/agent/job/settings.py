@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from kerneltide.base.errors import InputError
 
@@ -20,7 +22,7 @@ _LABEL_NAME = re.compile(r"[A-Za-z_][\w.\-/]{0,62}", re.ASCII)
 @dataclass(frozen=True)
 class Settings:
     workload: str
-    #: The command that starts a shipper, and where to run it.
+    #: The command that starts a shipper, and where to run it. Empty where a node agent ships.
     shipper: list[str]
     directory: str
     #: Names the log, so that jobs which publish to the same one share a spool.
@@ -69,6 +71,12 @@ class Settings:
     @classmethod
     def from_json(cls, text: str) -> Settings:
         return cls(**json.loads(text))
+
+
+def for_node_agent(folder: str) -> dict[str, Any]:
+    """The settings with which a job writes to the node agent that serves `folder`."""
+    spool = os.path.abspath(os.path.expanduser(folder))
+    return {"shipper": [], "directory": "", "destination": os.urandom(16).hex(), "spool": spool}
 
 
 def check_names(workload: str, host: str, labels: dict[str, str]) -> None:

@@ -1,7 +1,11 @@
-"""Keeps one shipper running for all the agents that share a spool folder."""
+"""Keeps one shipper running for all the agents that share a spool folder.
+
+Where a node agent ships instead, it only looks whether that is there.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import subprocess
@@ -9,10 +13,16 @@ import time
 from typing import BinaryIO
 
 from kerneltide.agent.job.folder import Folder
+from kerneltide.agent.job.harmless import warn_once
+from kerneltide.agent.job.pauses import CHECKED_FILE
 from kerneltide.agent.job.settings import VARIABLE, Settings
 
 _MAX_LOG_BYTES = 1 << 20
 _MAX_BACKOFF_S = 60.0
+#: A node agent that is away this long gets a warning. While the log is down it looks every 20 s.
+AWAY_S = 60.0
+#: After this long the job stops filling the node's disk for it.
+DESERTED_S = 600.0
 
 
 class Supervisor:
@@ -23,10 +33,29 @@ class Supervisor:
         self._locks: list[BinaryIO] = []
         self._child: subprocess.Popen[bytes] | None = None
         self._started_s, self._backoff_s = -_MAX_BACKOFF_S, 0.5
+        self._served = (0, time.monotonic())
+        self.is_deserted = False
 
     def check(self) -> None:
         if not self._locks or not self._folder.agents_lock.exists():
             self._announce()
+        if self._folder.shared:
+            self._look_for_node_agent()
+        else:
+            self._keep_shipper()
+
+    def close(self) -> None:
+        while self._locks:
+            self._locks.pop().close()
+        if self._child and self._child.poll() is None:
+            # It is meant to outlive us; this keeps Popen from warning the job about that.
+            self._child.returncode = 0
+
+    def _keep_shipper(self) -> None:
+        with contextlib.suppress(OSError):
+            # A launcher has given the same warning already.
+            if VARIABLE not in os.environ:
+                warn_once("log", self._folder.warning.read_text(errors="replace"))
         if self._child and self._child.poll() is None:
             return
         age_s = time.monotonic() - self._started_s
@@ -41,12 +70,16 @@ class Supervisor:
         self._started_s = time.monotonic()
         self._child = self._spawn()
 
-    def close(self) -> None:
-        while self._locks:
-            self._locks.pop().close()
-        if self._child and self._child.poll() is None:
-            # It is meant to outlive us; this keeps Popen from warning the job about that.
-            self._child.returncode = 0
+    def _look_for_node_agent(self) -> None:
+        with contextlib.suppress(OSError):
+            touched_ns = (self._folder.path / CHECKED_FILE).stat().st_mtime_ns
+            if touched_ns != self._served[0]:
+                self._served = touched_ns, time.monotonic()
+        away_s = time.monotonic() - self._served[1]
+        self.is_deserted = away_s > DESERTED_S
+        if away_s > AWAY_S:
+            where = self._folder.path.parent
+            warn_once("node agent", f"no node agent serves {where}, so nothing is delivered")
 
     def _announce(self) -> None:
         """Tell the shipper that a job is here. Again if a cleaner of /tmp has been by."""
