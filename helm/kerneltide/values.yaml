@@ -106,7 +106,24 @@ simulator:
   tolerations: []
   affinity: {}
 
-# Ships the traces that profilers leave in a folder of each node.
+# Who may open the web page and its API. /metrics and the probes stay open.
+page:
+  # Naming a Secret makes them ask for its token, which a browser takes as the password.
+  token:
+    secretName: ""
+    key: token
+  # The names by which a proxy reaches the page. If empty, any name will do.
+  allowHosts: []
+
+# Lets only these peers connect to the pods. Each is an entry of a NetworkPolicy's `from`.
+networkPolicy:
+  enabled: false
+  # To all pods, such as [{namespaceSelector: {matchLabels: {team: monitoring}}}].
+  prometheus: []
+  # To the simulators, such as your ingress controller.
+  page: []
+
+# Ships the traces that profilers leave in a folder of each node, and ships for jobs.
 agent:
   enabled: false
   port: 9466
@@ -117,6 +134,13 @@ agent:
   workload: ""
   # Deletes the files that are shipped. Otherwise the folder is mounted read-only.
   delete: false
+  # Serves the pods that join as in examples/kubernetes.
+  jobs:
+    enabled: false
+    # Those pods mount the same folder.
+    hostPath: /var/lib/kerneltide/jobs
+    # Lets the agent see which signal killed a process. Without it, most kills are "unknown".
+    hostPID: true
   spool:
     # A folder of the node that the pods' user can write. If empty, the spool ends with the pod.
     hostPath: ""

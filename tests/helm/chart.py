@@ -33,6 +33,10 @@ def render(values=None, **options):
     return named
 
 
+def example(name):
+    return yaml.safe_load((ROOT / "examples" / "kubernetes" / f"{name}.yaml").read_text())
+
+
 def pods(objects):
     """The pod templates, by component."""
     templates = [o["spec"]["template"] for o in objects.values() if "template" in o.get("spec", {})]

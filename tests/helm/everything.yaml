@@ -31,7 +31,13 @@ agent:
   enabled: true
   pathTemplate: "{workload}/rank{rank}.*"
   delete: true
+  jobs: {enabled: true}
   spool: {hostPath: /var/lib/kerneltide/spool}
+page: {token: {secretName: page-login, key: password}, allowHosts: [gpus.example]}
+networkPolicy:
+  enabled: true
+  prometheus: [{namespaceSelector: {matchLabels: {team: monitoring}}}]
+  page: [{ipBlock: {cidr: 192.0.2.0/24}}]
 serviceAccount:
   annotations: {role: profiler}
 links: {page: "https://gpus.example/", runbooks: "https://wiki.example/alerts?a=1&b=2"}

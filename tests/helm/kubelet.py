@@ -12,33 +12,61 @@ class Launch(NamedTuple):
 
 
 def prepare(pod, objects, secrets, root, node):
-    """Mount the pod's volumes under `root`, and move the paths that it names there too."""
-    (container,) = pod["spec"]["containers"]
-    volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
-    mounts = [mount["mountPath"] for mount in container["volumeMounts"]]
-    for mount in container["volumeMounts"]:
-        folder = root / mount["mountPath"].lstrip("/")
-        folder.mkdir(parents=True)
-        for name, text in _files(volumes[mount["name"]], objects, secrets).items():
-            (folder / name).write_text(text)
+    """The pod's one container, on a node that has no other pod."""
+    return launches(pod, objects, secrets, root, root / "host", node)[-1]
+
+
+def launches(pod, objects, secrets, root, host, node):
+    """The pod's init containers and then its container.
+
+    Their volumes are mounted under `root`, and the paths that they name are moved there too. The
+    node's own folders are under `host`.
+    """
+    spec = pod["spec"]
+    (container,) = spec["containers"]
+    containers = [*spec.get("initContainers", ()), container]
+    volumes = {volume["name"]: volume for volume in spec["volumes"]}
+    mounts = [mount["mountPath"] for each in containers for mount in each["volumeMounts"]]
     mounted = re.compile(rf"(^|=)(?=({'|'.join(mounts)})(/|$))")
-    env = {}
+    fields = {"spec.nodeName": node, "metadata.namespace": "gpus", "metadata.uid": root.name}
 
-    def resolved(text):
-        text = _REFERENCE.sub(lambda m: env.get(m[1], m[0]) if m[1] else "$", text)
-        return mounted.sub(lambda m: f"{m[1]}{root}", text)
+    def launch(container):
+        env = {}
 
-    for variable in container["env"]:
-        match variable:
-            case {"value": text}:
-                env[variable["name"]] = resolved(text)
-            case {"valueFrom": {"secretKeyRef": {"name": name, "key": key}}}:
-                env[variable["name"]] = secrets[name][key]
-            case {"valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}:
-                env[variable["name"]] = node
-            case _:
-                raise AssertionError(f"unknown kind of variable: {variable}")
-    return Launch([resolved(word) for word in (*container["command"], *container["args"])], env)
+        def resolved(text):
+            text = _REFERENCE.sub(lambda m: env.get(m[1], m[0]) if m[1] else "$", text)
+            return mounted.sub(lambda m: f"{m[1]}{root}", text)
+
+        for variable in container.get("env", ()):
+            match variable:
+                case {"value": text}:
+                    env[variable["name"]] = resolved(text)
+                case {"valueFrom": {"secretKeyRef": {"name": name, "key": key}}}:
+                    env[variable["name"]] = secrets[name][key]
+                case {"valueFrom": {"fieldRef": {"fieldPath": field}}}:
+                    env[variable["name"]] = fields[field]
+                case _:
+                    raise AssertionError(f"unknown kind of variable: {variable}")
+        for mount in container["volumeMounts"]:
+            folder, volume = root / mount["mountPath"].lstrip("/"), volumes[mount["name"]]
+            if "hostPath" in volume:
+                _mount_from(host, volume, resolved(mount.get("subPathExpr", "")), folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, text in _files(volume, objects, secrets).items():
+                (folder / name).write_text(text)
+        words = (*container["command"], *container.get("args", ()))
+        return Launch([resolved(word) for word in words], env)
+
+    return [launch(each) for each in containers]
+
+
+def _mount_from(host, volume, below, folder):
+    source = host / volume["hostPath"]["path"].lstrip("/")
+    (source / below).mkdir(parents=True, exist_ok=True)
+    (source / below).chmod(source.stat().st_mode)
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.symlink_to(source / below)
 
 
 def probe_urls(pod):

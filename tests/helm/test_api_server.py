@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.helm.chart import CHART, EVERYTHING, helm, pods, render
+from tests.helm.chart import CHART, EVERYTHING, example, helm, pods, render
 from tests.support.processes import Process, run
 from tests.support.waiting import free_port
 
@@ -61,7 +61,8 @@ class Cluster:
         """A dry run that also refuses fields which the server does not know."""
         version, namespace = each["apiVersion"], each["metadata"]["namespace"]
         root = f"/apis/{version}" if "/" in version else f"/api/{version}"
-        path = f"{root}/namespaces/{namespace}/{each['kind'].lower()}s"
+        plural = each["kind"].lower().replace("policy", "policie") + "s"
+        path = f"{root}/namespaces/{namespace}/{plural}"
         return json.loads(self.call(f"{path}?dryRun=All&fieldValidation=Strict", each))
 
 
@@ -128,6 +129,17 @@ def test_every_object_passes_strict_validation(cluster, release):
     deployment["spec"]["replica"] = 1
     with pytest.raises(OSError, match="unknown field"):
         cluster.create_strictly(deployment)
+
+
+def test_the_example_jobs_pass_strict_validation(cluster):
+    make_namespace(cluster, "training")
+    job = example("job")
+    job["metadata"]["namespace"] = "training"
+    # The operator makes pods from a PyTorchJob's templates, as Kubernetes does from a Job's.
+    replicas = example("pytorchjob")["spec"]["pytorchReplicaSpecs"].values()
+    for template in (job["spec"]["template"], *(each["template"] for each in replicas)):
+        job["spec"]["template"] = {"spec": template["spec"] | {"restartPolicy": "Never"}}
+        assert cluster.create_strictly(job)["kind"] == "Job"
 
 
 def test_install_upgrade_and_uninstall(cluster):

@@ -67,6 +67,32 @@ def test_selectors_find_their_own_pods_whatever_labels_are_added():
         assert monitor.items() <= each["metadata"]["labels"].items()
 
 
+def test_network_policies_let_in_only_the_named_peers(everything):
+    def peers(objects, component):
+        spec = objects[f"NetworkPolicy/kt-kerneltide-{component}"]["spec"]
+        pod = pods(objects)[component]
+        assert spec["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        (port,) = pod["spec"]["containers"][0]["ports"]
+        rules = spec.get("ingress", [])
+        assert all(rule["ports"][0]["port"] == port["containerPort"] for rule in rules)
+        return [[next(iter(peer)) for peer in rule["from"]] for rule in rules]
+
+    assert peers(everything, "linker") == peers(everything, "agent") == [["namespaceSelector"]]
+    assert peers(everything, "simulator") == [["namespaceSelector", "ipBlock"]]
+    assert peers(render({"networkPolicy": {"enabled": True}}), "simulator") == []
+
+
+def test_only_the_simulator_holds_the_page_s_token(everything):
+    holders = [name for name, pod in pods(everything).items() if "page-login" in json.dumps(pod)]
+    assert holders == ["simulator"]
+
+
+def test_values_kept_from_an_earlier_release_render_the_same():
+    """`helm upgrade --reuse-values` leaves out the defaults of values that are new."""
+    without_new = {"page": None, "networkPolicy": None, "agent": {"enabled": True, "jobs": None}}
+    assert render(without_new) == render({"agent": {"enabled": True}})
+
+
 def test_settings_keep_their_types_and_restart_the_pods():
     config = {"drift": {"min_share": 1e-7, "context_kernels": '"<a>"\\d'}, "metrics": {}}
     config["metrics"]["max_series"] = 2_000_000
@@ -148,6 +174,10 @@ def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(everything):
     ("values", "named"),
     [
         ({"linker": {"replica": 3}}, "replica"),
+        ({"agent": {"jobs": {"enabled": True}}}, "agent.enabled"),
+        ({"networkPolicy": {"enabled": True}, "serviceMonitor": {"enabled": True}}, "prometheus"),
+        ({"networkPolicy": {"page": [{"namespace": "ingress"}]}}, "namespace"),
+        ({"page": {"allowHosts": ["$(HOME)"]}}, "allowHosts"),
         ({"kafka": {"bootstrap": ""}}, "bootstrap"),
         ({"kafka": {"bootstrap": "alice:secret@broker:9092"}}, "bootstrap"),
         ({"kafka": {"retention": {"cpus": "1d"}}}, "cpus"),

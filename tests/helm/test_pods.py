@@ -1,6 +1,8 @@
 """The rendered commands, variables and files start the real services on a secured Kafka."""
 
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -71,6 +73,7 @@ def values_for(address):
             "autoscaling": {"enabled": True, "maxReplicas": 2},
         },
         "simulator": {"port": free_port()},
+        "page": {"token": {"secretName": "page", "key": "word"}, "allowHosts": ["gpus.example"]},
         "agent": {"enabled": True, "port": free_port(), "workload": WORKLOAD},
         "keda": {"prometheusUrl": "http://prometheus.example"},
     }
@@ -82,6 +85,7 @@ def test_a_trace_on_a_node_reaches_the_metrics(address, pem, service, cli, prome
         "authority": {"root.pem": pem("broker.crt")},
         "client": client,
         "login": {"username": "alice", "password": PASSWORD},
+        "page": {"word": "open-sesame"},
     }
     values = values_for(address)
     objects = render(values)
@@ -109,6 +113,16 @@ def test_a_trace_on_a_node_reaches_the_metrics(address, pem, service, cli, prome
     assert sum(s.name == "kerneltide_kernel_time_seconds_total" for s in scrape.samples) == 2 + 1
     linker = Scrape(values["linker"]["port"])
     assert linker.total("kerneltide_linker_state_limit_bytes") == 256 << 20
+
+    def page_status(host, token):
+        with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            headers = {"Host": host, "Authorization": f"Bearer {token}"}
+            connection.request("GET", "/api/v1/fleet", headers=headers)
+            return connection.getresponse().status
+
+    assert page_status("gpus.example", "open-sesame") == 200
+    assert page_status("gpus.example", "a-guess") == 401
+    assert page_status("other.example", "open-sesame") == 403
 
     # As the chart's notes advise: a command in the pod needs no options to find the log.
     done = cli("replay", "--format=json", env=launches["simulator"].env, check=True)

@@ -1,5 +1,9 @@
 {{- $component := "agent" }}
 {{- $own := .Values.agent }}
+{{- $jobs := $own.jobs | default dict }}
+{{- if and $jobs.enabled (not $own.enabled) }}
+{{- fail "agent.jobs.enabled needs agent.enabled" }}
+{{- end }}
 {{- if $own.enabled }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -21,6 +25,21 @@ spec:
       {{- include "kerneltide.podMetadata" (list $ $component) | nindent 6 }}
     spec:
       {{- include "kerneltide.podSettings" (list $ $component) | nindent 6 }}
+      {{- if $jobs.enabled }}
+      hostPID: {{ $jobs.hostPID | default false }}
+      initContainers:
+        # The kubelet makes the folder as root, and gives its mode to each pod's folder in it.
+        - name: open-folder
+          image: {{ include "kerneltide.image" $ | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [chmod, "0777", /jobs]
+          securityContext:
+            {{- mergeOverwrite (deepCopy $.Values.securityContext) (dict "runAsNonRoot" false "runAsUser" 0) | toYaml | nindent 12 }}
+          resources:
+            {{- toYaml $own.resources | nindent 12 }}
+          volumeMounts:
+            - {name: jobs, mountPath: /jobs}
+      {{- end }}
       containers:
         - name: {{ $component }}
           {{- include "kerneltide.containerSettings" (list $ $component) | nindent 10 }}
@@ -30,6 +49,9 @@ spec:
             - --host=$(NODE_NAME)
             - --spool=/spool
             - {{ printf "--spool-limit=%s" $own.spool.limit | quote }}
+            {{- if $jobs.enabled }}
+            - --serve=/jobs
+            {{- end }}
             {{- with $own.workload }}
             - {{ printf "--workload=%s" . | include "kerneltide.literal" }}
             {{- end }}
@@ -54,10 +76,17 @@ spec:
           volumeMounts:
             - {name: traces, mountPath: /traces, readOnly: {{ not $own.delete }}}
             - {name: spool, mountPath: /spool}
+            {{- if $jobs.enabled }}
+            - {name: jobs, mountPath: /jobs}
+            {{- end }}
             {{- include "kerneltide.volumeMounts" $ | nindent 12 }}
       volumes:
         - name: traces
           hostPath: {path: {{ quote $own.hostPath }}, type: DirectoryOrCreate}
+        {{- if $jobs.enabled }}
+        - name: jobs
+          hostPath: {path: {{ required "agent.jobs.hostPath is needed" $jobs.hostPath | quote }}, type: DirectoryOrCreate}
+        {{- end }}
         - name: spool
           {{- if $own.spool.hostPath }}
           # A folder that the kubelet created would belong to root.

@@ -1,5 +1,7 @@
 {{- range $component := list "linker" "simulator" }}
 {{- $own := get $.Values $component }}
+{{- $page := eq $component "simulator" | ternary ($.Values.page | default dict) dict }}
+{{- $token := $page.token | default dict }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -44,6 +46,12 @@ spec:
             {{- with $own.stateLimit }}
             - {{ printf "--state-limit=%s" . | quote }}
             {{- end }}
+            {{- if $token.secretName }}
+            - --token-file=/etc/kerneltide/page/token
+            {{- end }}
+            {{- range $page.allowHosts }}
+            - {{ printf "--allow-host=%s" . | quote }}
+            {{- end }}
             {{- with $own.extraArgs }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -55,6 +63,16 @@ spec:
           {{- include "kerneltide.http" $own | nindent 10 }}
           volumeMounts:
             {{- include "kerneltide.volumeMounts" $ | nindent 12 }}
+            {{- if $token.secretName }}
+            - {name: page, mountPath: /etc/kerneltide/page, readOnly: true}
+            {{- end }}
       volumes:
         {{- include "kerneltide.volumes" $ | nindent 8 }}
+        {{- with $token.secretName }}
+        - name: page
+          secret:
+            secretName: {{ quote . }}
+            items:
+              - {key: {{ $token.key | default "token" | quote }}, path: token}
+        {{- end }}
 {{- end }}
