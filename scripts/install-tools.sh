@@ -7,8 +7,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/sources.sh"
 
 tools=(kafka prometheus alertmanager helm kubernetes chromium torch frameworks python39 chakra go jax)
-# Only the full framework matrix needs these: see "Tested frameworks" in docs/agent.md.
-on_request=(frameworks_oldest frameworks_newest)
+# Only tests that run on request need these: see docs/contributing.md.
+on_request=(frameworks_oldest frameworks_newest slurm)
 
 install_kafka() {
   local pom=$root/scripts/kafka-pom.xml dir=$cache/kafka recipe
@@ -60,6 +60,14 @@ install_kubernetes() {
   have kubectl || from_conda kubectl kubernetes-client kubectl || die "Put kubectl $hint"
   have kube-apiserver || from_conda kubernetes kubernetes-server kube-apiserver ||
     die "Put kube-apiserver $hint"
+}
+
+# Unpacked, so that no daemon is started. The test finds its programs and libraries there.
+install_slurm() {
+  local libraries=(libhwloc15 libnuma1 libmunge2 libjson-c5 liblua5.1-0 libyaml-0-2)
+  [[ -x $cache/debs/slurm-client/usr/sbin/slurmctld-wlm ]] ||
+    from_deb "slurm-client slurmctld slurmd slurm-wlm-basic-plugins ${libraries[*]}" ||
+    die "Slurm is taken from Debian's packages, which needs apt-get."
 }
 
 # For `go tool pprof`, which reads our profiles in the tests.
