@@ -101,10 +101,10 @@ def test_each_topic_expires_at_its_own_age_and_offsets_go_on(tmp_path):
 def test_retention_runs_by_itself_while_a_consumer_idles(tmp_path, monkeypatch, wait_until):
     monkeypatch.setattr("kerneltide.log.embedded.log._SWEEP_INTERVAL_S", 0.05)
     clock = Clock()
-    log = new_log(tmp_path, clock_ms=clock)
+    log = new_log(tmp_path, clock_ms=clock, topics=TopicsConfig(retention_ms={"cpu": 60_000}))
     append(log, CPU0, b"old")
     with closing(log.consumer("g", ["cpu"])):
-        clock.now_ms += 15 * DAY_MS
+        clock.now_ms += 60_001
         wait_until(lambda: stored_bytes(log) == 0)
 
 
@@ -144,7 +144,7 @@ def test_compaction_keeps_a_replaced_value_until_its_replacement_has_settled(tmp
     assert values_of(log, CHECKPOINTS) == [b"a3"]
 
 
-def test_append_time_never_steps_back(tmp_path):
+def test_append_time_does_not_follow_a_short_step_back(tmp_path):
     clock = Clock()
     log = new_log(tmp_path, clock_ms=clock)
     append(log, CPU0, b"a")

@@ -157,7 +157,10 @@ class Log(Protocol):
     def offsets_for_time(
         self, partitions: Iterable[Partition], time_ms: int
     ) -> dict[Partition, int]:
-        """The first offset appended at or after `time_ms`, or the end where there is none."""
+        """The first offset appended at or after `time_ms`, or the end where there is none.
+
+        A record that a wrong clock stamped ahead of its successors may be passed over.
+        """
 
     def producer(self, *, buffer_bytes: int = 16 << 20, timeout_s: float = 30.0) -> Producer:
         """`timeout_s` is how long a flush keeps trying."""

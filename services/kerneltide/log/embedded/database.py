@@ -1,19 +1,32 @@
 """The embedded log's file: its format, its transactions and the meaning of its errors."""
 
+import errno
+import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from kerneltide.base.errors import InputError, KerneltideError
+from kerneltide.log.embedded import space
+from kerneltide.log.embedded.space import RESERVE_BYTES, Space
 from kerneltide.log.protocol import LogError, LogFull, LogUnavailable
 
 FILE_NAME = "log.sqlite3"
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"KTLG")
 _NEARLY_FULL_BYTES = 1 << 20
+_PAGE_BYTES = 16_384
+#: What a flush writes besides its records: pages of the indexes and of the table of partitions.
+_FLUSH_OVERHEAD_BYTES = 32 * _PAGE_BYTES
+#: Records or pages that one transaction of a sweep takes, so that writers never wait long.
+_STEP = 256
+#: While the disk has this much room, the file keeps up to 16 MiB of free pages for new records.
+_AMPLE_BYTES = 256 << 20
+_SPARE_PAGES = 1024
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # `value` comes last so that reading the other columns never walks its overflow pages.
 _SCHEMA = (
@@ -47,11 +60,52 @@ class Database:
     def writing(self) -> AbstractContextManager[sqlite3.Connection]:
         return self._transaction("BEGIN IMMEDIATE")
 
+    def appending(self, size_bytes: int) -> AbstractContextManager[sqlite3.Connection]:
+        """A transaction that adds about this much, and fails while there is room to delete."""
+        with self._explained() as connection:
+            pages = self._room_bytes(size_bytes * 5 // 4 + _FLUSH_OVERHEAD_BYTES) // _PAGE_BYTES
+            connection.execute(f"PRAGMA max_page_count = {min(pages, 2**32 - 2)}")
+        return self.writing()
+
+    def in_steps(self, change: Callable[[int], object]) -> None:
+        """Call `change` with a step's size until it returns false, also on a full disk."""
+        size, failures = _STEP, 0
+        while True:
+            try:
+                if not change(size):
+                    return
+                failures = 0
+            except LogFull:
+                failures += 1
+                if failures > 1:
+                    if size == 1:
+                        raise
+                    size //= 4
+                    space.release_reserve(self.path.parent)
+                with suppress(LogFull), self._explained() as connection:
+                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def give_back_space(self) -> None:
-        with suppress(sqlite3.Error):
-            connection = self._connect()
-            if connection.execute("PRAGMA freelist_count").fetchone()[0] > 1024:
-                connection.executescript("PRAGMA incremental_vacuum(4096)")
+        """Shrink the file: by up to 64 MiB, or while the disk is short of room by all it can."""
+        left = 4 * _SPARE_PAGES
+
+        def shrink(pages: int) -> bool:
+            nonlocal left
+            with self._explained() as connection:
+                unused = connection.execute("PRAGMA freelist_count").fetchone()[0]
+                is_short = Space.of(self.path.parent).free_bytes < _AMPLE_BYTES
+                has_begun = left < 4 * _SPARE_PAGES
+                if not unused or not (
+                    is_short or (left > 0 and (has_begun or unused > _SPARE_PAGES))
+                ):
+                    return False
+                connection.executescript(f"PRAGMA incremental_vacuum({pages})")
+                if is_short:
+                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            left -= pages
+            return True
+
+        self.in_steps(shrink)
 
     def close(self) -> None:
         if self._connection:
@@ -61,12 +115,42 @@ class Database:
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
+        with self._explained() as connection, connection:
+            connection.execute(begin)
+            yield connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._connect() as connection:
-                connection.execute(begin)
-                yield connection
+            try:
+                connection = self._connect()
+            except sqlite3.Error as error:
+                # Even to read, SQLite must make a small file.
+                if not isinstance(self._explain(error), LogFull):
+                    raise
+                space.release_reserve(self.path.parent)
+                connection = self._connect()
+            yield connection
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error) from error
+
+    def _room_bytes(self, ahead_bytes: int) -> int:
+        """How large the main file may grow, if `ahead_bytes` go to the write-ahead file first."""
+        connection, folder = self._connect(), self.path.parent
+        held_bytes = connection.execute("PRAGMA page_count").fetchone()[0] * _PAGE_BYTES
+        if held_bytes - space.size_bytes(self.path) > RESERVE_BYTES // 2:
+            # The reserve must cover what the main file has yet to take.
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        found, written_bytes = Space.of(folder), space.size_bytes(Path(f"{self.path}-wal"))
+        wanted_bytes = written_bytes + 2 * ahead_bytes + RESERVE_BYTES
+        if wanted_bytes > min(found.free_bytes, found.file_limit_bytes):
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if held_bytes > _NEARLY_FULL_BYTES:
+            space.hold_reserve(folder)
+        spare_bytes = Space.of(folder).free_bytes - ahead_bytes
+        if spare_bytes < 0:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return min(space.size_bytes(self.path) + spare_bytes, found.file_limit_bytes)
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -84,7 +168,7 @@ class Database:
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         if not self._is_log(connection):
-            connection.execute("PRAGMA page_size = 16384")
+            connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
@@ -92,6 +176,8 @@ class Database:
                     connection.execute(statement)
         self._enter_wal_mode(connection)
         connection.execute("PRAGMA synchronous = NORMAL")
+        # Some builds overwrite what they delete, which takes as much room as it frees.
+        connection.execute("PRAGMA secure_delete = OFF")
         connection.execute(f"PRAGMA journal_size_limit = {32 << 20}")
 
     def _is_log(self, connection: sqlite3.Connection) -> bool:
@@ -132,10 +218,12 @@ class Database:
             return InputError(f"{self.path} is not a kerneltide log: choose another --data folder")
         if code == sqlite3.SQLITE_CORRUPT:
             return LogError(f"{self.path} is damaged ({error}): move it aside to start a new log")
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or self._nearly_full():
+        no_room = isinstance(error, OSError) and error.errno in _NO_ROOM
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or no_room or self._nearly_full():
             return LogFull(
                 f"cannot write {self.path}: the disk or the quota is full ({error}). What is "
-                "stored is intact. Free some space, or lower --data-limit or --retention."
+                "stored is intact. Free some space, or start again with a lower --retention, or "
+                f"a --data-limit well below the log's {space.size_bytes(self.path) / 1e6:,.0f} MB."
             )
         if isinstance(error, OSError) or code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             cause = getattr(error, "strerror", None) or error

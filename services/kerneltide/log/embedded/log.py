@@ -10,7 +10,7 @@ from sqlite3 import Connection
 
 from kerneltide.base.errors import KerneltideError
 from kerneltide.log import checks
-from kerneltide.log.embedded import retention
+from kerneltide.log.embedded import retention, times
 from kerneltide.log.embedded.database import Database
 from kerneltide.log.embedded.membership import EmbeddedMembership
 from kerneltide.log.embedded.producer import EmbeddedProducer
@@ -63,7 +63,12 @@ class EmbeddedLog:
         return f"the log in {self._directory}"
 
     def ensure_topics(self) -> None:
-        with self._lock, self._database.writing() as db:
+        with self._lock:
+            self._database.in_steps(lambda _: self._write_topics())
+        self._try_sweep()
+
+    def _write_topics(self) -> None:
+        with self._database.writing() as db:
             counts = {topic: self._count(db, topic) for topic in TOPICS}
             checks.check_partition_counts(self._prefix, counts)
             for topic, spec in checks.missing_topics(self._config, counts).items():
@@ -80,7 +85,6 @@ class EmbeddedLog:
             ):
                 changes = [(limit, self._prefix + topic) for topic, limit in limits.items()]
                 db.executemany(f"UPDATE topics SET {column} = ? WHERE name = ?", changes)
-        self._try_sweep()
 
     def partitions(self, topic: Topic) -> int:
         if not self._counts.get(topic) and self._database.path.exists():
@@ -97,11 +101,10 @@ class EmbeddedLog:
     def offsets_for_time(
         self, partitions: Iterable[Partition], time_ms: int
     ) -> dict[Partition, int]:
-        first = (
-            f"SELECT pos FROM records WHERE part = partitions.id AND time_ms >= {time_ms:d} "
-            "ORDER BY time_ms, pos LIMIT 1"
-        )
-        return self._offsets(partitions, f"coalesce(({first}), next)")
+        if not (ids := self._offsets(partitions, "id")):
+            return {}
+        with self._lock, self._database.reading() as db:
+            return {p: times.offset_for_time(db, part, time_ms) for p, part in ids.items()}
 
     def producer(self, *, buffer_bytes: int = 16 << 20, timeout_s: float = 30.0) -> Producer:
         database = Database(self._directory, timeout_s)
@@ -127,11 +130,15 @@ class EmbeddedLog:
         )
         return GroupConsumer(self.reader(), membership, topics)
 
-    def sweep(self) -> None:
-        """Apply retention and compaction now. Producers and consumers do so as they go."""
+    def sweep(self, *, trust_clock: bool = True) -> None:
+        """Apply retention and compaction now.
+
+        Producers and consumers do so as they go, and do not trust a clock that has just leapt.
+        """
         with closing(Database(self._directory)) as database:
-            lag_ms = self._config.compaction_lag_ms
-            retention.sweep(database, self._clock_ms(), lag_ms, self._max_bytes)
+            now_ms = self._clock_ms()
+            now_ms = now_ms if trust_clock else times.retention_time_ms(database, now_ms)
+            retention.sweep(database, now_ms, self._config.compaction_lag_ms, self._max_bytes)
 
     def close(self) -> None:
         with self._lock:
@@ -173,6 +180,6 @@ class EmbeddedLog:
 
     def _try_sweep(self) -> None:
         try:
-            self.sweep()
+            self.sweep(trust_clock=False)
         except KerneltideError as error:
             logger.warning("retention was not applied: %s", error)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from kerneltide.log.checks import destination
 from kerneltide.log.embedded.database import Database
+from kerneltide.log.embedded.times import append_time_ms
 from kerneltide.log.topics import Topic
 
 _RECORD_OVERHEAD_BYTES = 128
@@ -40,18 +41,18 @@ class EmbeddedProducer:
         self._queued_bytes += size
 
     def flush(self) -> None:
-        queued, self._queued, self._queued_bytes = self._queued, [], 0
+        queued, size_bytes = self._queued, self._queued_bytes
+        self._queued, self._queued_bytes = [], 0
         if not queued:
             return
-        with self._database.writing() as db:
+        with self._database.appending(size_bytes) as db:
             now_ms = self._clock_ms()
             for name, number, key, value in queued:
-                # Append times never step back within a partition, even when the clock does.
-                part, offset, time_ms = db.execute(
-                    "SELECT id, next, max(last_ms, ?) FROM partitions "
-                    "WHERE topic = ? AND number = ?",
-                    (now_ms, name, number),
+                part, offset, last_ms = db.execute(
+                    "SELECT id, next, last_ms FROM partitions WHERE topic = ? AND number = ?",
+                    (name, number),
                 ).fetchone()
+                time_ms = append_time_ms(now_ms, last_ms)
                 db.execute(
                     "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?)",
                     (part, offset, time_ms, key, value),

@@ -1,12 +1,11 @@
 """Removes what the embedded log no longer keeps: by age, by size and by compaction."""
 
+from functools import partial
 from sqlite3 import Connection
 
 from kerneltide.log.embedded.database import Database
+from kerneltide.log.embedded.times import offset_for_time
 from kerneltide.log.topics import COMPACTION_GRACE_MS
-
-#: Records removed in one transaction, so that writers never wait long for a sweep.
-_STEP_RECORDS = 256
 
 _SIZE = "length(value) + coalesce(length(key), 0)"
 
@@ -14,17 +13,19 @@ _SIZE = "length(value) + coalesce(length(key), 0)"
 def sweep(database: Database, now_ms: int, compaction_lag_ms: int, max_bytes: int) -> None:
     with database.reading() as db:
         partitions = db.execute(
-            "SELECT id, compacted, retention_ms, retention_bytes, bytes "
+            "SELECT id, compacted, retention_ms, retention_bytes "
             "FROM partitions JOIN topics ON topic = name WHERE oldest < next"
         ).fetchall()
-    for part, compacted, retention_ms, retention_bytes, size in partitions:
+    for part, compacted, retention_ms, retention_bytes in partitions:
         if compacted:
-            _compact(database, part, now_ms - min(compaction_lag_ms, COMPACTION_GRACE_MS))
+            retention_ms = min(compaction_lag_ms, COMPACTION_GRACE_MS) - 1
+        with database.reading() as db:
+            young = offset_for_time(db, part, now_ms - retention_ms) if retention_ms >= 0 else 0
+        if compacted:
+            database.in_steps(partial(_compact, database, part, young))
         else:
-            before_ms = now_ms - retention_ms if retention_ms >= 0 else -1
-            excess = size - retention_bytes if retention_bytes >= 0 else 0
-            _trim(database, part, before_ms, excess)
-    _fit(database, max_bytes)
+            database.in_steps(partial(_trim, database, part, young, retention_bytes))
+    database.in_steps(partial(_fit, database, max_bytes))
     database.give_back_space()
 
 
@@ -32,38 +33,39 @@ def stored_bytes(db: Connection) -> int:
     return int(db.execute("SELECT total(bytes) FROM partitions").fetchone()[0])
 
 
-def _trim(database: Database, part: int, before_ms: int, excess_bytes: int) -> None:
-    query = f"SELECT pos, time_ms, {_SIZE} FROM records WHERE part = ? ORDER BY pos LIMIT ?"
-    while True:
-        last = None
-        with database.reading() as db:
-            for offset, time_ms, size in db.execute(query, (part, _STEP_RECORDS)):
-                if time_ms >= before_ms and excess_bytes <= 0:
-                    break
-                last, excess_bytes = offset, excess_bytes - size
-        if last is None:
-            return
+def _trim(database: Database, part: int, young: int, max_bytes: int, records: int) -> bool:
+    """Remove some records that lie before the offset `young`, or over the partition's limit."""
+    query = f"SELECT pos, {_SIZE} FROM records WHERE part = ? ORDER BY pos LIMIT ?"
+    last = None
+    with database.reading() as db:
+        (held_bytes,) = db.execute("SELECT bytes FROM partitions WHERE id = ?", (part,)).fetchone()
+        for offset, size in db.execute(query, (part, records)):
+            if offset >= young and not 0 <= max_bytes < held_bytes:
+                break
+            last, held_bytes = offset, held_bytes - size
+    if last is not None:
         with database.writing() as db:
             _remove_through(db, part, last)
+    return last is not None
 
 
-def _fit(database: Database, max_bytes: int) -> None:
-    """Remove the oldest records until the log fits; summaries only once nothing else is left."""
+def _fit(database: Database, max_bytes: int, records: int) -> bool:
+    """Remove some of the oldest records; summaries only once nothing else is left."""
     query = (
         "SELECT part, pos FROM partitions p JOIN topics ON topic = name "
         "JOIN records ON part = p.id AND pos = oldest WHERE NOT compacted "
         "ORDER BY topic LIKE '%summaries' OR topic LIKE '%control', records.id LIMIT 1"
     )
-    while True:
-        with database.reading() as db:
-            if stored_bytes(db) <= max_bytes:
-                return
-        with database.writing() as db:
-            for _ in range(_STEP_RECORDS):
-                oldest = db.execute(query).fetchone()
-                if oldest is None or stored_bytes(db) <= max_bytes:
-                    return
-                _remove_through(db, *oldest)
+    with database.reading() as db:
+        if stored_bytes(db) <= max_bytes:
+            return False
+    with database.writing() as db:
+        for _ in range(records):
+            oldest = db.execute(query).fetchone()
+            if oldest is None or stored_bytes(db) <= max_bytes:
+                return False
+            _remove_through(db, *oldest)
+    return True
 
 
 def _remove_through(db: Connection, part: int, offset: int) -> None:
@@ -71,16 +73,18 @@ def _remove_through(db: Connection, part: int, offset: int) -> None:
     db.execute("UPDATE partitions SET oldest = max(oldest, ?) WHERE id = ?", (offset + 1, part))
 
 
-def _compact(database: Database, part: int, before_ms: int) -> None:
-    settled = "part = :part AND time_ms <= :before_ms"
+def _compact(database: Database, part: int, young: int, records: int) -> bool:
+    """Remove some replaced values. The oldest go first, so no value outlasts its tombstone."""
+    settled = "part = :part AND pos < :young"
     newest = f"SELECT max(pos) FROM records WHERE {settled} GROUP BY key"
     obsolete = f"{settled} AND (length(value) = 0 OR pos NOT IN ({newest}))"
+    some = f"SELECT pos FROM records WHERE {obsolete} ORDER BY pos LIMIT {records:d}"
     with database.reading() as db:
-        values = {"part": part, "before_ms": before_ms}
-        found = db.execute(f"SELECT 1 FROM records WHERE {obsolete} LIMIT 1", values).fetchone()
+        found = [str(pos) for (pos,) in db.execute(some, {"part": part, "young": young})]
     if found:
         with database.writing() as db:
-            _remove(db, part, obsolete, before_ms=before_ms)
+            _remove(db, part, f"pos IN ({','.join(found)})")
+    return len(found) == records
 
 
 def _remove(db: Connection, part: int, condition: str, **values: int) -> None:
