@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kerneltide.agent.job.pauses import FLEET
 from kerneltide.base.errors import InputError
+from kerneltide.base.steady_time import LEAP_MS
 from kerneltide.events.control import PAUSE_MS, CaptureRequest, FollowUp, Pause
 from kerneltide.log.protocol import Log, LogError, Partition, Reader, Record
 from kerneltide.log.scan import scan
@@ -51,27 +52,40 @@ class ControlFeed:
         start = self._log.offsets_for_time([CONTROL], _now_ms() - PAUSE_MS)[CONTROL]
         end = self._log.end_offsets([CONTROL])[CONTROL]
         records = [r for r in scan(self._log, {CONTROL: (start, end)}) if isinstance(r, Record)]
-        return self._take(records, {}), end
+        return self._take(records, {}, live=False), end
 
     def close(self) -> None:
         reader, self._reader = self._reader, None
         if reader:
             reader.close()
 
-    def _take(self, records: list[Record], until_ms: dict[str, int]) -> list[OpenRequest]:
+    def _take(
+        self, records: list[Record], until_ms: dict[str, int], *, live: bool = True
+    ) -> list[OpenRequest]:
         requests = []
-        for record in records:
+        for record, time_ms in zip(records, _believed_times_ms(records), strict=True):
             try:
                 message = decode(record.value)
                 if isinstance(message, Pause):
-                    until_ms = after(until_ms, message, record.time_ms)
+                    until_ms = after(until_ms, message, time_ms)
                 elif isinstance(message, CaptureRequest | FollowUp):
                     message.check()
-                    requests.append(OpenRequest(message, record.time_ms + message.ttl_ms))
+                    # Otherwise its age is unknown, and every new shipper would act on it.
+                    if live or time_ms == record.time_ms:
+                        requests.append(OpenRequest(message, time_ms + message.ttl_ms))
             except (InputError, WireError) as error:
                 _logger.warning("ignored the request at offset %d: %s", record.offset, error)
         self.until_ms = until_ms
         return [found for found in requests if found.expires_ms > _now_ms()]
+
+
+def _believed_times_ms(records: list[Record]) -> list[int]:
+    """Their append times. One that lies far ahead of the next, or of now, gives way to that."""
+    times_ms = [_now_ms()]
+    for record in reversed(records):
+        is_ahead = record.time_ms > times_ms[-1] + LEAP_MS
+        times_ms.append(times_ms[-1] if is_ahead else record.time_ms)
+    return times_ms[:0:-1]
 
 
 def after(until_ms: dict[str, int], pause: Pause, time_ms: int) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import msgspec
 
 from kerneltide.base.errors import KerneltideError
+from kerneltide.base.steady_time import SteadyTime
 from kerneltide.events.batch import Side
 from kerneltide.linker.closed import Closed
 from kerneltide.linker.partition import PartitionLinker
@@ -19,12 +20,15 @@ class _State(_Versioned):
     time_ms: dict[Side, int]
     open: list[Progress]
     closed: list[Closed]
+    leap_ms: dict[Side, int] = {}
 
 
 def snapshot(linker: PartitionLinker) -> list[bytes]:
     """What changes from one checkpoint to the next, then the segments of closed ids."""
     progress = [capture.progress for capture in linker.open.values()]
-    state = _State(VERSION, linker.time_ms, progress, linker.closed.tail)
+    time_ms = {side: time.time_ms for side, time in linker.times.items()}
+    leap_ms = {side: time.leap_ms for side, time in linker.times.items()}
+    state = _State(VERSION, time_ms, progress, linker.closed.tail, leap_ms)
     return [msgspec.msgpack.encode(state), *linker.closed.segments()]
 
 
@@ -44,6 +48,7 @@ def restore(linker: PartitionLinker, pieces: list[bytes]) -> None:
             f"the linker's checkpoint is damaged ({error}): stop the linkers and delete the"
             " checkpoints topic to link the raw topics again"
         ) from None
-    linker.time_ms = state.time_ms
+    for side, time_ms in state.time_ms.items():
+        linker.times[side] = SteadyTime(time_ms, state.leap_ms.get(side, 0))
     for progress in state.open:
         linker.adopt(progress)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import chain
 
 import msgspec
 
@@ -55,11 +56,20 @@ class ClosedCaptures:
         while self._sealed_ids + len(self.tail) > self._limit:
             self._drop_oldest_segment()
 
-    def forget_before(self, time_ms: int) -> None:
-        while self._segments and self._segments[0].newest_ms < time_ms:
-            self._drop_oldest_segment()
-        while not self._segments and self.tail and self.tail[0].time_ms < time_ms:
-            self._forget(self.tail.pop(0))
+    def forget_older(self, now_ms: int, age_ms: int) -> None:
+        """Ids that a wrong clock stamped far ahead go with the first after them that is old."""
+        times_ms = chain((s.newest_ms for s in self._segments), (e.time_ms for e in self.tail))
+        old = 0
+        for count, time_ms in enumerate(times_ms, 1):
+            if time_ms < now_ms - age_ms:
+                old = count
+            elif time_ms <= now_ms + age_ms or not now_ms:
+                break
+        for _ in range(old):
+            if self._segments:
+                self._drop_oldest_segment()
+            else:
+                self._forget(self.tail.pop(0))
 
     def segments(self) -> list[bytes]:
         return [segment.data for segment in self._segments]

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from kerneltide.base.steady_time import SteadyTime
 from kerneltide.events.batch import SIDES, Batch, EndMarker, Side
 from kerneltide.events.capture import Source
 from kerneltide.events.delivery import Loss, Origin, undecodable
@@ -56,7 +57,8 @@ class PartitionLinker:
         #: Spilled captures whose sides have both ended. They wait for `refill`.
         self.ready: dict[str, OpenCapture] = {}
         self.closed = ClosedCaptures(remember_captures)
-        self.time_ms: dict[Side, int] = {"cpu": 0, "gpu": 0}
+        #: The append time that each topic has reached.
+        self.times = dict.fromkeys(SIDES, SteadyTime())
         self.nbytes = 0
         self.repeats = 0
 
@@ -69,8 +71,8 @@ class PartitionLinker:
             outputs = self._take(message, origin, spill)
         except InvalidBatchError as error:
             return [undecodable(origin, error)]
-        self.time_ms[message.side] = origin.time_ms
-        self.closed.forget_before(min(self.time_ms.values()) - self._remember_ms)
+        self.times[message.side] = self.times[message.side].after(origin.time_ms)
+        self.closed.forget_older(min(self.times.values()).time_ms, self._remember_ms)
         return outputs
 
     def finish(self) -> list[Window]:
@@ -78,7 +80,8 @@ class PartitionLinker:
         windows: list[Window] = []
         for capture in list(self.open.values()):
             for marker in self.markers(capture):
-                outputs = self.add(marker, Origin(marker.side, 0, -1, self.time_ms[marker.side]))
+                origin = Origin(marker.side, 0, -1, self.times[marker.side].time_ms)
+                outputs = self.add(marker, origin)
                 windows += [output for output in outputs if isinstance(output, Window)]
         return windows
 

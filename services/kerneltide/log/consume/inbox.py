@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 
+from kerneltide.base.steady_time import LEAP_MS
 from kerneltide.log.protocol import Cursor, Partition, Record
 
 #: A partition with more than this waiting is not fetched, which bounds a stage's memory.
@@ -43,11 +44,16 @@ class Inbox:
             for partition, queue in self._queues.items()
         ):
             return None
-        record = min(heads, key=lambda head: head.time_ms)
+        record = min(heads, key=self._due_ms)
         self._queues[record.partition].popleft()
         self._bytes[record.partition] -= len(record.value)
         self.positions[record.partition] = record.offset + 1
         return record
+
+    def _due_ms(self, head: Record) -> int:
+        """A record that a wrong clock stamped far ahead must not hold back those behind it."""
+        last_ms = self._queues[head.partition][-1].time_ms
+        return 0 if head.time_ms > last_ms + LEAP_MS else head.time_ms
 
     def apply_backpressure(self) -> None:
         for partition, waiting_bytes in self._bytes.items():

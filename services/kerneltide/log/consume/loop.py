@@ -230,6 +230,7 @@ class Loop:
     def _handle(self, owned: _Owned, record: Record) -> None:
         owned.changed = True
         owned.last_time_ms = record.time_ms
+        self.status.note_message_time(record.time_ms)
         self.status.messages[record.partition.topic] += 1
         self.status.message_bytes[record.partition.topic] += len(record.value)
         is_new = record.offset >= owned.read_through.get(record.partition.topic, 0)
@@ -275,8 +276,6 @@ class Loop:
         behind = {p.number for p, lag in status.lag.items() if lag}
         times_ms = [ms for number in behind if (ms := self._owned[number].last_time_ms)]
         status.delay_s = max(0.0, time.time() - min(times_ms) / 1000) if times_ms else 0.0
-        newest_s = max((o.last_time_ms for o in owned), default=0) / 1000
-        status.last_message_time_s = max(status.last_message_time_s, newest_s)
         waiting_bytes = sum(o.inbox.nbytes + o.parts.nbytes for o in owned)
         status.state_bytes = self.stage.state_bytes + waiting_bytes
         status.checkpoint_bytes = sum(o.slot.size_bytes for o in owned)

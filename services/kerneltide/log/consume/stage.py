@@ -1,6 +1,7 @@
 """What the consume loop asks of a stage, and how a stage gives its output."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -46,6 +47,11 @@ class Status:
     state_bytes: int = 0
     checkpoint_bytes: int = 0
     checkpoint_time_s: float = 0.0
+
+    def note_message_time(self, time_ms: int) -> None:
+        """Keep the newest, unless that lies in the future and so came from a wrong clock."""
+        if time_ms / 1000 > self.last_message_time_s or self.last_message_time_s > time.time():
+            self.last_message_time_s = time_ms / 1000
 
 
 class Outgoing(NamedTuple):
