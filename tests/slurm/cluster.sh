@@ -7,6 +7,8 @@ work=$1 debs=$2 venv=$3
 shift 3
 (($$ == 1)) || { echo "run this under unshare" >&2; exit 1; }
 ip link set lo up
+# Slurm resolves no name unless there is an address besides 127.0.0.1.
+ip address add 127.0.0.2/8 dev lo
 hostname node-7
 
 mount -t overlay overlay -o "lowerdir=$debs/usr:/usr" /usr

@@ -106,7 +106,7 @@ def cluster(torch_python):
         for source in (JOBS / "train.py", EXAMPLES / "slurm/train.sbatch"):
             shutil.copy(source, work / "job")
         shutil.copy(EXAMPLES / "slurm/epilog.sh", work)
-        (work / "jobs.toml").write_text(f'data = "{work}/job/log/log"\nspool = "{work}/job/spool"')
+        (work / "jobs.toml").write_text(f'data = "{work}/job/log"\nspool = "{work}/job/spool"')
         (work / "kerneltide.toml").write_text(f'data = "{work}/job/fleet"')
         own = ["unshare", "--mount", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
         shown = [sys.base_prefix, CACHE / "envs/torch", ROOT]
@@ -123,22 +123,22 @@ def cluster(torch_python):
 
 @on_request
 def test_sbatch_and_the_epilogue_deliver_what_a_cancelled_job_left(cluster):
-    # The log cannot be written while the job runs.
-    (closed := cluster.job / "log").mkdir()
     number = cluster.run("sbatch", "--parsable", "-N1", "--ntasks-per-node=2", "train.sbatch")
 
     def queued():
-        return [path for path in cluster.job.glob("spool/*/queue/*") if "beat" not in path.name]
+        return [
+            path for path in cluster.job.glob("spool/*/inbox/*.entry") if "beat" not in path.name
+        ]
 
-    cluster.first.wait_until(lambda: len(queued()) >= 2, 240, "both ranks' captures")
-    (shipper,) = cluster.run("pgrep", "-f", "[-]-ship").split()
+    # With its shipper stopped, all that the job writes stays in the spool.
+    shipper = cluster.first.wait_until(lambda: cluster.run("pgrep", "-f", "[-]-ship"), 240)
     cluster.run("kill", "-STOP", shipper)
-    closed.chmod(0o777)
+    cluster.first.wait_until(lambda: len(queued()) >= 2, 120, "both ranks' captures")
     cluster.run("scancel", "--signal=KILL", "--full", number)
     cluster.first.wait_until(lambda: cluster.run("sinfo", "-ho", "%t") == "idle", 120)
 
     assert queued() == []
-    location = LogLocation(data=str(closed / "log"))
+    location = LogLocation(data=str(cluster.job / "log"))
     infos = [info for info, _ in traces(location)]
     assert {
         (i.source.workload, i.source.host, i.source.rank, i.labels["slurm_job"]) for i in infos

@@ -84,7 +84,9 @@ def drain(
             # A folder that is busy has a shipper, which delivers it.
             with contextlib.suppress(SpoolBusy), Spool(folder, limit_bytes) as spool:
                 with closing(Pulses(spool)) as pulses:
-                    pulses.poll(stored_pauses(folder.path), hurry=True)
+                    # The second look tells the end of processes that the first one met.
+                    for _ in range(2):
+                        pulses.poll(stored_pauses(folder.path), hurry=True)
                 while spool.pending or _has_traces(folder):
                     while spool.pending:
                         spool.send_some(producer)
