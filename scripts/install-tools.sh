@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/sources.sh"
 
-tools=(kafka prometheus alertmanager helm kubernetes chromium torch frameworks python39 chakra go jax)
+tools=(kafka javac prometheus alertmanager helm kubernetes chromium torch frameworks python39 chakra go jax)
 # Only tests that run on request need these: see docs/contributing.md.
 on_request=(frameworks_oldest frameworks_newest slurm)
 
@@ -27,6 +27,12 @@ install_kafka() {
 
 has_java() {
   have java && [[ $(java -version 2>&1) =~ version\ \"([0-9]+) ]] && ((BASH_REMATCH[1] >= 17))
+}
+
+# For a broker's plug-in in the tests.
+install_javac() {
+  have javac || from_conda java 'openjdk>=17' java javac || from_apt default-jdk-headless ||
+    die "Put javac on PATH."
 }
 
 install_prometheus() {

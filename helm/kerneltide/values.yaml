@@ -41,11 +41,16 @@ kafka:
   sasl:
     # Naming a Secret turns SASL on.
     secretName: ""
+    # Or SCRAM-SHA-256, PLAIN or OAUTHBEARER.
     mechanism: SCRAM-SHA-512
     # Empty means that the name is in the Secret too.
     username: ""
     usernameKey: username
     passwordKey: password
+    # For OAUTHBEARER. Keep the Secret fresh: the pods read it at each login.
+    tokenKey: token
+    # Sent with the token, such as {logicalCluster: lkc-1, identityPoolId: pool-1}.
+    extensions: {}
 
 # Tables of kerneltide.toml, such as {drift: {page_share: 0.02}, metrics: {top_kernels: 40}}.
 config: {}

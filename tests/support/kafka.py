@@ -50,10 +50,14 @@ class RunningBroker:
     bootstrap: str
 
 
-def java_command(main_class, *args, heap_mb=512):
+def kafka_libraries():
+    return cached("kafka/.stamp", "Apache Kafka").parent / "libs" / "*"
+
+
+def java_command(main_class, *args, heap_mb=512, classes=()):
     """The command for a class of Kafka's, such as org.apache.kafka.tools.TopicCommand."""
-    libs = cached("kafka/.stamp", "Apache Kafka").parent / "libs"
-    return [tool("java"), f"-Xmx{heap_mb}m", *_JVM_FLAGS, "-cp", libs / "*", main_class, *args]
+    path = ":".join(map(str, (kafka_libraries(), *classes)))
+    return [tool("java"), f"-Xmx{heap_mb}m", *_JVM_FLAGS, "-cp", path, main_class, *args]
 
 
 class KafkaBroker:
@@ -61,11 +65,20 @@ class KafkaBroker:
 
     `.bootstrap` is always a plaintext listener. `listeners` names further protocols, such as
     "SASL_SSL"; their addresses are in `.addresses`. `properties` override the broker's settings
-    and `format_args` go to `kafka-storage format`, for example `--add-scram`.
+    and `format_args` go to `kafka-storage format`, for example `--add-scram`. `classes` are
+    folders of plug-ins.
     """
 
     def __init__(
-        self, directory, *, properties=None, format_args=(), listeners=(), port=None, heap_mb=512
+        self,
+        directory,
+        *,
+        properties=None,
+        format_args=(),
+        listeners=(),
+        port=None,
+        heap_mb=512,
+        classes=(),
     ):
         self.directory = Path(directory)
         self.port = port or free_port()
@@ -75,7 +88,7 @@ class KafkaBroker:
         self.properties = _SINGLE_NODE | self._placement() | (properties or {})
         self.process = None
         self._format_args = format_args
-        self._heap_mb = heap_mb
+        self._heap_mb, self._classes = heap_mb, classes
 
     def _placement(self):
         controller = f"127.0.0.1:{free_port()}"
@@ -103,7 +116,7 @@ class KafkaBroker:
         config.write_text("".join(f"{key}={value}\n" for key, value in self.properties.items()))
         if not (self.directory / "data" / "meta.properties").exists():
             self._format(config)
-        command = java_command("kafka.Kafka", config, heap_mb=self._heap_mb)
+        command = java_command("kafka.Kafka", config, heap_mb=self._heap_mb, classes=self._classes)
         self.process = Process(command, self.directory / "kafka.log")
         try:
             self.process.wait_for_output(_READY, timeout_s=180)
@@ -115,7 +128,7 @@ class KafkaBroker:
     def _format(self, config):
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         args = ("format", f"--cluster-id={cluster_id}", "--config", config, *self._format_args)
-        run(java_command("kafka.tools.StorageTool", *args), check=True)
+        run(java_command("kafka.tools.StorageTool", *args, classes=self._classes), check=True)
 
     def stop(self):
         """A controlled shutdown."""

@@ -109,7 +109,17 @@ readinessProbe:
 {{- end }}
 {{- end }}
 {{- $sasl := $kafka.sasl }}
-{{- if $sasl.secretName }}
+{{- if eq $sasl.mechanism "OAUTHBEARER" }}
+{{- $_ := required "OAUTHBEARER needs kafka.sasl.secretName" $sasl.secretName }}
+- {name: KERNELTIDE_SASL_TOKEN_FILE, value: /etc/kerneltide/kafka-sasl/token}
+{{- $pairs := list }}
+{{- range $name, $value := $sasl.extensions }}
+{{- $pairs = append $pairs (printf "%s=%s" $name $value) }}
+{{- end }}
+{{- with $pairs }}
+- {name: KERNELTIDE_SASL_EXTENSION, value: {{ join " " . | quote }}}
+{{- end }}
+{{- else if $sasl.secretName }}
 - {name: KERNELTIDE_SASL_MECHANISM, value: {{ $sasl.mechanism }}}
 - {name: KERNELTIDE_SASL_PASSWORD_FILE, value: /etc/kerneltide/kafka-sasl/password}
 {{- if $sasl.username }}
@@ -151,7 +161,11 @@ kafka-client:
 kafka-sasl:
   secretName: {{ quote .sasl.secretName }}
   items:
+    {{- if eq .sasl.mechanism "OAUTHBEARER" }}
+    - {key: {{ .sasl.tokenKey | default "token" | quote }}, path: token}
+    {{- else }}
     - {key: {{ quote .sasl.passwordKey }}, path: password}
+    {{- end }}
 {{- end }}
 {{- end -}}
 {{- end -}}

@@ -80,6 +80,14 @@ def with_connection(
     sasl_mechanism: Annotated[
         str, _security("--sasl-mechanism", f"One of {', '.join(MECHANISMS)}.", "NAME")
     ] = MECHANISMS[0],
+    sasl_token_file: Annotated[
+        Path | None,
+        _security("--sasl-token-file", "Log in with OAUTHBEARER; read at each login.", "FILE"),
+    ] = None,
+    sasl_extension: Annotated[
+        list[str] | None,
+        _security("--sasl-extension", "Sent with the token. Repeatable.", "NAME=VALUE"),
+    ] = None,
     partitions: Annotated[
         int, _topics("--partitions", "Of new topics: the most linkers that can share work.", "N")
     ] = _DEFAULT_TOPICS.partitions,
@@ -116,6 +124,8 @@ def with_connection(
             sasl_username=sasl_username or "",
             sasl_password=_secret("sasl_password", sasl_password_file),
             sasl_mechanism=mechanism,
+            sasl_token_file=_path(sasl_token_file),
+            sasl_extensions=dict(pair.partition("=")[::2] for pair in sasl_extension or ()),
         )
     return LogLocation(
         kafka=config,

@@ -107,6 +107,17 @@ class PartitionLinker:
             self.ready[capture.id] = capture
         return capture
 
+    def start_over(self, side: Side) -> None:
+        """The side's topic was made anew. Call this while all captures are spilled.
+
+        A capture that has given no window yet can still be linked, if its agent sends it again.
+        The others end as `expired`.
+        """
+        for capture in self.open.values():
+            if not capture.progress.windows and capture.progress.side(side).offsets:
+                capture.progress.start_over(side)
+                self.ready.pop(capture.id, None)
+
     def refill(self, capture: OpenCapture, batches: Iterable[tuple[Batch, Origin]]) -> list[Output]:
         """Link a ready capture from the batches at its offsets, each side's in order."""
         progress = capture.progress

@@ -70,6 +70,9 @@ class Progress(msgspec.Struct):
             self.info = message.capture
         return accepted
 
+    def start_over(self, side: Side) -> None:
+        setattr(self, side, SideProgress(self.side(side).total, self.info.start_ns))
+
     def side(self, side: Side) -> SideProgress:
         return self.cpu if side == "cpu" else self.gpu
 

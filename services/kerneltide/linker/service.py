@@ -94,6 +94,11 @@ class LinkerStage(Stage):
             checkpoint.restore(core, pieces)
         self._owned[number] = _Owned(core)
 
+    def start_over(self, number: int, topic: str) -> None:
+        owned = self._owned[number]
+        owned.core.start_over("cpu" if topic == "cpu" else "gpu")
+        self._owned[number] = _Owned(owned.core)
+
     def revoke(self, number: int) -> None:
         del self._owned[number]
 

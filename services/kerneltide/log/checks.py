@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from kerneltide.log.partitioner import partition_for
-from kerneltide.log.protocol import LogError
+from kerneltide.log.protocol import LogError, TopicsChanged
 from kerneltide.log.topics import MAX_RECORD_BYTES, TOPICS, Topic, TopicsConfig, TopicSpec
 
 #: Partition N of each of these is handled with partition N of the topic that it maps to.
@@ -25,7 +25,7 @@ def check_partition_counts(prefix: str, counts: Mapping[Topic, int]) -> None:
         fewer, more = sorted((leader, follower), key=counts.__getitem__)
         spare_state = more == follower and follower != "gpu"
         if 0 < counts[fewer] < counts[more] and not spare_state:
-            raise LogError(
+            raise TopicsChanged(
                 f"{prefix}{leader} has {counts[leader]} partitions and {prefix}{follower} has "
                 f"{counts[follower]}, but each partition of one needs its twin in the other. "
                 f"Stop the agents and run `kafka-topics.sh --bootstrap-server HOST:PORT --alter "
@@ -50,4 +50,12 @@ def destination(
 
 
 def no_such_topic(name: str) -> LogError:
-    return LogError(f"the topic {name} does not exist: check --prefix, or start a linker first")
+    return TopicsChanged(
+        f"the topic {name} does not exist: check --prefix, or start a linker first"
+    )
+
+
+def deleted_topic(name: str) -> LogError:
+    return TopicsChanged(
+        f"the topic {name} was deleted: create it again, or restart a service, which creates it"
+    )

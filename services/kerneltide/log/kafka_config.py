@@ -10,7 +10,7 @@ from kerneltide.base.errors import InputError
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-Mechanism = Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"]
+Mechanism = Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN", "OAUTHBEARER"]
 MECHANISMS: tuple[Mechanism, ...] = get_args(Mechanism)
 
 _SERVER = re.compile(r"(?:[\w.-]+|\[[0-9A-Za-z:.%]+\])(?::([0-9]{1,5}))?")
@@ -38,6 +38,9 @@ class KafkaConfig(msgspec.Struct, frozen=True):
     sasl_mechanism: Mechanism = "SCRAM-SHA-512"
     #: How long a call waits for a cluster that does not answer.
     timeout_s: float = 10.0
+    #: Turns SASL on with OAUTHBEARER, whatever `sasl_mechanism` says.
+    sasl_token_file: str = ""
+    sasl_extensions: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         if "@" in self.bootstrap:
@@ -48,6 +51,7 @@ class KafkaConfig(msgspec.Struct, frozen=True):
                 raise InputError(f"--kafka takes HOST:PORT[,HOST:PORT...], not {server!r}")
         if self.tls_key and not self.tls_cert:
             raise InputError("--tls-key needs --tls-cert")
+        self._check_token_login()
         if self.sasl_username and not self.sasl_password:
             raise InputError(
                 "--sasl-username needs a password, from KERNELTIDE_SASL_PASSWORD or "
@@ -55,6 +59,16 @@ class KafkaConfig(msgspec.Struct, frozen=True):
             )
         if self.sasl_password and not self.sasl_username:
             raise InputError("a SASL password is set, but no --sasl-username")
+
+    def _check_token_login(self) -> None:
+        if self.sasl_token_file and (self.sasl_username or self.sasl_password):
+            raise InputError("give --sasl-token-file, or a SASL user and password, but not both")
+        is_asked_for = self.sasl_mechanism == "OAUTHBEARER" or self.sasl_extensions
+        if is_asked_for and not self.sasl_token_file:
+            raise InputError("OAUTHBEARER and --sasl-extension need --sasl-token-file")
+        for name, value in self.sasl_extensions.items():
+            if name == "auth" or not re.fullmatch(r"[A-Za-z]+=[ -~]+", f"{name}={value}"):
+                raise InputError(f"--sasl-extension takes NAME=VALUE, not {name!r}={value!r}")
 
     def __repr__(self) -> str:
         return f"KafkaConfig({self.bootstrap!r}, {self.security_protocol})"
@@ -71,8 +85,15 @@ class KafkaConfig(msgspec.Struct, frozen=True):
         return bool(self.tls or self.tls_ca or self.tls_cert)
 
     @property
+    def mechanism(self) -> Mechanism | None:
+        """None without a login."""
+        if self.sasl_token_file:
+            return "OAUTHBEARER"
+        return self.sasl_mechanism if self.sasl_username else None
+
+    @property
     def security_protocol(self) -> str:
-        return ("SASL_" if self.sasl_username else "") + ("SSL" if self.encrypted else "PLAINTEXT")
+        return ("SASL_" if self.mechanism else "") + ("SSL" if self.encrypted else "PLAINTEXT")
 
     def ssl_context(self) -> "SSLContext":
         """Verifies the broker's certificate and its host name."""

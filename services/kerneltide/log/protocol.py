@@ -23,6 +23,17 @@ class LogFull(LogUnavailable):
     """The embedded log's disk is full. What was flushed before is intact."""
 
 
+class TopicsChanged(LogUnavailable):
+    """A topic is gone, or no longer fits the others. The log itself answers."""
+
+
+class TopicState(NamedTuple):
+    #: 0 if the topic does not exist.
+    partitions: int
+    #: Differs once a topic is deleted and made anew. Empty if the log does not tell.
+    id: str = ""
+
+
 class Partition(NamedTuple):
     topic: Topic
     number: int
@@ -140,6 +151,12 @@ class Log(Protocol):
     @property
     def name(self) -> str:
         """Where this log is, for messages. Holds no secret."""
+
+    @property
+    def prefix(self) -> str: ...
+
+    def describe(self) -> dict[Topic, TopicState]:
+        """Ask what the topics are now. `partitions` and producers go by the last answer."""
 
     def ensure_topics(self) -> None:
         """Create the missing topics. `LogError` if `cpu` and `gpu` differ in partition count."""

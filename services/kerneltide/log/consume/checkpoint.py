@@ -4,17 +4,21 @@ Each owner of a partition writes under keys of its own: a head, and chunks that 
 larger pieces. So an evicted member that is still writing cannot damage its successor's
 checkpoint, and a piece that has not changed is not written again. The next owner takes the whole
 checkpoint that has read furthest, and deletes the others once its own is stored.
+
+Offsets mean nothing in a topic that was deleted and made anew, so a head names its topics by id.
 """
 
 import logging
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, cast
 
 import msgspec
 
 from kerneltide.base.errors import KerneltideError
-from kerneltide.log.protocol import Log, Partition, Producer, Record
+from kerneltide.log.checks import no_such_topic
+from kerneltide.log.protocol import Log, Partition, Producer, Record, TopicState
 from kerneltide.log.scan import scan
 from kerneltide.log.topics import Topic
 
@@ -47,13 +51,26 @@ class _Head(_Versioned):
     #: A piece itself, or the numbers of its chunks.
     pieces: list[bytes | list[int]]
     working: bool = False
+    #: By topic. Version 0.1.0 stored none.
+    topic_ids: dict[str, str] = {}
+
+
+class _Found(NamedTuple):
+    checkpoint: Checkpoint
+    topic_ids: dict[str, str]
+    written_ms: int
 
 
 class Slot:
     """One owner's place for the checkpoints of one partition number."""
 
-    def __init__(self, stage: str, number: int, partition: Partition) -> None:
+    def __init__(
+        self, stage: str, number: int, partition: Partition, topics: Mapping[Topic, TopicState]
+    ) -> None:
         self.partition = partition
+        self._topic_ids: dict[str, str] = {name: state.id for name, state in topics.items()}
+        #: The topics that were made anew after the chosen checkpoint. It reads them from 0.
+        self.made_anew: list[str] = []
         self._prefix = f"{stage}/{number}/".encode()
         self._own_prefix = self._prefix + uuid.uuid4().hex[:16].encode() + b"/"
         self._stored: dict[bytes, list[int]] = {}
@@ -61,12 +78,24 @@ class Slot:
         self._keys: set[bytes] = set()
         self.size_bytes = 0
 
-    def choose(self, values: Mapping[bytes, bytes]) -> Checkpoint | None:
-        """Pick the checkpoint to resume from, given the partition's newest values."""
+    def choose(
+        self, values: Mapping[bytes, Record], made_anew: Callable[[_Found], list[str]]
+    ) -> Checkpoint | None:
+        """Pick the checkpoint to resume from, given the partition's newest records."""
         self._keys = {key for key in values if key.startswith(self._prefix)}
         found = [_assemble(key, values) for key in sorted(self._keys) if key.endswith(_HEAD)]
-        whole = [checkpoint for checkpoint in found if checkpoint is not None]
-        return max(whole, key=lambda c: sum(c.read_through.values()), default=None)
+        whole = [(one.checkpoint, made_anew(one)) for one in found if one is not None]
+        if not whole:
+            return None
+
+        def progress(candidate: tuple[Checkpoint, list[str]]) -> tuple[int, int, int]:
+            offsets, stale = candidate[0].read_through, candidate[1]
+            valid = sum(offset for topic, offset in offsets.items() if topic not in stale)
+            return -len(stale), valid, sum(offsets.values())
+
+        best, self.made_anew = max(whole, key=progress)
+        starts = dict.fromkeys(self.made_anew, 0)
+        return best._replace(resume=best.resume | starts, read_through=best.read_through | starts)
 
     def plan(self, checkpoint: Checkpoint) -> "_Write":
         chunks: dict[bytes, bytes] = {}
@@ -78,8 +107,9 @@ class Slot:
                 continue
             stored[piece] = self._stored.get(piece) or self._chunked(piece, chunks)
             pieces.append(stored[piece])
+        ids = {topic: self._topic_ids.get(topic, "") for topic in checkpoint.resume}
         head = _Head(
-            VERSION, checkpoint.resume, checkpoint.read_through, pieces, checkpoint.working
+            VERSION, checkpoint.resume, checkpoint.read_through, pieces, checkpoint.working, ids
         )
         head_key = self._own_prefix + _HEAD
         live = {head_key, *(self._key(n) for numbers in stored.values() for n in numbers)}
@@ -118,10 +148,15 @@ class _Write(NamedTuple):
 def load(
     log: Log, topic: Topic, stage: str, numbers: Iterable[int]
 ) -> dict[int, tuple[Slot, Checkpoint | None]]:
-    count = log.partitions(topic)
-    slots = {n: Slot(stage, n, Partition(topic, n % count)) for n in numbers}
-    values = _newest_values(log, {slot.partition for slot in slots.values()})
-    return {n: (slot, slot.choose(values[slot.partition])) for n, slot in slots.items()}
+    topics = log.describe()
+    if not (count := topics[topic].partitions):
+        raise no_such_topic(log.prefix + topic)
+    slots = {n: Slot(stage, n, Partition(topic, n % count), topics) for n in numbers}
+    newest = _newest_records(log, {slot.partition for slot in slots.values()})
+    return {
+        n: (slot, slot.choose(newest[slot.partition], partial(_made_anew, log, topics, n)))
+        for n, slot in slots.items()
+    }
 
 
 def store(producer: Producer, checkpoints: Sequence[tuple[Slot, Checkpoint]]) -> int:
@@ -144,8 +179,26 @@ def store(producer: Producer, checkpoints: Sequence[tuple[Slot, Checkpoint]]) ->
     return written_bytes
 
 
-def _newest_values(log: Log, partitions: set[Partition]) -> dict[Partition, dict[bytes, bytes]]:
-    values: dict[Partition, dict[bytes, bytes]] = {partition: {} for partition in partitions}
+def _made_anew(
+    log: Log, topics: Mapping[Topic, TopicState], number: int, found: _Found
+) -> list[str]:
+    """The topics that are no longer the ones that a checkpoint has read."""
+
+    def is_new(topic: Topic, offset: int) -> bool:
+        if topics[topic].id and found.topic_ids.get(topic):
+            return topics[topic].id != found.topic_ids[topic]
+        # Without ids: a record that it claims to have read is younger than the checkpoint.
+        own = [Partition(topic, number)]
+        (oldest,), (end,) = log.beginning_offsets(own).values(), log.end_offsets(own).values()
+        (younger,) = log.offsets_for_time(own, found.written_ms + 1).values()
+        return younger == oldest < min(offset, end)
+
+    read = cast(dict[Topic, int], found.checkpoint.read_through)
+    return [t for t, at in read.items() if at and number < topics[t].partitions and is_new(t, at)]
+
+
+def _newest_records(log: Log, partitions: set[Partition]) -> dict[Partition, dict[bytes, Record]]:
+    values: dict[Partition, dict[bytes, Record]] = {partition: {} for partition in partitions}
     starts = log.beginning_offsets(partitions)
     # The last owner may still be writing, and compaction may remove what its write replaces.
     for _ in range(_READS):
@@ -155,26 +208,26 @@ def _newest_values(log: Log, partitions: set[Partition]) -> dict[Partition, dict
         for record in scan(log, {p: (starts[p], ends[p]) for p in partitions}):
             if isinstance(record, Record) and record.key is not None:
                 if record.value:
-                    values[record.partition][record.key] = record.value
+                    values[record.partition][record.key] = record
                 else:
                     values[record.partition].pop(record.key, None)
         starts = ends
     return values
 
 
-def _assemble(head_key: bytes, values: Mapping[bytes, bytes]) -> Checkpoint | None:
+def _assemble(head_key: bytes, values: Mapping[bytes, Record]) -> _Found | None:
     name = head_key.decode(errors="replace")
     prefix = head_key.removesuffix(_HEAD)
     try:
-        version = msgspec.msgpack.decode(values[head_key], type=_Versioned).version
+        version = msgspec.msgpack.decode(values[head_key].value, type=_Versioned).version
         if version > VERSION:
             raise KerneltideError(
                 f"checkpoint {name} has version {version} and this release reads up to"
                 f" {VERSION}: upgrade kerneltide"
             )
-        head = msgspec.msgpack.decode(values[head_key], type=_Head)
+        head = msgspec.msgpack.decode(values[head_key].value, type=_Head)
         pieces = [
-            p if isinstance(p, bytes) else b"".join(values[prefix + b"%d" % n] for n in p)
+            p if isinstance(p, bytes) else b"".join(values[prefix + b"%d" % n].value for n in p)
             for p in head.pieces
         ]
     except KeyError:
@@ -183,4 +236,5 @@ def _assemble(head_key: bytes, values: Mapping[bytes, bytes]) -> Checkpoint | No
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         logger.warning("passing over a damaged checkpoint", extra={"key": name, "cause": error})
         return None
-    return Checkpoint(head.resume, head.read_through, pieces, head.working)
+    checkpoint = Checkpoint(head.resume, head.read_through, pieces, head.working)
+    return _Found(checkpoint, head.topic_ids, values[head_key].time_ms)

@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -14,7 +14,18 @@ from kerneltide.log.consume import checkpoint as loop_checkpoint
 from kerneltide.log.consume.checkpoint import Checkpoint, Slot
 from kerneltide.log.consume.inbox import Inbox
 from kerneltide.log.consume.stage import Outbox, Stage, Status, origin_of
-from kerneltide.log.protocol import Expired, Log, LogUnavailable, Partition, Polled, Record
+from kerneltide.log.consume.topic_watch import TopicWatch
+from kerneltide.log.protocol import (
+    Consumer,
+    Expired,
+    Log,
+    LogError,
+    LogUnavailable,
+    Partition,
+    Polled,
+    Record,
+    TopicsChanged,
+)
 from kerneltide.wire import codec
 from kerneltide.wire.parts import Assembler
 
@@ -27,6 +38,7 @@ _RETRY_S = 1.0
 _LONGEST_STEP_S = 2.0
 #: Large state is written less often, so that checkpoints stay within this rate.
 _CHECKPOINT_BYTES_PER_S = 500_000
+_MADE_ANEW = "a topic was made anew; reading it again. What was unread in the old one is lost"
 
 logger = logging.getLogger(__name__)
 
@@ -66,9 +78,8 @@ class Loop:
         self.busy = False
         self._checkpoint_due_s = 0.0
         self._producer = log.producer(timeout_s=_FLUSH_TIMEOUT_S)
-        self._consumer = log.consumer(
-            stage.name, stage.topics, session_timeout_s=config.session_timeout_s
-        )
+        self._topics = TopicWatch(log, (*stage.topics, stage.checkpoint_topic))
+        self._consumer = self._join()
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set, riding out outages; then checkpoint and leave the group."""
@@ -103,6 +114,8 @@ class Loop:
         """Fetch, work for a moment, and commit."""
         now_s = time.monotonic()
         step_s, self.status.turned_s = now_s - self.status.turned_s, now_s
+        if changed := self._topics.changes():
+            self._rejoin(changed)
         # Output left by a failed flush goes first, so nothing piles up during an outage.
         self.flush_output()
         self._take(self._consumer.poll(0 if self.busy else _IDLE_POLL_S))
@@ -160,6 +173,25 @@ class Loop:
             working=bool(self.stage.trials) and not owned.leaving,
         )
 
+    def _join(self) -> Consumer:
+        timeout_s = self._config.session_timeout_s
+        return self._log.consumer(self.stage.name, self.stage.topics, session_timeout_s=timeout_s)
+
+    def _rejoin(self, changed: Sequence[str]) -> None:
+        """Start again from checkpoints, with new clients, since the topics are no longer theirs."""
+        logger.warning("topics have changed", extra={"stage": self.stage.name, "topics": changed})
+        self._producer.close()
+        for owned in self._owned.values():
+            # Written whole, in case the checkpoints were among those topics.
+            owned.slot.forget_stored()
+            owned.changed = True
+        self._to_load.clear()
+        with suppress(LogError):
+            self._release(list(self._owned))
+        self._consumer.close()
+        self._consumer = self._join()
+        self._topics.accept()
+
     def _take(self, polled: Polled) -> None:
         if polled.revoked or polled.assigned:
             changes = {"revoked": polled.revoked, "assigned": polled.assigned}
@@ -199,12 +231,16 @@ class Loop:
             if working and stage.trials:
                 stage.trials.begin(number)
             stage.assign(number, pieces)
+            for topic in slot.made_anew:
+                stage.start_over(number, topic)
+                logger.warning(_MADE_ANEW, extra={"topic": topic, "number": number})
             positions = {
                 p: resume.get(p.topic, at) for p, at in oldest.items() if p.number == number
             }
             inbox = Inbox(self._consumer, positions)
             # A first checkpoint is written even when idle, so that later expiry is noticed.
-            self._owned[number] = _Owned(inbox, slot, read_through, changed=found is None)
+            is_first = found is None or bool(slot.made_anew)
+            self._owned[number] = _Owned(inbox, slot, read_through, changed=is_first)
             self._to_load.remove(number)
         if stage.trials:
             # Before any work, so that the next owner can tell if that work was our death.
@@ -256,7 +292,7 @@ class Loop:
         if oldest < wanted:
             owned.read_through.pop(partition.topic, None)
             owned.parts = Assembler()
-            logger.warning("a topic was made anew; reading it again", extra=partition._asdict())
+            logger.warning(_MADE_ANEW, extra=partition._asdict())
             return
         origin = Origin(partition.topic, partition.number, wanted)
         loss = Loss(origin=origin, reason="expired", count=oldest - wanted, unit="messages")
@@ -265,7 +301,12 @@ class Loop:
     def _note_outage(self, error: LogUnavailable) -> None:
         self.status.problem = str(error)
         self.status.log_errors += 1
-        logger.warning("the log is unavailable", extra={"stage": self.stage.name, "cause": error})
+        what = (
+            "a topic cannot be used"
+            if isinstance(error, TopicsChanged)
+            else "the log is unavailable"
+        )
+        logger.warning(what, extra={"stage": self.stage.name, "cause": error})
 
     def _update_status(self) -> None:
         status, owned = self.status, self._owned.values()

@@ -159,6 +159,9 @@ class Stage:
     def assign(self, number: int, pieces: list[bytes]) -> None:
         """Take a partition, with what `snapshot` last returned; nothing on a first start."""
 
+    def start_over(self, number: int, topic: str) -> None:
+        """Called after `assign` if `topic` was made anew, so that offsets into it are void."""
+
     def revoke(self, number: int) -> None:
         """Forget a partition."""
 

@@ -16,7 +16,7 @@ from kerneltide.log.embedded.membership import EmbeddedMembership
 from kerneltide.log.embedded.producer import EmbeddedProducer
 from kerneltide.log.embedded.reader import APPENDED, EmbeddedReader
 from kerneltide.log.group import GroupConsumer
-from kerneltide.log.protocol import Consumer, Partition, Producer, Reader
+from kerneltide.log.protocol import Consumer, Partition, Producer, Reader, TopicState
 from kerneltide.log.topics import (
     DEFAULT_EMBEDDED_BYTES,
     DEFAULT_PREFIX,
@@ -61,6 +61,14 @@ class EmbeddedLog:
     @property
     def name(self) -> str:
         return f"the log in {self._directory}"
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
+
+    def describe(self) -> dict[Topic, TopicState]:
+        """Its topics never change, and go only together with the checkpoints."""
+        return {topic: TopicState(self.partitions(topic), "embedded") for topic in TOPICS}
 
     def ensure_topics(self) -> None:
         with self._lock:

@@ -1,7 +1,8 @@
 """Makes kafka-python's clients, and turns their failures into messages that say what to do."""
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -12,6 +13,8 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaTCPTransport
 
+from kerneltide.log.checks import deleted_topic
+from kerneltide.log.kafka.token import TokenFile
 from kerneltide.log.kafka_config import KafkaConfig, Secret
 from kerneltide.log.protocol import LogError, LogUnavailable, Partition
 from kerneltide.log.topics import Topic
@@ -23,6 +26,8 @@ _LOGIN_ERRORS = (
 )
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 _RECEIVE_BYTES = 1 << 20
+#: A client that misses a topic asks for it several times a second.
+_FRESH_METADATA_S = 3.0
 
 
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]
@@ -44,6 +49,14 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
             connection.init_future.add_errback(lambda error: setattr(self, "failure", error))
             self.call_soon(self._limit_handshake, connection)
         return connection
+
+    def maybe_raise_auth_failure(self, node_id: Any) -> None:
+        """kafka-python never tries a broker again that refused it, but a token can be replaced."""
+        try:
+            super().maybe_raise_auth_failure(node_id)
+        finally:
+            if self.config["sasl_mechanism"] == "OAUTHBEARER":
+                self._auth_failures.pop(node_id, None)
 
     async def _build_transport(self, *args: Any, **kwargs: Any) -> Any:
         transport = await super()._build_transport(*args, **kwargs)
@@ -78,6 +91,8 @@ class Cluster:
         self.prefix = prefix
         self.name = f"Kafka at {config.bootstrap}"
         self._ssl_context = config.ssl_context() if config.encrypted else None
+        token_file = config.sasl_token_file
+        self._tokens = TokenFile(token_file, config.sasl_extensions) if token_file else None
         _quieten_client()
 
     def theirs(self, partition: Partition) -> Any:
@@ -111,6 +126,11 @@ class Cluster:
 
     def explain(self, error: BaseException, *, connecting: bool = False) -> LogError:
         config, cause = self.config, _cause(error)
+        if isinstance(error, errors.SaslAuthenticationFailedError) and config.sasl_token_file:
+            return LogUnavailable(
+                f"{self.name} refused the token in {config.sasl_token_file} ({cause}): check that "
+                "it is kept fresh and is meant for this cluster, and any --sasl-extension"
+            )
         if isinstance(error, errors.SaslAuthenticationFailedError):
             return LogError(
                 f"{self.name} refused the login of {config.sasl_username!r}: check the user name, "
@@ -118,7 +138,7 @@ class Cluster:
             )
         if isinstance(error, _LOGIN_ERRORS):
             return LogError(
-                f"{self.name} does not offer SASL {config.sasl_mechanism} on this port: "
+                f"{self.name} does not offer SASL {config.mechanism} on this port: "
                 "check the port and --sasl-mechanism"
             )
         if _UNTRUSTED in cause:
@@ -134,7 +154,7 @@ class Cluster:
             )
         if connecting:
             tls = "with TLS" if config.encrypted else "without --tls"
-            sasl = "with SASL" if config.sasl_username else "without --sasl-username"
+            sasl = "with SASL" if config.mechanism else "without --sasl-username"
             return LogUnavailable(
                 f"cannot reach {self.name} ({cause}): check --kafka, that the broker is running, "
                 f"and what its listener expects (tried {tls} and {sasl})"
@@ -146,6 +166,17 @@ class Cluster:
             )
         return LogError(f"{self.name} refused a request: {cause}")
 
+    def may_pass(self, error: BaseException) -> bool:
+        """Whether a running client should try again. A refused token may be replaced."""
+        return isinstance(self.explain(error), LogUnavailable)
+
+    def deletion(self, metadata: Any, topics: Iterable[Topic]) -> LogError | None:
+        """A client waits for a deleted topic as for a broker. Its metadata tells them apart."""
+        age_s = time.monotonic() - metadata._last_successful_refresh_ms / 1000
+        names = [self.prefix + topic for topic in topics] if age_s < _FRESH_METADATA_S else []
+        gone = [n for n in names if n in metadata._topics and not metadata.partitions_for_topic(n)]
+        return deleted_topic(gone[0]) if gone else None
+
     def _settings(self, timeout_s: float) -> dict[str, Any]:
         config = self.config
         return {
@@ -156,7 +187,8 @@ class Cluster:
             "reconnect_backoff_max_ms": 1000,
             "security_protocol": config.security_protocol,
             "ssl_context": self._ssl_context,
-            "sasl_mechanism": config.sasl_mechanism if config.sasl_username else None,
+            "sasl_mechanism": config.mechanism,
+            "sasl_oauth_token_provider": self._tokens,
             "sasl_plain_username": config.sasl_username or None,
             "sasl_plain_password": Secret(config.sasl_password) or None,
         }

@@ -13,13 +13,21 @@ from kafka.admin import ConfigResource
 from kerneltide.log import checks
 from kerneltide.log.group import GroupConsumer
 from kerneltide.log.kafka.cluster import Cluster, is_transient
+from kerneltide.log.kafka.creation import change_retention, create_topics
 from kerneltide.log.kafka.membership import KafkaMembership
 from kerneltide.log.kafka.producer import KafkaProducer
 from kerneltide.log.kafka.reader import KafkaReader
-from kerneltide.log.kafka.topic_settings import chosen_settings, creation_request, required_settings
+from kerneltide.log.kafka.topic_settings import chosen_settings, required_settings
 from kerneltide.log.kafka_config import KafkaConfig
-from kerneltide.log.protocol import Consumer, LogError, Partition, Producer, Reader
-from kerneltide.log.topics import DEFAULT_PREFIX, TOPICS, Topic, TopicsConfig, checked_prefix
+from kerneltide.log.protocol import Consumer, Partition, Producer, Reader, TopicState
+from kerneltide.log.topics import (
+    DEFAULT_PREFIX,
+    RAW_TOPICS,
+    TOPICS,
+    Topic,
+    TopicsConfig,
+    checked_prefix,
+)
 
 _Answer = TypeVar("_Answer")
 
@@ -42,10 +50,18 @@ class KafkaLog:
         self._lock = threading.Lock()
         self._admin: Any = None
         self._counts: dict[Topic, int] = {}
+        self._existed: set[Topic] = set()
 
     @property
     def name(self) -> str:
         return self._cluster.name
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
+
+    def describe(self) -> dict[Topic, TopicState]:
+        return self._ask(self._describe)
 
     def ensure_topics(self) -> None:
         counts = self._ask(self._count_partitions)
@@ -75,7 +91,7 @@ class KafkaLog:
         return {p: found[p] if found[p] >= 0 else end for p, end in ends.items()}
 
     def producer(self, *, buffer_bytes: int = 16 << 20, timeout_s: float = 30.0) -> Producer:
-        return KafkaProducer(self._cluster, buffer_bytes, timeout_s, self.partitions)
+        return KafkaProducer(self._cluster, buffer_bytes, timeout_s, self._count_of_needed)
 
     def reader(self) -> Reader:
         return KafkaReader(self._cluster)
@@ -83,7 +99,7 @@ class KafkaLog:
     def consumer(
         self, group: str, topics: Sequence[Topic], *, session_timeout_s: float = 10.0
     ) -> Consumer:
-        if not self.partitions(topics[0]):
+        if not self._count_of_needed(topics[0]):
             raise checks.no_such_topic(self._prefix + topics[0])
         reader = self.reader()
         try:
@@ -98,6 +114,11 @@ class KafkaLog:
         if admin:
             with suppress(Exception):
                 admin.close()
+
+    def _count_of_needed(self, topic: Topic) -> int:
+        if not (count := self.partitions(topic)) and topic in self._existed:
+            raise checks.deleted_topic(self._prefix + topic)
+        return count
 
     def _ask(self, question: Callable[[Any], _Answer]) -> _Answer:
         """Put a question to the admin client, again and again while the cluster is unsettled."""
@@ -115,28 +136,27 @@ class KafkaLog:
                 time.sleep(0.1)
 
     def _count_partitions(self, admin: Any) -> dict[Topic, int]:
-        described = admin.describe_topics([self._prefix + topic for topic in TOPICS])
-        by_name = {topic["name"]: topic for topic in described}
-        for name, topic in by_name.items():
+        return {topic: state.partitions for topic, state in self._describe(admin).items()}
+
+    def _describe(self, admin: Any) -> dict[Topic, TopicState]:
+        states = {}
+        for topic in admin.describe_topics([self._prefix + topic for topic in TOPICS]):
             error = errors.for_code(topic["error_code"])
             if error not in (errors.NoError, errors.UnknownTopicOrPartitionError):
-                raise error(name)
-        self._counts = {t: len(by_name[self._prefix + t]["partitions"]) for t in TOPICS}
-        return self._counts
+                raise error(topic["name"])
+            count = len(topic["partitions"])
+            states[topic["name"]] = TopicState(count, str((count and topic.get("topic_id")) or ""))
+        counts = {topic: states[self._prefix + topic].partitions for topic in TOPICS}
+        self._existed |= {topic for topic in TOPICS if counts[topic]}
+        if counts["cpu"] != counts["gpu"]:
+            # While one has grown before the other, a capture's two sides must still meet.
+            counts |= {t: min(counts[t], self._counts.get(t) or counts[t]) for t in RAW_TOPICS}
+        self._counts = counts
+        return {topic: states[self._prefix + topic] for topic in TOPICS}
 
     def _create_topics(self, admin: Any) -> None:
-        brokers = len(admin.describe_cluster()["brokers"])
         missing = checks.missing_topics(self._config, self._count_partitions(admin))
-        request = {self._prefix + t: creation_request(spec, brokers) for t, spec in missing.items()}
-        for topic in admin.create_topics(request, raise_errors=False)["topics"] if request else ():
-            error = errors.for_code(topic["error_code"])()
-            if is_transient(error) or isinstance(error, errors.AuthorizationError):
-                raise type(error)(topic["name"])
-            if not isinstance(error, errors.NoError | errors.TopicAlreadyExistsError):
-                raise LogError(
-                    f"{self.name} would not create {topic['name']}: "
-                    f"{topic.get('error_message') or error} Check --partitions and --replication."
-                )
+        create_topics(admin, self.name, {self._prefix + t: spec for t, spec in missing.items()})
 
     def _await_topics(self, admin: Any) -> dict[Topic, int]:
         counts = self._count_partitions(admin)
@@ -146,17 +166,8 @@ class KafkaLog:
 
     def _apply_settings(self, admin: Any) -> None:
         """Bring existing topics in line with what the user chose; defaults change nothing."""
-        changes = [
-            ConfigResource("TOPIC", self._prefix + topic, settings)
-            for topic in TOPICS
-            if (settings := chosen_settings(self._config, topic))
-        ]
-        if not changes:
-            return
-        results = admin.alter_configs(changes, raise_on_unknown=False, incremental=True)
-        for name, result in results["topic"].items():
-            if result != "OK":
-                logger.warning("the retention of %s was not changed: %s", name, result)
+        chosen = {self._prefix + topic: chosen_settings(self._config, topic) for topic in TOPICS}
+        change_retention(admin, chosen)
 
     def _check_settings(self, admin: Any, topics: list[Topic]) -> None:
         """Warn of topics that someone else made without the settings that the stages rely on."""
@@ -179,9 +190,20 @@ class KafkaLog:
     def _offsets(self, partitions: Iterable[Partition], spec: Any) -> dict[Partition, int]:
         wanted = list(partitions)
         for topic, number in wanted:
-            checks.destination(self._prefix + topic, self.partitions(topic), b"", None, number)
+            count = self._count_of_needed(topic)
+            checks.destination(self._prefix + topic, count, b"", None, number)
         if not wanted:
             return {}
         specs = {self._cluster.theirs(partition): spec for partition in wanted}
-        found = self._ask(lambda admin: admin.list_partition_offsets(specs))
+
+        def ask(admin: Any) -> Any:
+            try:
+                return admin.list_partition_offsets(specs)
+            except errors.UnknownTopicOrPartitionError:
+                counts = self._count_partitions(admin)
+                if gone := [topic for topic, _ in wanted if not counts[topic]]:
+                    raise checks.deleted_topic(self._prefix + gone[0]) from None
+                raise
+
+        found = self._ask(ask)
         return {partition: found[self._cluster.theirs(partition)].offset for partition in wanted}

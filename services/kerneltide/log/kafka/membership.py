@@ -9,7 +9,7 @@ from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, e
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from kerneltide.log.group import Share
-from kerneltide.log.kafka.cluster import Cluster, is_transient
+from kerneltide.log.kafka.cluster import Cluster
 from kerneltide.log.protocol import LogError, Partition
 from kerneltide.log.topics import Topic
 
@@ -94,7 +94,7 @@ class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._resume_rejoin()
                 self._client.poll(timeout_ms=_POLL_MS)
             except Exception as error:
-                if not (is_transient(error) or self._closing.is_set()):
+                if not (self._cluster.may_pass(error) or self._closing.is_set()):
                     self.share.fail(self._explain(error))
                     return
                 self._closing.wait(0.1)

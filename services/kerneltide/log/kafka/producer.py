@@ -35,6 +35,7 @@ class KafkaProducer:
         self._client: Any = None
         self._unconfirmed: list[Any] = []
         self._unconfirmed_bytes = 0
+        self._topics: set[Topic] = set()
 
     def send(
         self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int | None = None
@@ -45,12 +46,12 @@ class KafkaProducer:
         if self._unconfirmed_bytes + size > self._buffer_bytes:
             self.flush()
         self._client = self._client or self._connect()
+        self._topics.add(topic)
         tombstone = not value and key is not None
         try:
             sent = self._client.send(name, None if tombstone else value, key, partition=number)
         except errors.KafkaError as error:
-            self.close()
-            raise self._cluster.explain(error) from error
+            raise self._give_up(error) from error
         self._unconfirmed.append(sent)
         self._unconfirmed_bytes += size
 
@@ -61,19 +62,23 @@ class KafkaProducer:
             for sent in self._unconfirmed:
                 sent.get(self._timeout_s)
         except errors.KafkaError as error:
-            self.close()
-            raise self._cluster.explain(error) from error
-        self._unconfirmed, self._unconfirmed_bytes = [], 0
+            raise self._give_up(error) from error
+        self._unconfirmed, self._unconfirmed_bytes, self._topics = [], 0, set()
 
     def close(self) -> None:
         client, self._client = self._client, None
-        self._unconfirmed, self._unconfirmed_bytes = [], 0
+        self._unconfirmed, self._unconfirmed_bytes, self._topics = [], 0, set()
         if client:
             # The public `close` flushes first, and leaves the sender running if that times out.
             client._sender.force_close()
             client._sender.join(1.0)
             with suppress(Exception):
                 client.close(timeout=0)
+
+    def _give_up(self, error: Exception) -> LogError:
+        deletion = self._cluster.deletion(self._client._metadata, sorted(self._topics))
+        self.close()
+        return deletion or self._cluster.explain(error)
 
     def _count(self, topic: Topic) -> int:
         try:

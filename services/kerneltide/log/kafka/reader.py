@@ -56,8 +56,10 @@ class KafkaReader:
         except errors.OffsetOutOfRangeError as error:
             return self._rewind(dict.fromkeys(error.args[0]))
         except errors.KafkaError as error:
-            if not is_transient(error):
+            if not self._cluster.may_pass(error):
                 raise self._cluster.explain(error) from error
+            if not is_transient(error):
+                time.sleep(timeout_s)  # A refusal comes at once, and again at the next poll.
             return Polled()
         records: list[Record] = []
         for theirs, found in fetched.items():
@@ -157,7 +159,9 @@ class KafkaReader:
                 ends = self._client.end_offsets(wanted, timeout_ms=_FRESH_S * 1000)
             except Exception as error:
                 if not (reported or self._closed or self.connected):
-                    logger.warning("%s", self._cluster.explain(error))
+                    topics = [self._cluster.ours(partition).topic for partition in wanted]
+                    deletion = self._cluster.deletion(self._client._cluster, topics)
+                    logger.warning("%s", deletion or self._cluster.explain(error))
                     reported = True
                 continue
             self._ends = asked_at, {self._cluster.ours(p): end for p, end in ends.items()}

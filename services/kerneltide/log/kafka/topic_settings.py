@@ -10,20 +10,39 @@ _MIN_SEGMENT_BYTES = 2 << 20
 _MAX_SEGMENT_BYTES = 256 << 20
 
 
-def creation_request(spec: TopicSpec, brokers: int) -> dict[str, Any]:
+def creation_requests(spec: TopicSpec, brokers: int) -> list[dict[str, Any]]:
+    """What to ask for, best first. Managed clusters refuse some settings, or all but a few."""
     replication = spec.replication if spec.replication > 0 else min(3, brokers)
-    settings = {
-        **required_settings(spec),
+    required = required_settings(spec)
+    wished = {
+        **required,
         "min.insync.replicas": 2 if replication >= 3 else 1,
         "max.message.bytes": 1_048_588,
         # Values are compressed already.
         "compression.type": "producer",
     } | (_compaction(spec) if spec.compacted else _deletion(spec))
-    return {
-        "num_partitions": spec.partitions,
-        "replication_factor": replication,
-        "configs": {name: str(value) for name, value in settings.items()},
-    }
+    ours = {name: str(value) for name, value in wished.items()}
+    retention = {name: value for name, value in ours.items() if name.startswith("retention.")}
+    choices = [
+        (replication, ours),
+        (replication, without_segments(ours)),
+        (replication, required | retention),
+        (replication, required),
+        # Unless the user has chosen a number, this is -1 and takes the cluster's default.
+        (spec.replication, required | retention),
+        (spec.replication, required),
+    ]
+    return [
+        {"num_partitions": spec.partitions, "replication_factor": replicas, "configs": settings}
+        for number, (replicas, settings) in enumerate(choices)
+        if (replicas, settings) not in choices[:number]
+    ]
+
+
+def without_segments(settings: dict[str, str]) -> dict[str, str]:
+    """Leave out what only makes deletion and compaction prompt."""
+    tuning = ("segment.", "min.cleanable.")
+    return {name: value for name, value in settings.items() if not name.startswith(tuning)}
 
 
 def required_settings(spec: TopicSpec) -> dict[str, str]:
