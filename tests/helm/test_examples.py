@@ -5,16 +5,20 @@ import os
 import shutil
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
+from kerneltide.agent.remote import Reassembly
+from kerneltide.events.pulse import Pulse
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.location import LogLocation
-from tests.agent.helpers import JOBS, reports, step_numbers, traces
+from kerneltide.wire.codec import decode, type_of
+from tests.agent.helpers import JOBS, step_numbers
 from tests.helm import kubelet
 from tests.helm.chart import example, pods, render
+from tests.support.logs import CPU0, GPU0
 from tests.support.pipeline import Scrape
 from tests.support.processes import Process, run
 from tests.support.waiting import free_port, http_get
@@ -55,6 +59,43 @@ class Node:
         return last
 
 
+class Published:
+    """Follows the raw topics."""
+
+    def __init__(self, reader):
+        self._reader, self._beats, self._arrived = reader, [], Reassembly()
+        for partition in (CPU0, GPU0):
+            reader.seek(partition, 0)
+
+    def beats(self, workload):
+        self._read()
+        return [beat for beat in self._beats if beat.source.workload == workload]
+
+    def captures(self, workload):
+        self._read()
+        own = (c for c in self._arrived.captures if c.info.source.workload == workload)
+        return [capture for capture in own if capture.info.events]
+
+    def _read(self):
+        while records := self._reader.poll(0.1).records:
+            for record in records:
+                if type_of(record.value) is Pulse:
+                    self._beats += decode(record.value).ranks
+                else:
+                    self._arrived.add(record.value)
+
+
+@pytest.fixture
+def location(kafka, prefix):
+    return LogLocation(kafka=KafkaConfig(kafka.bootstrap), prefix=prefix)
+
+
+@pytest.fixture
+def published(location):
+    with closing(location.open()) as log, closing(log.reader()) as reader:
+        yield Published(reader)
+
+
 @pytest.fixture
 def values(kafka, prefix):
     return {
@@ -73,18 +114,15 @@ def node(values, bare_python, service, tmp_path):
         yield Node(tmp_path, values, bare_python, service, stack)
 
 
-def test_a_job_and_a_pytorchjob_are_profiled(node, values, kafka, prefix, cli, tmp_path):
-    location = LogLocation(kafka=KafkaConfig(kafka.bootstrap), prefix=prefix)
+def test_a_job_and_a_pytorchjob_are_profiled(node, values, location, published, cli, tmp_path):
+    beats, captures = published.beats, published.captures
     where, port = location.options(), values["simulator"]["port"]
-
-    def beats(workload, rank=None):
-        own = [beat for beat in reports(location) if beat.source.workload == workload]
-        return [beat for beat in own if rank in (None, beat.source.rank)]
 
     def alerts(kind):
         found = json.loads(http_get(f"http://127.0.0.1:{port}/api/v1/fleet"))["alerts"]
         return [alert for alert in found if alert["kind"] == kind]
 
+    node.started["linker"].wait_for_output("serving")
     cli("capture", "--pause", "--workload", "alone", *where, check=True)
     pod = example("job")["spec"]["template"]
     pod["spec"]["initContainers"][0]["args"].append("--workload=alone")
@@ -96,11 +134,11 @@ def test_a_job_and_a_pytorchjob_are_profiled(node, values, kafka, prefix, cli, t
     worker = node.train(replicas["Worker"]["template"], "worker", RANK=1, **meeting)
 
     # Scheduled captures of both ranks reach the metrics.
-    master.wait_until(lambda: len(traces(location)) >= 2, 240, "the first round")
-    (first, cpu), (second, _) = traces(location)[:2]
+    master.wait_until(lambda: len(captures("llama")) >= 2, 240, "the first round")
+    first, second = (capture.info for capture in captures("llama")[:2])
     assert first.round_id == second.round_id and {first.source.rank, second.source.rank} == {0, 1}
     assert (first.source.host, first.labels["k8s_namespace"]) == ("node-7", "gpus")
-    assert len(step_numbers(cpu)) == 3
+    assert len(step_numbers(captures("llama")[0].cpu)) == 3
     operators = "kerneltide_host_op_time_seconds_total"
     master.wait_until(lambda: Scrape(port).total(operators, workload="llama"))
 
@@ -108,9 +146,9 @@ def test_a_job_and_a_pytorchjob_are_profiled(node, values, kafka, prefix, cli, t
     alone.wait_until(
         lambda: any(b.not_captured == "paused" and b.steps > 20 for b in beats("alone"))
     )
-    assert {info.source.workload for info, _ in traces(location)} == {"llama"}
+    assert captures("alone") == []
     cli("capture", "--resume", *where, check=True)
-    alone.wait_until(lambda: "alone" in {info.source.workload for info, _ in traces(location)})
+    alone.wait_until(lambda: captures("alone"))
 
     # The next node agent takes over the running jobs, and passes on a request.
     assert node.started["agent"].stop() == 0
