@@ -1,6 +1,9 @@
 """Removes what the embedded log no longer keeps: by age, by size and by compaction."""
 
+import heapq
+from contextlib import ExitStack, closing
 from functools import partial
+from itertools import islice
 from sqlite3 import Connection
 
 from kerneltide.log.embedded.database import Database
@@ -51,21 +54,28 @@ def _trim(database: Database, part: int, young: int, max_bytes: int, records: in
 
 def _fit(database: Database, max_bytes: int, records: int) -> bool:
     """Remove some of the oldest records; summaries only once nothing else is left."""
-    query = (
-        "SELECT part, pos FROM partitions p JOIN topics ON topic = name "
-        "JOIN records ON part = p.id AND pos = oldest WHERE NOT compacted "
-        "ORDER BY topic LIKE '%summaries' OR topic LIKE '%control', records.id LIMIT 1"
+    partitions = (
+        "SELECT id, topic LIKE '%summaries' OR topic LIKE '%control' "
+        "FROM partitions JOIN topics ON topic = name WHERE NOT compacted AND oldest < next"
     )
-    with database.reading() as db:
-        if stored_bytes(db) <= max_bytes:
+    in_order = f"SELECT ?, id, part, pos, {_SIZE} FROM records WHERE part = ? ORDER BY pos"
+    last: dict[int, int] = {}
+    with database.reading() as db, ExitStack() as stack:
+        if (excess_bytes := stored_bytes(db) - max_bytes) <= 0:
             return False
-    with database.writing() as db:
-        for _ in range(records):
-            oldest = db.execute(query).fetchone()
-            if oldest is None or stored_bytes(db) <= max_bytes:
-                return False
-            _remove_through(db, *oldest)
-    return True
+        lanes = [
+            stack.enter_context(closing(db.execute(in_order, (spared, part))))
+            for part, spared in db.execute(partitions).fetchall()
+        ]
+        for _, _, part, offset, size in islice(heapq.merge(*lanes), records):
+            if excess_bytes <= 0:
+                break
+            last[part], excess_bytes = offset, excess_bytes - size
+    if last:
+        with database.writing() as db:
+            for part, offset in last.items():
+                _remove_through(db, part, offset)
+    return bool(last)
 
 
 def _remove_through(db: Connection, part: int, offset: int) -> None:
