@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from kerneltide.agent.job import harmless, supervisor
 from kerneltide.agent.job.folder import BEAT, ENTRY, TRACE, Folder, new_name
 from kerneltide.agent.job.settings import Settings, for_node_agent
 from kerneltide.agent.node import NodeAgent
+from kerneltide.agent.shipper import ship
 from kerneltide.agent.spool import SpoolBusy
 from kerneltide.base import filesystems
 from kerneltide.demo.job import DemoJob
@@ -235,3 +237,17 @@ def test_a_job_that_falls_back_to_a_log_on_nfs_is_warned(mounts, kt, tmp_path, m
     assert "on a network file system (nfs4)" in kt("agent", "--", "python").err
     assert kt("agent", "--node-agent", "jobs", "--", "python").err == ""
     assert kt("agent", "--data", "elsewhere", "--", "python").err == ""
+
+
+def test_a_program_s_own_agent_hears_the_same_from_its_shipper(
+    mounts, tmp_path, monkeypatch, caplog
+):
+    settings = Settings("w", ["true"], "", "log", {}, spool=str(tmp_path / "spool"))
+    folder, stopped = Folder.of_job(settings), threading.Event()
+    stopped.set()
+    location = LogLocation(data=str(tmp_path / "my home"))
+    ship(location, folder, 2**20, VendorTable(), GraphOperators(), stopped)
+    monkeypatch.setattr(harmless, "_said", set())
+    with closing(supervisor.Supervisor(settings, folder)) as own:
+        own.check()
+    assert "on a network file system (nfs4)" in caplog.text

@@ -41,7 +41,7 @@ class Node:
 
     def train(self, pod, name, **variables):
         """Start a pod of a job. It works in a folder of its name."""
-        pod["spec"]["initContainers"][0]["args"].append("--report-interval=1s")
+        pod["spec"]["initContainers"][0]["args"] += ["--report-interval=1s", "--min-interval=3s"]
         launch = self._initialised(pod, name)
         assert not [key for key in launch.env if key.startswith("KERNELTIDE_")]
         work = self._folder / name
