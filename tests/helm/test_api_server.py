@@ -166,5 +166,5 @@ def test_the_services_meet_the_restricted_pod_security_standard(cluster):
         return cluster.create_strictly(pod)["status"]["phase"]
 
     assert admit("linker") == admit("simulator") == "Pending"
-    with pytest.raises(OSError, match=r"violates PodSecurity.*: restricted volume types"):
+    with pytest.raises(OSError, match=r"violates PodSecurity.* restricted volume types"):
         admit("agent")
