@@ -115,7 +115,7 @@ def test_thresholds_given_with_set_are_numbers_that_the_service_takes():
 
 
 def test_every_threshold_and_limit_can_be_set():
-    config = msgspec.to_builtins(FleetConfig())
+    config = json.loads(msgspec.json.encode(FleetConfig()))
     data = render({"config": config})["ConfigMap/kt-kerneltide"]["data"]
     assert tomllib.loads(data["kerneltide.toml"]) == config
 
