@@ -127,7 +127,5 @@ def test_baselines_do_expire_once_the_new_time_has_held():
     fleet.add(capture(0), logged_ms(0))
     for index in (1, 2, 3):
         assert "llm" in fleet.state.workloads
-        fleet.add(
-            capture(index, workload="other"), START_MS + 40 * DAY_MS + index * DAY_MS * 3 // 4
-        )
+        fleet.add(capture(index, workload="other"), START_MS + 40 * DAY_MS + index * 2_700_000)
     assert "llm" not in fleet.state.workloads

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from kerneltide.base.steady_time import LEAP_MS
 from kerneltide.events.summary import Summary
 from kerneltide.fleet.stored import OddClock
 
@@ -16,8 +17,6 @@ _EPOCH_MS = 946_684_800_000
 _PACED, _LEAST_GAP_MS = 2, 10_000
 #: A limit on a workload's state.
 _MAX_SOURCES = 20_000
-#: Partitions move between brokers whose clocks differ, but not by this much.
-SET_BACK_MS = 1_800_000
 #: How far ahead of the log's time anything is set to expire, as far as it matters here.
 _HORIZON_MS = 30 * DAY_MS
 
@@ -77,6 +76,6 @@ def set_back(state: Any, from_ms: int, to_ms: int) -> None:
                 set_back(value, from_ms, to_ms)
             elif to_ms + jump_ms // 2 < value // scale < from_ms + _HORIZON_MS + 3 * jump_ms:
                 # What lies further ahead was worked out from a time across the jump.
-                setattr(state, name, min(value // scale - jump_ms, to_ms + SET_BACK_MS) * scale)
+                setattr(state, name, min(value // scale - jump_ms, to_ms + LEAP_MS) * scale)
             elif name.startswith("interval_") and value // scale > jump_ms // 2:
                 setattr(state, name, 0)

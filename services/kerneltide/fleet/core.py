@@ -4,11 +4,12 @@ import threading
 from collections import Counter
 from typing import Self
 
+from kerneltide.base.steady_time import LEAP_MS, SteadyTime
 from kerneltide.events.fleet import AcceptBaseline
 from kerneltide.events.pulse import Pulse
 from kerneltide.events.summary import Summary
 from kerneltide.fleet import resting
-from kerneltide.fleet.clocks import DAY_MS, SET_BACK_MS, set_back
+from kerneltide.fleet.clocks import DAY_MS, set_back
 from kerneltide.fleet.config import FleetConfig
 from kerneltide.fleet.context import Context
 from kerneltide.fleet.counters import WorkloadCounters
@@ -121,27 +122,24 @@ class Fleet:
 
     def reading_ms(self, clock_ms: int) -> int:
         """The time at which to show the state: the log's if that is later, and credible."""
-        is_ahead = self.state.jumped[0] <= clock_ms < self.state.jumped[1] - SET_BACK_MS
+        steady = self.state.steady
+        is_ahead = steady.time_ms <= clock_ms < steady.leap_ms - LEAP_MS
         return clock_ms if is_ahead else max(clock_ms, self.state.now_ms)
 
     @property
     def _expiry_ms(self) -> int:
-        """Nothing expires by a leap of the log's time until that has held for a day."""
-        return (self.state.jumped[0] or self.state.now_ms) - self.config.drift.baseline_ms
+        return self.state.steady.time_ms - self.config.drift.baseline_ms
 
     def _move_to(self, log_time_ms: int) -> None:
-        state = self.state
-        (before_ms, after_ms), step_ms = state.jumped, log_time_ms - state.now_ms
-        if log_time_ms > after_ms + DAY_MS:
-            state.jumped = before_ms, after_ms = 0, 0
-        if state.now_ms and step_ms > max(SET_BACK_MS, after_ms - before_ms):
-            state.jumped = state.now_ms, log_time_ms
-        has_returned = step_ms < -SET_BACK_MS and 0 < before_ms <= log_time_ms + SET_BACK_MS
+        state, back_ms = self.state, self.state.now_ms - log_time_ms
+        has_returned = state.steady.leap_ms and log_time_ms >= state.steady.time_ms - LEAP_MS
         # In a backtest, times are the messages' own, and need not be in order.
-        if (has_returned or step_ms < -DAY_MS) and self.counting:
+        if back_ms > (LEAP_MS if has_returned else DAY_MS) and self.counting:
             set_back(state, state.now_ms, log_time_ms)
-            state.now_ms, state.swept_ms, state.jumped = log_time_ms, log_time_ms, (0, 0)
+            state.now_ms = state.swept_ms = log_time_ms
+        steady = state.steady if state.steady.time_ms else SteadyTime(state.now_ms or log_time_ms)
         state.now_ms = max(state.now_ms, log_time_ms)
+        state.steady = steady.after(state.now_ms)
 
     def _add(self, summary: Summary) -> str:
         state, limits, source = self.state, self.config.metrics, summary.capture.source
@@ -277,17 +275,17 @@ class Fleet:
         if state.now_ms < state.swept_ms + _SWEEP_MS:
             return
         state.swept_ms, usage_days = state.now_ms, self.config.metrics.usage_days
-        state.repeats.expire(state.jumped[0] or state.now_ms)
+        state.repeats.expire(state.steady.time_ms)
         for name, workload in list(state.workloads.items()):
             if workload.sources or not workload.packed:
                 self._sweep(name, workload)
-            upkeep.sweep(workload.usage, usage_days, state.jumped[0] or state.now_ms)
+            upkeep.sweep(workload.usage, usage_days, state.steady.time_ms)
             if not workload.sources and workload.last_ms < self._expiry_ms:
                 self._drop(name)
         self._rest()
         for name in resting.to_drop(state.workloads, self.config.metrics):
             self._drop(name)
-        upkeep.sweep(state.forgotten_usage, usage_days, state.jumped[0] or state.now_ms)
+        upkeep.sweep(state.forgotten_usage, usage_days, state.steady.time_ms)
 
     def _drop(self, name: str) -> None:
         workload = self.state.workloads.pop(name)

@@ -10,6 +10,7 @@ import zstandard
 from msgspec.structs import asdict, replace
 
 from kerneltide.base.errors import KerneltideError
+from kerneltide.base.steady_time import SteadyTime
 from kerneltide.fleet import stored
 from kerneltide.fleet.clocks import Clocks
 from kerneltide.fleet.detectors.crashes import CRASH, has_failed
@@ -128,8 +129,8 @@ class FleetState(msgspec.Struct):
     swept_ms: int = 0
     repeats: Repeats = msgspec.field(default_factory=Repeats)
     workloads: dict[str, WorkloadState] = {}
-    #: The log's time before and after it last leapt ahead, until it has kept to that for a day.
-    jumped: tuple[int, int] = (0, 0)
+    #: What expires goes by this.
+    steady: SteadyTime = SteadyTime()
     #: The GPU hours of the workloads that have been dropped.
     forgotten_usage: Ledger = msgspec.field(default_factory=Ledger)
 

@@ -519,5 +519,5 @@ class FleetState(Struct):
     swept_ms: int
     repeats: Repeats
     workloads: dict[str, WorkloadState]
-    jumped: tuple[int, int] = (0, 0)
+    steady: tuple[int, int] = (0, 0)
     forgotten_usage: Usage = field(default_factory=Usage)
