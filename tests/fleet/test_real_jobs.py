@@ -5,6 +5,7 @@ Each job had steps of 0.1 s and default options, and was healthy for four minute
 
 import gzip
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,12 @@ def test_one_alert_comes_in_time_and_names_the_cause(name, tmp_path):
 def test_minutes_without_a_step_wake_nobody(name, tmp_path):
     alerts = alerts_of(recording(name, tmp_path), FleetConfig())
     assert [alert.finding.severity for alert in alerts] == ["notice"] * (name == "cancelled")
+
+
+@pytest.mark.parametrize("name", ["hf-callback", "pause", "hang", "exception", "leak"])
+def test_the_alerts_command_shows_the_cause_again(name, tmp_path, kt):
+    path, log = recording(name, tmp_path), ["--data", tmp_path / "log", "--prefix", "again."]
+    kt("replay", path, "--to-prefix", "again.", *log[:2])
+    finding, _ = alerts_of(path, FleetConfig())[0]
+    _, *words = shlex.split(finding.replay_command())
+    assert finding.causes[0].name.partition(" (")[0] in kt(*words, *log).out

@@ -21,6 +21,8 @@ EVERY_KERNEL = "every kernel on many GPUs"
 FAILURES = ("hang", "crash", "memory")
 #: The kinds that measure the whole loss of step time, whatever its reason.
 SYMPTOMS = ("step", "stall")
+#: Time for a triggered capture to come, and for a detector to see a few healthy pulses.
+_MARGIN_NS = 120 * 10**9
 
 
 class Place(msgspec.Struct, frozen=True, order=True):
@@ -148,9 +150,20 @@ class Finding(msgspec.Struct, kw_only=True):
         return f"{noun}{name} is {slower}" + f" in {label(self.module)}" * bool(self.module)
 
     def replay_command(self, connection: Sequence[str] = ()) -> str:
-        """The command that analyses the slow stretch, on one of the sources that showed it."""
+        """The command that shows the evidence again."""
+        workload, until_ns = f"--workload={self.workload}", self.fired_ns + _MARGIN_NS
+        if self.kind in FAILURES:
+            # Only pulses show these, and they are no part of `replay`'s report.
+            span = f"{utc_text(self.onset_ns - _MARGIN_NS)}..{utc_text(until_ns)}"
+            return shlex.join(["kerneltide", "drift", span, workload, *connection])
+        if self.kind in SYMPTOMS:
+            first_ns = min([self.onset_ns - _MARGIN_NS, *(at_ns for at_ns, _ in self.history[:1])])
+            first, onset, until = map(utc_text, (first_ns, self.onset_ns, until_ns))
+            sides = [f"--baseline={first}..{onset}", f"--test={onset}..{until}"]
+            return shlex.join(["kerneltide", "compare", workload, *sides, *connection])
+        # The slow stretch, on one of the sources that showed it.
         place = self.first_places[0]
-        words = ["kerneltide", "replay", f"--workload={self.workload}"]
+        words = ["kerneltide", "replay", workload]
         words += [f"--since={utc_text(self.onset_ns)}"]
         words += [f"--until={utc_text(self.fired_ns + 10**9)}"]
         # A straggler shows only beside the ranks that wait for it.

@@ -105,7 +105,7 @@ def section(scope: Scope) -> Section:
     where = [Column("rank"), Column("GPU")]
     return Section(
         "GPU timeline (comm and copy: the part that computation does not hide)",
-        [*where, Count("events"), Duration("elapsed"), *TIME_SHARES, Name("model")],
+        [*where, Count("events"), Duration("elapsed"), *TIME_SHARES, Name("model, host")],
         [_row(gpu) for gpu in scope.gpus[:_MAX_GPU_ROWS]],
         ranked=False,
         notes=_notes(scope) if scope.gpus else [],

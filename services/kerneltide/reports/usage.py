@@ -164,9 +164,11 @@ def _notes(usage: FleetUsage) -> list[str]:
         " them. FLOP/s is the utilisation of the peak. It is too low where only a part of the"
         " computation is covered by a formula."
     ]
-    notes += ["The gains of fixes are simulated. They overlap, so they do not add up."] * bool(
-        usage.advice
-    )
+    if usage.advice:
+        notes.append(
+            "The gains of fixes overlap, so they do not add up. Here each rank is simulated by "
+            "itself, so they can differ from those of `analyze`, which joins a job's ranks."
+        )
     if any(one.name == COMMUNICATION.name for one in usage.advice):
         notes.append(
             "Each rank is simulated alone, so waiting for the others counts as communication."

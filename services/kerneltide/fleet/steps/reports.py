@@ -42,6 +42,8 @@ class Reports:
                 return
         text = wording.slower_steps(ratio, load.changed, load.bucket)
         sure = bool(verdict and verdict.sure and self._has_same_shapes(load, now_ns))
+        # Just after steps have changed their length again, the next block brings their stacks.
+        sure &= not load.from_pulses or load.after_blocks > 1
         self._report(STEP, ratio, step_ns, text, found, sure)
         self._plot(STEP, load.recent[-1].start_ns, load.recent[-1].usual_ns / load.usual_ns)
 

@@ -95,15 +95,17 @@ def remarks(scope: Scope) -> list[str]:
         found = "" if items else f", and no stall of {least} was found"
         return [f"Without GPU events only the input pipeline is checked{found}."]
     texts, timeline = [], scope[TIMELINE]
+    unseen = int(table.unseen_ns.sum()) / max(int(table.computation_ns.sum()), 1)
     if len(items) > 1:
         texts.append("Each gain is for that fix alone. They overlap, so they do not add up.")
     elif not items and timeline.computation_ns < (1 - _MUCH) * timeline.total_ns:
         texts.append(f"No rule has a fix that gains {least}. The findings say where the time goes.")
+    elif not items and unseen >= 0.5:
+        texts.append("This trace cannot tell. Record shapes, and for graphs give --graph-capture.")
     elif not items:
         texts.append(f"Nothing is worth fixing: no rule has a fix that gains {least}.")
     if any(item.rule == COMMUNICATION.name for item in items) and lone_comm_warning(scope):
         texts.append("Without the other ranks' traces, waiting for them counts as communication.")
-    unseen = int(table.unseen_ns.sum()) / max(int(table.computation_ns.sum()), 1)
     if unseen >= _MUCH:
         texts.append(
             f"{unseen:.0%} of the computation has no recorded operator or shapes, so it was not"

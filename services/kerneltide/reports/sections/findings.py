@@ -158,7 +158,8 @@ def _without_timeline(scope: Scope) -> list[Finding]:
     if bare_ns > top.exclusive_ns:
         text = (
             f"No GPU events; at least {format_duration(bare_ns)} of {format_duration(all_ns)} was"
-            f" spent outside any operator or annotation. The largest of those is {_own_time(top)}."
+            f" spent outside any operator or annotation."
+            f" Inside them, the host spent most in {_own_time(top)}."
         )
     return [Finding("host", text)]
 
