@@ -20,7 +20,7 @@ if "RANK" not in os.environ:
     ranks = [subprocess.Popen(command, env=shared | {"RANK": rank}) for rank in "01"]
     sys.exit(max(rank.wait() for rank in ranks))
 
-RANK = int(os.environ["RANK"])
+RANK, LAUNCHER = int(os.environ["RANK"]), os.getppid()
 
 
 def augment(batch):
@@ -39,7 +39,7 @@ def save_shard():
 dist.init_process_group("gloo", init_method=f"file://{FOLDER}/store", rank=RANK, world_size=2)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(32, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-while True:
+while os.getppid() == LAUNCHER:
     time.sleep(0.1)
     model(augment(torch.randn(8, 32))).square().mean().backward()
     optimizer.step()
