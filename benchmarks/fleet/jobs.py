@@ -54,7 +54,9 @@ class Job:
         for first in range(0, self.ranks, NODE):
             own = node.only(list(range(min(NODE, self.ranks - first))))
             ranks = tuple(self._as_rank(each, first + at) for at, each in enumerate(own.ranks))
-            yield replace(own, host=ranks[0].source.host, ranks=ranks)
+            # The hung rank's samples would show it waiting, as the other ranks' do.
+            stacks = own.stacks.take(own.stacks.process + first != self.hung)
+            yield replace(own, host=ranks[0].source.host, ranks=ranks, stacks=stacks)
 
     def _as_rank(self, own, rank: int):
         own = replace(
