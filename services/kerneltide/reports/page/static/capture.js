@@ -39,7 +39,7 @@ function capturePage(workload, capture, query, wasLatest = false) {
     ].filter(Boolean));
     return [
       captureHeading(shown, siblings, parameters, query.kernel, report.timed),
-      alerts.length > 0 && h("section.card.slim", { "aria-label": "Alerts" }, h("div.alert-lines", alerts.map(alertLine))),
+      alerts.length > 0 && h("section.card.slim", { "aria-label": "Alerts" }, h("div.alert-lines", alerts.map((alert) => alertLine([alert])))),
       reportSummary(report, "In this capture"),
       report.timed && loaded(() => api("timeline", parameters), drawn),
       reportTables(report, { workload, kernel: query.kernel, onKernel, ratios: wasLatest || shown.id === siblings.at(-1)?.id ? overview?.kernel_ratios : {} }),
