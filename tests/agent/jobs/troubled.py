@@ -153,6 +153,9 @@ def endings():
 
     def launches():
         """Its worker has no agent, so the shipper leaves its word on that worker alone."""
+        # Word is left only once some process of the job has begun to report.
+        while not any(Path(os.environ["KERNELTIDE_SPOOL"]).glob("*/live")):
+            time.sleep(0.05)
         torch.multiprocessing.start_processes(
             lambda _: os.kill(os.getpid(), signal.SIGKILL), start_method="fork"
         )

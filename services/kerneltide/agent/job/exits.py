@@ -106,7 +106,9 @@ def children_statuses() -> dict[int, int]:
     if kind.__module__.startswith("torch.") and kind.__name__ == "ChildFailedError":
         return {one.pid: one.exitcode for one in vars(error)["failures"].values()}
     if kind.__module__.startswith("torch.") and kind.__name__ == "ProcessExitedException":
-        return {vars(error)["pid"]: vars(error)["exit_code"]}
+        # Older versions of PyTorch call it `pid`.
+        pid = getattr(error, "error_pid", 0) or getattr(error, "pid", 0)
+        return {pid: getattr(error, "exit_code", 0)}
     return {}
 
 
