@@ -80,15 +80,15 @@ def pulses(name: str, ranks: int, walls_ns: Array) -> Iterator[Pulse]:
         yield replace(first, time_ns=end_ns, ranks=(own,), stacks=nothing)
 
 
-def false_alerts(runs: list[Array], gpus: int, days: float) -> Counter[str]:
-    """By severity."""
-    raised: Counter[str] = Counter()
+def false_alerts(runs: list[Array], gpus: int, days: float) -> list[Counter[str]]:
+    """For each run, its workloads and their alerts by severity."""
+    raised: list[Counter[str]] = [Counter() for _ in runs]
     for number, ranks in enumerate(workload_sizes(gpus)):
         step_s, run = _STEP_S[number // len(runs) % len(_STEP_S)], runs[number % len(runs)]
         noise = noisy_steps(run, round(days * 86_400 / step_s), np.random.default_rng(number))
         walls_ns = (noise * step_s * 1e9).astype(np.int64)
         found = backtest(pulses(f"job-{number}", ranks, walls_ns), FleetConfig()).alerts
-        raised.update(finding.severity for finding in found)
+        raised[number % len(runs)].update(["workloads", *(each.severity for each in found)])
     return raised
 
 
@@ -102,15 +102,15 @@ def main() -> int:
         record(options.record)
         return 0
     runs = real_runs()
-    for run in runs:
+    raised = false_alerts(runs, options.gpus, options.days)
+    for run, own in zip(runs, raised, strict=True):
         minutes = run[: len(run) // 600 * 600].reshape(-1, 600).mean(axis=1)
         print(
             f"A run of {len(run):,} steps, which differ by {run.std():.1%}. "
             f"Means of 600 steps are {minutes.min():.2f} to {minutes.max():.2f} times its median."
+            f"\n  {own['workloads']} workloads: {own['page']} critical, {own['notice']} notices"
         )
-    raised = false_alerts(runs, options.gpus, options.days)
-    print(f"{len(workload_sizes(options.gpus))} workloads: {raised['notice']} false notices")
-    verdicts.at_most("false critical alerts", [raised["page"]], 1, "")
+    verdicts.at_most("false critical alerts", [sum(own["page"] for own in raised)], 1, "")
     return verdicts.status
 
 

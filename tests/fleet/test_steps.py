@@ -102,6 +102,29 @@ def test_slower_steps_are_critical_within_three_minutes_and_then_resolve():
     assert not watched.run(60).firing and len(watched.ever) == 1
 
 
+def far_slower(step):
+    return [(AUGMENT, 0.06)]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "extra", "release", "critical"),
+    [
+        (180, slower, "v41", 2),
+        (600, slower, "v41", 3),
+        (180, far_slower, "v41", 3),
+        (180, slower, "v42", 3),
+    ],
+    ids=["the same again", "longer", "larger", "with a release"],
+)
+def test_a_slowdown_that_keeps_coming_and_going_stops_paging(seconds, extra, release, critical):
+    watched = Watched(labels={"release": "v41"}).run(1_300)
+    for _ in range(2):
+        watched.run(180, slower).run(1_000)
+    watched.job.labels = {"release": release}
+    assert len(watched.run(seconds, extra).firing) == 1
+    assert len(watched.critical) == critical
+
+
 def test_the_baseline_outlasts_a_restart_and_the_release_is_named():
     watched = Watched(labels={"release": "v41", "slurm_job": "1"}).run(240)
     watched.send(watched.job.end())

@@ -22,6 +22,14 @@ class Block(Struct, array_like=True, gc=False):
     mean_ns: float
 
 
+class Wander(Struct, array_like=True, gc=False):
+    """A slowdown that came and went with no label changed."""
+
+    level: float
+    length_ns: int
+    end_ns: int
+
+
 class OperatorSize(Struct, array_like=True, gc=False):
     """An operator's calls in a step, and the mean logarithm of its inputs' sizes."""
 
@@ -90,6 +98,9 @@ class Load(Struct):
     #: Set from when steps are found slow until they recover, even across restarts.
     onset_ns: int = 0
     changed: str = ""
+    #: The highest level of that slowdown, and the earlier ones that ended by themselves.
+    peak: float = 0.0
+    wanders: list[Wander] = []
     stalls: Stalls = field(default_factory=Stalls)
 
 

@@ -119,7 +119,7 @@ class StepDetector(Detector):
         steps, config = self.state.steps, self.context.config
         for load in judged:
             if load.onset_ns and levels.has_recovered(load, config):
-                levels.forget_slowdown(load)
+                levels.note_recovery(load)
             elif not load.onset_ns and (verdict := levels.judge(load, config)):
                 levels.note_onset(load, verdict.level)
                 load.changed = loads.changed_at(steps, load, load.onset_ns)
@@ -128,7 +128,9 @@ class StepDetector(Detector):
             self.context.incidents.resolve(STEP, self.context.now_ms)
             return
         load = min(slow, key=lambda load: (load.onset_ns, load.bucket))
-        Reports(self.context, steps).slower_steps(load, levels.judge(load, config), position)
+        if verdict := levels.judge(load, config):
+            load.peak = max(load.peak, verdict.level)
+        Reports(self.context, steps).slower_steps(load, verdict, position)
 
     def on_summary(self, summary: Summary, position: int, until_ms: int) -> None:
         steps, config, info = self.state.steps, self.context.config, summary.capture

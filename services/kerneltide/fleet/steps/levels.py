@@ -10,7 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 from kerneltide.fleet.config import DriftConfig
-from kerneltide.fleet.stored_steps import Block, Load
+from kerneltide.fleet.stored_steps import Block, Load, Wander
 from kerneltide.slowdown.explanation import StepProfile
 
 _MAX_RECENT = 48
@@ -20,6 +20,10 @@ _MIN_BASELINE = {True: 10, False: 6}
 _FULL_BASELINE = 120
 #: Shares of the least slowdown: from which a block looks slow, and below which it is over.
 _LOOKS_SLOW, _RECOVERED = 0.7, 0.6
+#: Slowdowns that end within half an hour are remembered for a week, as how this job wanders.
+_MAX_WANDERS, _WANDER_NS, _WANDER_AGE_NS = 16, 1_800 * 10**9, 7 * 86_400 * 10**9
+#: After two of them, a slowdown is sure only once it is so many times as large or as long.
+_BEYOND_LEVEL, _BEYOND_LENGTH = 1.5, 2
 
 
 class _Test(NamedTuple):
@@ -125,8 +129,26 @@ def judge(load: Load, config: DriftConfig) -> Verdict | None:
         # Steps that are getting faster are warming up, or recovering.
         is_lasting = median(levels[-third:]) >= 0.75 * max(median(levels[:third]), level)
         if is_clear and agrees and is_lasting:
-            return Verdict(level, test.sure)
+            return Verdict(level, test.sure and not _is_wander(load, level))
     return None
+
+
+def _is_wander(load: Load, level: float) -> bool:
+    now_ns = load.recent[-1].end_ns
+    earlier = [each for each in load.wanders if each.end_ns > now_ns - _WANDER_AGE_NS]
+    return (
+        len(earlier) >= 2
+        and not load.changed
+        and level < _BEYOND_LEVEL * max(each.level for each in earlier)
+        and now_ns - load.onset_ns < _BEYOND_LENGTH * max(each.length_ns for each in earlier)
+    )
+
+
+def note_recovery(load: Load) -> None:
+    end_ns = load.recent[-1].end_ns
+    if not load.changed and (length_ns := end_ns - load.onset_ns) <= _WANDER_NS:
+        load.wanders = [*load.wanders[1 - _MAX_WANDERS :], Wander(load.peak, length_ns, end_ns)]
+    forget_slowdown(load)
 
 
 def note_onset(load: Load, level: float) -> None:
@@ -148,6 +170,7 @@ def has_recovered(load: Load, config: DriftConfig) -> bool:
 
 def forget_slowdown(load: Load) -> None:
     load.slow, load.onset_ns, load.changed, load.after = 0, 0, "", StepProfile()
+    load.peak = 0.0
 
 
 def relearn(load: Load) -> None:
