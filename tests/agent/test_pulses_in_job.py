@@ -172,15 +172,17 @@ def test_a_hang_shows_who_waits_in_which_collective_and_where_the_late_rank_is(
         job.wait_until(lambda: named() and "wait_for_release" in str(latest()[2].stack), 120)
         last = latest()
     seen = {
-        rank: {g.members: (g.group, g.entered, g.completed, g.name) for g in own.groups}
+        rank: {g.members: (g.group, g.entered, g.name) for g in own.groups}
         for rank, own in last.items()
     }
-    waiting, first, second = ("0", 8, 7, "all_reduce"), ("1", 3, 3, ""), ("2", 5, 5, "")
+    waiting, first, second = ("0", 8, "all_reduce"), ("1", 3, ""), ("2", 5, "")
     assert seen == {
         0: {"0-2": waiting, "0-1": first},
         1: {"0-2": waiting, "0-1": first, "1-2": second},
-        2: {"0-2": ("0", 7, 7, ""), "1-2": second},
+        2: {"0-2": ("0", 7, ""), "1-2": second},
     }
+    # Gloo's threads enter their ends in any order, so the last entered may be an earlier one.
+    assert all(0 < g.completed <= min(g.entered, 7) for own in last.values() for g in own.groups)
     assert last[1].stack[-1] == "[wait]"
     # Every step had been sent, although none had followed to make the agent count them.
     assert last[0].steps == of_rank(location, 0)[-1].steps > 0

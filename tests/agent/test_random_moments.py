@@ -12,6 +12,7 @@ import pytest
 
 from kerneltide.agent.remote import ask
 from kerneltide.events.control import CaptureRequest
+from kerneltide.events.pulse import Pulse
 from kerneltide.log.scan import all_partitions
 from kerneltide.wire.codec import decode
 from tests.agent import programs
@@ -41,8 +42,9 @@ class Answers:
     def from_every_rank(self):
         """The tokens of their rounds. That of a request is its id."""
         for record in self._reader.poll(0).records:
-            info = decode(record.value).capture
-            if info.cpu_events:
+            if isinstance(message := decode(record.value), Pulse):
+                continue
+            if (info := message.capture).cpu_events:
                 self._ranks[info.round_id.partition("-")[0]].add(info.source.rank)
                 self._world_size = max(self._world_size, info.world_size)
         return {token for token, own in self._ranks.items() if len(own) == self._world_size}

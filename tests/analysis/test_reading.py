@@ -56,7 +56,7 @@ def test_the_idle_finding_is_the_first_row_of_its_table(kt, shared, tmp_path, br
 def test_a_cpu_job_leads_with_what_holds_its_time(kt, torch_python, tmp_path, sleeps_s, words):
     torch_python.run("-c", CPU_JOB, tmp_path / "job.json", *map(str, sleeps_s))
     ran = kt("analyze", "job.json")
-    headline = " ".join(ran.out.partition("\n\n")[0].split())
+    headline = " ".join(ran.out.partition("\n\n* ")[2].partition("\n\n")[0].split())
     assert words in headline
     assert float(re.search(r"([\d.]+) s ", headline)[1]) > 1
     assert "DataLoader" in table(ran.out, "Operators by host time")[0] or not sleeps_s[0]
@@ -68,7 +68,7 @@ def test_answers_come_first_and_diagnostics_last(kt, shared):
     body, _, last = ran.out.rpartition("\n\n")
     assert last.startswith("About these figures")
     assert "128 were launched before recording began" in " ".join(last.split())
-    assert not re.search(r"(?i)replay|before_capture|anchored|void |at::native", body + last)
+    assert not re.search(r"(?i)replay|before_capture|anchored|\bvoid |at::native", body + last)
 
 
 def test_the_hosts_many_small_delays_outweigh_a_single_larger_row(kt, shared):

@@ -11,5 +11,6 @@ def test_a_written_capture_reads_back_the_same(tmp_path, name):
     (read,), notices = read_file(write_kineto(capture, tmp_path / name))
     assert notices == []
     assert read.gpu == capture.gpu
-    assert read.cpu == capture.cpu
+    # The reader adds which forward operator each backward one belongs to.
+    assert read.cpu.replace(frames=capture.cpu.frames) == capture.cpu
     assert read.info == capture.info

@@ -1,6 +1,7 @@
 """The roofline chart, in Chromium."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -40,7 +41,9 @@ def test_qwens_operators_lie_under_the_h100s_roof(shared, kt, tmp_path, browser)
         points = [p for one in families.values() for p in zip(one["x"], one["y"], strict=True)]
         assert all(y <= min(989, 3.35 * x) for x, y in points)
         expect(chart.locator(".scatterlayer .point")).to_have_count(len(points))
-        expect(hover(page, chart, 1)).to_contain_text("58.6% of the roofline, compute-bound")
+        # 579 of 989 TFLOP/s is 58.55%.
+        reached = re.compile(r"579 TFLOP/s.*58\.[56]% of the roofline, compute-bound")
+        expect(hover(page, chart, 1)).to_contain_text(reached)
         table = page.get_by_role("table").filter(has_text="Of roofline")
         assert column(page, table.get_attribute("aria-label"), "Of roofline")[0] == "61.7%"
         expect(page.get_by_role("tabpanel")).to_contain_text("Formulas cover 69.9%")

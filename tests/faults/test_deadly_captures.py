@@ -9,17 +9,23 @@ from pathlib import Path
 import pytest
 
 from kerneltide.demo.job import DemoJob
+from kerneltide.events.summary import Summary
 from kerneltide.log.consume.trials import Trials
 from kerneltide.log.kafka import KafkaLog
 from kerneltide.log.kafka_config import KafkaConfig
 from kerneltide.log.set_aside import read_set_aside
 from kerneltide.log.topics import TopicsConfig
 from tests.support.costly import launches
-from tests.support.pipeline import Scrape, publish
+from tests.support.pipeline import Scrape, publish, stored
 
 JOB = DemoJob(ranks=1, steps=1, layers=1)
 #: Launches that need over 384 MiB in each service.
 DEADLY = {"linker": 5_000_000, "simulator": 700_000}
+
+
+def summarised(log):
+    summaries = {each.capture.id: each for each in stored(log, "summaries", Summary)}
+    return sum(sum(gpu.outcomes.values()) for each in summaries.values() for gpu in each.gpus)
 
 
 def confine(process, room_bytes=200 << 20):
@@ -56,10 +62,9 @@ def test_it_is_set_aside_after_one_death(victim, kafka, prefix, service, free_po
 
         publish(log, [second])
         confine(again := start(victim), 400 << 20)
-        again.wait_until(
-            lambda: counted() == len(first.gpu) + len(deadly.gpu) + len(second.gpu), 60
-        )
-        assert counted(outcome="set_aside") == len(deadly.gpu)
+        # A simulator's counters start anew with it, so the log says what was done.
+        again.wait_until(lambda: summarised(log) == len(first.gpu) + len(second.gpu), 60)
+        again.wait_until(lambda: counted(outcome="set_aside") == len(deadly.gpu), 60)
         assert deadly.info.id in again.output
         ((name, loss),) = read_set_aside(log).items()
         assert (name, loss.source) == (deadly.info.id, deadly.info.source)

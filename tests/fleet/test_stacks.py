@@ -63,6 +63,8 @@ def test_inflated_steps_change_neither_a_findings_cost_nor_the_metrics(summary):
     assert found.lost_share == pytest.approx(without.lost_share)
     before, after = map(scrape, fleets)
     times = [name for name in before if name.endswith(("seconds_total", "steps_total"))]
+    # Usage is of wall time, which passes whatever a capture shows.
+    times = [name for name in times if name != "usage_gpu_seconds_total"]
     assert {"step_time_seconds_total", "gpu_time_seconds_total"} <= set(times)
     assert {name: after[name] for name in times} == {name: before[name] for name in times}
     assert after["captures_total"][0][1] == before["captures_total"][0][1] + 1

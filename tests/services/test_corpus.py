@@ -133,7 +133,7 @@ def test_the_totals_arrive_through_kafka_in_prometheus_and_count_once(
     linker.wait_until(lambda: value("kerneltide_stage_repeats_total", stage="linker") == 2)
     simulator.wait_until(lambda: value("kerneltide_gpu_events_total") >= all_events(expected), 240)
     assert_metrics(expected, value)
-    assert value("kerneltide_stage_lost_total") == 0
+    assert value("kerneltide_stage_lost_total") == sum(UNREAD.values())
     assert value("kerneltide_stage_partitions") == 3 * 12
     for port in (linker_port, simulator_port):
         assert_clean(tool("promtool"), port)
