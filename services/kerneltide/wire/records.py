@@ -108,7 +108,7 @@ def _union(members: tuple[Any, ...], defined: set[str]) -> Shape:
 def _struct(kind: type[msgspec.Struct], defined: set[str]) -> Shape:
     shapes = {field.name: _shape(field.type, defined) for field in msgspec.structs.fields(kind)}
     writers = [(name, shape.to_record) for name, shape in shapes.items() if shape.to_record]
-    readers = [(name, shape.from_record or _same) for name, shape in shapes.items()]
+    readers = [(name, shape.from_record) for name, shape in shapes.items() if shape.from_record]
 
     def to_record(value: msgspec.Struct) -> dict[str, Any]:
         record = msgspec.structs.asdict(value)
@@ -118,7 +118,12 @@ def _struct(kind: type[msgspec.Struct], defined: set[str]) -> Shape:
 
     def from_record(record: dict[str, Any]) -> msgspec.Struct:
         # A field that the writer lacked takes its default; one that we lack is passed over.
-        return kind(**{name: convert(record[name]) for name, convert in readers if name in record})
+        is_known = record.keys() <= shapes.keys()
+        values = record.copy() if is_known else {n: record[n] for n in shapes if n in record}
+        for name, convert in readers:
+            if name in values:
+                values[name] = convert(values[name])
+        return kind(**values)
 
     fields = [{"name": name, "type": shape.schema} for name, shape in shapes.items()]
     schema = {"type": "record", "name": kind.__name__, "fields": fields}
