@@ -56,8 +56,9 @@ def large(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
         for summary in Job("llm", ranks, trace, gap_s, 0).past(summary_of(trace), options.turns):
             producer.send("summaries", encode(summary), key=b"llm")
         producer.flush()
-    wanted = ranks * options.turns
-    simulator.wait_for("kerneltide_stage_messages_total", wanted, stage="fleet")
+    wanted, name = ranks * options.turns, "kerneltide_stage_messages_total"
+    while simulator.metric(name, stage="fleet") < wanted:
+        time.sleep(20)
     print(f"{ranks:,} ranks with baselines of {options.turns} captures each", flush=True)
 
     job = Job("llm", ranks, trace, gap_s, delay_s=30)
