@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import median
@@ -101,11 +102,16 @@ def cores(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
             pass
         job.round_s = due_s
 
+    read = partial(services[1].metric, "kerneltide_stage_messages_total")
+
     def used(seconds: float) -> list[float]:
         began_s, before = time.time(), [service.cpu_s for service in services]
         sent = agents.pulses, agents.captures
         agents.run(seconds, lambda: not get(services[1], "metrics"))
         taken_s = time.time() - began_s
+        # Work that a busy machine has put off counts too.
+        while read(stage="fleet") < agents.pulses + agents.captures:
+            time.sleep(2)
         each = [scale * (s.cpu_s - at) / taken_s for s, at in zip(services, before, strict=True)]
         pulses, captures = (
             scale * n / taken_s for n in (agents.pulses - sent[0], agents.captures - sent[1])
