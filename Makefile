@@ -12,7 +12,7 @@ run: install ## Run all services on the simulated demo job, or on TRACES=path
 	@scripts/run.sh $(ARGS)
 
 test: lint tools ## Install what is needed, then run every check; ARGS go to pytest
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: install-dev ## Check style, types and layers
 	$(BIN)/ruff check .
