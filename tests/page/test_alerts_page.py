@@ -242,6 +242,8 @@ def test_a_second_demo_on_one_log_raises_its_own_alert_and_no_other(browser, log
     second_ms = time.time() * 1000
     run_demo()
     simulate(log)
+    # The fleet stage stores its state, so that the page need not read ten thousand pulses first.
+    pipeline.drain(log, FleetStage(FleetConfig()))
     with serving(log) as service, opened(browser, service.server.url) as page:
         expect(page.locator("a.alert-line")).to_have_text([re.compile(pages.GUILTY_KERNEL)] * 2)
         port = int(service.server.url.rpartition(":")[2])
