@@ -28,6 +28,18 @@ _STACKS = [
 ]
 
 
+def _stretched(trace: Capture, ratio: float) -> Capture:
+    """Starts move too. Kernels that only grew would overlap, as with dependent launch."""
+    first_ns = trace.info.start_ns
+
+    def later(events):
+        start_ns = first_ns + ((events.start_ns - first_ns) * ratio).astype(np.int64)
+        return events.replace(start_ns=start_ns, dur_ns=(events.dur_ns * ratio).astype(np.int64))
+
+    info = replace(trace.info, end_ns=first_ns + round((trace.info.end_ns - first_ns) * ratio))
+    return Capture(info, later(trace.cpu), later(trace.gpu))
+
+
 class Job:
     def __init__(self, name: str, ranks: int, trace: Capture, gap_s: float, delay_s: float) -> None:
         """Its first round comes after `delay_s`."""
@@ -82,9 +94,10 @@ class Job:
         return [lambda rank=rank: self._capture(rank, end_ns) for rank in chosen]
 
     def _capture(self, rank: int, end_ns: int) -> Capture:
-        trace, shift_ns = self._trace, end_ns - self._trace.info.end_ns
+        trace = _stretched(self._trace, 1.2) if rank == self.slow else self._trace
+        shift_ns = end_ns - trace.info.end_ns
         factors = self._random.lognormal(0, 0.01, len(trace.gpu.strings))[trace.gpu.name]
-        dur_ns = (trace.gpu.dur_ns * factors * (1.2 if rank == self.slow else 1)).astype(np.int64)
+        dur_ns = (trace.gpu.dur_ns * factors).astype(np.int64)
         gpu = trace.gpu.replace(start_ns=trace.gpu.start_ns + shift_ns, dur_ns=dur_ns)
         cpu = trace.cpu.replace(start_ns=trace.cpu.start_ns + shift_ns)
         info = replace(
