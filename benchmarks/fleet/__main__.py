@@ -13,7 +13,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import median
@@ -41,6 +40,15 @@ def alerts(simulator: Service, kind: str) -> list[dict]:
     return [alert for alert in found if alert["kind"] == kind and alert["severity"] == "page"]
 
 
+def wait_for_fleet_stage(simulator: Service, messages: int, interval_s: float) -> None:
+    """Each look is a scrape, which takes the simulator's time."""
+
+    def has_read() -> bool:
+        return simulator.metric("kerneltide_stage_messages_total", stage="fleet") >= messages
+
+    simulator.wait_until(has_read, 3_600, f"{messages:,} messages", interval_s)
+
+
 def page_s(simulator: Service, views: tuple[str, ...], ranks: int) -> Iterator[float]:
     for view in views:
         began_s, text = time.monotonic(), get(simulator, f"api/v1/{view}?workload=llm")
@@ -57,9 +65,7 @@ def large(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
         for summary in Job("llm", ranks, trace, gap_s, 0).past(summary_of(trace), options.turns):
             producer.send("summaries", encode(summary), key=b"llm")
         producer.flush()
-    wanted, name = ranks * options.turns, "kerneltide_stage_messages_total"
-    while simulator.metric(name, stage="fleet") < wanted:
-        time.sleep(20)
+    wait_for_fleet_stage(simulator, ranks * options.turns, interval_s=20)
     print(f"{ranks:,} ranks with baselines of {options.turns} captures each", flush=True)
 
     job = Job("llm", ranks, trace, gap_s, delay_s=30)
@@ -102,16 +108,13 @@ def cores(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
             pass
         job.round_s = due_s
 
-    read = partial(services[1].metric, "kerneltide_stage_messages_total")
-
     def used(seconds: float) -> list[float]:
         began_s, before = time.time(), [service.cpu_s for service in services]
         sent = agents.pulses, agents.captures
         agents.run(seconds, lambda: not get(services[1], "metrics"))
         taken_s = time.time() - began_s
         # Work that a busy machine has put off counts too.
-        while read(stage="fleet") < agents.pulses + agents.captures:
-            time.sleep(2)
+        wait_for_fleet_stage(services[1], agents.pulses + agents.captures, interval_s=2)
         each = [scale * (s.cpu_s - at) / taken_s for s, at in zip(services, before, strict=True)]
         pulses, captures = (
             scale * n / taken_s for n in (agents.pulses - sent[0], agents.captures - sent[1])

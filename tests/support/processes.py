@@ -109,7 +109,7 @@ class Process:
         self._child.kill()
         return self.wait()
 
-    def wait_until(self, condition, timeout_s=60.0, what=None):
+    def wait_until(self, condition, timeout_s=60.0, what=None, interval_s=0.1):
         """Poll like `wait_until`, but give up at once, with the log, if the process exits."""
 
         def while_running():
@@ -125,7 +125,7 @@ class Process:
             return result
 
         try:
-            return wait_until(while_running, timeout_s, what or "the process")
+            return wait_until(while_running, timeout_s, what or "the process", interval_s)
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.log_path}:\n{self.output[-4000:]}") from None
 
