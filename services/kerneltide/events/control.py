@@ -28,8 +28,7 @@ class CaptureRequest(msgspec.Struct, frozen=True, kw_only=True):
     def check(self) -> None:
         if not re.fullmatch(r"[0-9a-f]{16}", self.id):
             raise InputError("a request's id must be 16 hexadecimal digits")
-        if not 1 <= len(self.workload) <= 200:
-            raise InputError("a workload's name must have 1 to 200 characters")
+        _check_workload(self.workload)
         if not 1 <= self.steps <= MAX_STEPS:
             raise InputError(f"--steps must be from 1 to {MAX_STEPS}, not {self.steps}")
         if self.rank < SAMPLE:
@@ -47,8 +46,7 @@ class FollowUp(msgspec.Struct, frozen=True, kw_only=True):
     ttl_ms: int
 
     def check(self) -> None:
-        if not 1 <= len(self.workload) <= 200:
-            raise InputError("a workload's name must have 1 to 200 characters")
+        _check_workload(self.workload)
         if len(self.ranks) > 256 or not 0 < self.ttl_ms <= 86_400_000:
             raise InputError("at most 256 ranks can be followed, for at most a day")
 
@@ -61,5 +59,10 @@ class Pause(msgspec.Struct, frozen=True, kw_only=True):
     paused: bool
 
     def check(self) -> None:
-        if len(self.workload) > 200:
-            raise InputError("a workload's name must have 1 to 200 characters")
+        if self.workload:
+            _check_workload(self.workload)
+
+
+def _check_workload(name: str) -> None:
+    if not 1 <= len(name) <= 200:
+        raise InputError("a workload's name must have 1 to 200 characters")
