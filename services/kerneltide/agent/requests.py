@@ -1,7 +1,6 @@
 """Carries capture requests and pauses from the control topic to this node's jobs, as files."""
 
 import contextlib
-import hashlib
 import json
 import os
 import time
@@ -9,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kerneltide.agent.control import ControlFeed, OpenRequest
-from kerneltide.agent.job.folder import Folder, write_whole
+from kerneltide.agent.job.folder import Folder, short_hash, write_whole
 from kerneltide.agent.job.pauses import CHECKED_FILE, PAUSES_FILE, pauses_json, stored_pauses
 from kerneltide.events.control import CaptureRequest, FollowUp
 from kerneltide.log.protocol import Log, LogError
@@ -86,7 +85,7 @@ class RequestRelay:
         latest = {f.request.workload: f for f in requests if isinstance(f.request, FollowUp)}
         for request, expires_ms in latest.values():
             assert isinstance(request, FollowUp)
-            name = hashlib.blake2b(request.workload.encode(), digest_size=8).hexdigest() + _FOLLOW
+            name = short_hash(request.workload) + _FOLLOW
             fields = {"workload": request.workload, "rank": -1, "follow": request.ranks}
             text = json.dumps({**fields, "expires_ms": expires_ms})
             with contextlib.suppress(OSError):

@@ -7,8 +7,7 @@ each wait for many streams. A small capture of such a shape could use up a servi
 A cost is counted in events. One takes the simulator about 2 microseconds and 300 bytes.
 """
 
-import numpy as np
-
+from kerneltide.columns.scans import unique
 from kerneltide.events.vendors import Role
 from kerneltide.events.window import Window
 from kerneltide.linker.config import LinkerConfig
@@ -36,8 +35,8 @@ def _waits(window: Window) -> int:
     # For one thread there is at most one from each GPU event.
     if len(threads) < 2 or (threads == threads[0]).all():
         return 0
-    streams = len(np.unique(gpu.device << 32 ^ gpu.stream))
-    return min(len(threads) * streams, len(np.unique(threads)) * len(gpu))
+    streams = len(unique(gpu.device << 32 ^ gpu.stream))
+    return min(len(threads) * streams, len(unique(threads)) * len(gpu))
 
 
 class Allowance:

@@ -12,7 +12,7 @@ import numpy as np
 
 from kerneltide.columns.groups import Groups, lookup
 from kerneltide.columns.nesting import Threads
-from kerneltide.columns.scans import NO_ROWS, expand_ranges, groups, run_ends, where
+from kerneltide.columns.scans import NO_ROWS, among, expand_ranges, groups, run_ends, where
 from kerneltide.columns.table import Array
 from kerneltide.events.raw import CpuEvents, CpuKind
 from kerneltide.events.stacks import ACCUMULATE
@@ -47,7 +47,7 @@ def backward_pass(cpu: CpuEvents) -> Backward:
     forward = _by_sequence(cpu, nodes, where(is_forward), in_node)
     _follow_the_node_before(cpu, nodes, forward)
     # A bucket of gradients is reduced when its last is ready, but it belongs to all their layers.
-    reduces = np.isin(nodes, in_node[_named(cpu, "c10d::")]) & _named(cpu, ACCUMULATE).take(nodes)
+    reduces = among(nodes, in_node[_named(cpu, "c10d::")]) & _named(cpu, ACCUMULATE).take(nodes)
     forward[reduces] = -1
     return Backward(nodes, forward, threads.innermost(cpu.kind <= int(CpuKind.ANNOTATION)))
 
