@@ -4,10 +4,10 @@ import json
 import resource
 import signal
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
+from kerneltide.base.linux import sizes_bytes
 from kerneltide.demo.job import DemoJob
 from kerneltide.events.summary import Summary
 from kerneltide.log.consume.trials import Trials
@@ -17,6 +17,7 @@ from kerneltide.log.set_aside import read_set_aside
 from kerneltide.log.topics import TopicsConfig
 from tests.support.costly import launches
 from tests.support.pipeline import Scrape, publish, stored
+from tests.support.waiting import wait_until
 
 JOB = DemoJob(ranks=1, steps=1, layers=1)
 #: Launches that need over 384 MiB in each service.
@@ -29,9 +30,14 @@ def summarised(log):
 
 
 def confine(process, room_bytes=200 << 20):
-    size_bytes = int(Path(f"/proc/{process.pid}/statm").read_text().split()[0]) * 4096
-    limit = size_bytes + room_bytes
+    limit = sizes_bytes(process.pid)[0] + room_bytes
     resource.prlimit(process.pid, resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+
+
+def kill_above(process, limit_bytes):
+    """As the kernel does in a container. A refused allocation may hit any thread, or none."""
+    wait_until(lambda: not process.running or sizes_bytes(process.pid)[1] > limit_bytes, 120)
+    return process.kill()
 
 
 @pytest.mark.parametrize("victim", DEADLY)
@@ -57,8 +63,9 @@ def test_it_is_set_aside_after_one_death(victim, kafka, prefix, service, free_po
         publish(log, [first])
         running[victim].wait_until(lambda: counted() == len(first.gpu), 120)
         confine(running[victim])
+        limit_bytes = sizes_bytes(running[victim].pid)[1] + (120 << 20)
         publish(log, [deadly := launches(DEADLY[victim])])
-        assert running[victim].wait(120) == 1 and not read_set_aside(log)
+        assert kill_above(running[victim], limit_bytes) != 0 and not read_set_aside(log)
 
         publish(log, [second])
         confine(again := start(victim), 400 << 20)

@@ -2,6 +2,7 @@ import io
 import json
 import random
 import secrets
+import sys
 
 import fastavro
 import numpy as np
@@ -17,6 +18,7 @@ from kerneltide.wire import columns, schemas
 from kerneltide.wire.batches import encode_capture
 from kerneltide.wire.codec import WireError, codec_for, decode, encode
 from kerneltide.wire.parts import MAX_MESSAGE_BYTES, Assembler, split
+from tests.support.processes import checkout_env, run
 from tests.support.random_captures import capture_of, random_capture
 
 
@@ -198,3 +200,22 @@ def test_parts_that_never_complete_are_given_up():
     assembler.add(split(secrets.token_bytes(1_200_000))[0], 0)
     assembler.add(b"later", 100)
     assert (assembler.oldest_offset, assembler.abandoned) == (None, 1)
+
+
+def test_a_process_without_memory_does_not_call_a_message_damaged():
+    script = """
+import resource
+from kerneltide.base.linux import sizes_bytes
+from kerneltide.wire import batches, codec
+from tests.support.costly import launches
+
+(_, message), *_ = batches.encode_capture(launches(60_000))
+resource.setrlimit(resource.RLIMIT_AS, (sizes_bytes("self")[0] + (40 << 20), -1))
+held = []
+try:
+    while True:
+        held.append(codec.decode(message))
+except MemoryError:
+    held.clear()
+"""
+    run([sys.executable, "-c", script], env=checkout_env(), check=True)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import fastavro
 
 from kerneltide.wire import schemas
-from kerneltide.wire.errors import WireError
+from kerneltide.wire.errors import WireError, raise_if_out_of_memory
 from kerneltide.wire.messages import message_types
 from kerneltide.wire.records import shape_of
 
@@ -52,6 +52,7 @@ class Codec(Generic[_Message]):
         try:
             record: Any = fastavro.schemaless_reader(stream, schema, None)
         except _MALFORMED as error:
+            raise_if_out_of_memory(error)
             raise WireError(f"damaged {self.kind.__name__}: {type(error).__name__}") from None
         if stream.tell() != len(data):
             raise WireError(f"bytes follow the end of a {self.kind.__name__}")
@@ -63,6 +64,7 @@ class Codec(Generic[_Message]):
         except WireError:
             raise
         except (*_MALFORMED, AttributeError) as error:
+            raise_if_out_of_memory(error)
             raise WireError(f"invalid {self.kind.__name__}: {error}") from None
         return message
 
