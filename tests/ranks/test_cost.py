@@ -134,3 +134,10 @@ def test_a_real_jobs_cost(torch_python, free_port, tmp_path):
     culprit = late.rounds[0].culprit
     assert (culprit.rank, culprit.steps) == (1, 4)
     assert culprit.cost.share == pytest.approx(1 - usual_ns / slow_ns, rel=0.1)
+
+
+def test_a_broadcast_that_ends_before_an_earlier_all_reduce_adds_no_step():
+    """That job on a busy machine, where 100 ms were added to steps of 111."""
+    late = analyze_sources([Path(__file__).with_name("busy_gloo")], Options())
+    cost = late.rounds[0].culprit.cost
+    assert cost.lost_ns / cost.steps == pytest.approx(100e6, rel=0.03)

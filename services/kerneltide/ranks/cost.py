@@ -81,10 +81,11 @@ def costs_of(
         absent[list(each), case] = True
     end_ns, behind_ns = _simulate(members, absent[members.rank])
     by_rank = Groups(members.rank)
-    stretches = {
-        int(members.rank[own[0]]): _stretch(members, own)
-        for own in np.split(by_rank.order, by_rank.starts[1:])
-    }
+    stretches = {}
+    for own in np.split(by_rank.order, by_rank.starts[1:]):
+        stretches[int(members.rank[own[0]])] = _stretch(members, own)
+        # A step is over when all its collectives are, and the last to begin may be the first done.
+        end_ns[own] = np.maximum.accumulate(end_ns[own])
 
     def cost_to(rank: int, case: int) -> Cost:
         marks, steps = stretches[rank]
