@@ -153,6 +153,7 @@ def test_collections_are_timed_without_a_python_frame():
     # Hypothesis has a callback in Python, and another test's clock may be a simulated one.
     others = gc.callbacks.copy()
     gc.callbacks.clear()
+    gc.collect()  # What earlier tests left may have finalizers in Python.
     clock, calls = collector.CollectorClock(), []
     before_ns, began_ns = clock.total_ns, time.perf_counter_ns()
     sys.setprofile(lambda _frame, event, _: calls.append(event))

@@ -121,7 +121,8 @@ class Recorder:
         if busy or self._busy.locked() or number != self._step:
             return []
         pairs = enumerate(zip(ends_ns, ends_ns[1:]), number)
-        return [Step(n, max(end_ns - at_ns, 0), False, end_ns) for n, (at_ns, end_ns) in pairs]
+        others = self._schedule.others_steps
+        return [Step(n, max(end - at, 0), n in others, end) for n, (at, end) in pairs]
 
     def _end_step(self, entered_ns: int) -> None:
         captures, schedule = self._captures, self._schedule
