@@ -23,6 +23,8 @@ _NS_PER_LAST_DIGIT = np.array([1000, 100, 10, 1])
 _DOUBLES = msgspec.json.Decoder(list[float])
 #: A double holds every whole number below this: 104 days, and Kineto's clock restarts after 91.
 _EXACT_DOUBLE_NS = 2**53
+#: Below this, 101 days, a double tells apart all microseconds with three decimals.
+EXACT_DOUBLE_US = 2**43
 _THREE_DECIMALS_BYTES = len("9007199254740.992")
 #: A spreadsheet or a data frame saves the id 1 as "1.0", or as "1,0".
 _POINT_ZERO = re.compile(r"(?<=\d)(?:\.0++|,00?+)\s*+$")
@@ -35,6 +37,13 @@ def microseconds_to_ns(values: Sequence[Any]) -> Ints:
         if (times_ns := convert(values)) is not None:
             return times_ns
     return np.array([one_time_ns(bytes(value)) for value in values], np.int64)
+
+
+def doubles_to_ns(microseconds: Sequence[float]) -> Ints:
+    """For values from 0 to `EXACT_DOUBLE_US`. Scaling a whole one would round it twice."""
+    fraction, whole = np.modf(_packed(microseconds, "d"))
+    times_ns: Ints = whole.astype(np.int64) * 1000 + (fraction * 1000 + 0.5).astype(np.int64)
+    return times_ns
 
 
 def _through_doubles(values: Sequence[Any]) -> Ints | None:

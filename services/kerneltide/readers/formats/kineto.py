@@ -21,6 +21,7 @@ from kerneltide.readers.formats.kineto_events import (
     ABSENT,
     EVENTS,
     Args,
+    Call,
     Event,
     Scalar,
     args_of,
@@ -125,7 +126,13 @@ class KinetoReader:
         self._waiting_memory: list[Event] = []
         self._waiting_chunks = 0
 
-    def add(self, events: list[Event]) -> None:
+    def add(self, events: list[Any]) -> None:
+        """`events` are all of type `Event`, or all of type `Call`."""
+        if events and isinstance(events[0], Call):
+            if self._waiting:
+                self.flush()
+            self._details.add_plain_calls(events)
+            return
         routes, ignored = self._routes, int(Route.IGNORED)
         self._waiting += [e for e in events if e.ph == "X" and routes[e.cat] != ignored]
         self._waiting_memory += [e for e in events if e.name == "[memory]" and e.ph != "X"]

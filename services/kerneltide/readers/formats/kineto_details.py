@@ -14,10 +14,10 @@ from kerneltide.columns.table import Array
 from kerneltide.events.details import MemoryEvents
 from kerneltide.readers import limits
 from kerneltide.readers.columns import Columns
-from kerneltide.readers.formats.kineto_events import ABSENT, Args, Event
+from kerneltide.readers.formats.kineto_events import ABSENT, Args, Call, Event
 from kerneltide.readers.formats.kineto_ranks import thread_column
 from kerneltide.readers.frame_names import spelled
-from kerneltide.readers.numbers import integers, microseconds_to_ns
+from kerneltide.readers.numbers import doubles_to_ns, integers, microseconds_to_ns
 from kerneltide.readers.reading import Tally
 from kerneltide.readers.stacks import Calls
 
@@ -41,6 +41,16 @@ class KinetoDetails:
                 dur_ns=microseconds_to_ns([event.dur for event in events]),
                 thread=thread_column(self._call_threads, events, args),
                 name=self._names.column([event.name for event in events]),
+            )
+
+    def add_plain_calls(self, calls: list[Call]) -> None:
+        if self._has_room(self._calls, len(calls)):
+            pids, tids = [call.pid for call in calls], [call.tid for call in calls]
+            self._calls.append(
+                start_ns=doubles_to_ns([call.ts for call in calls]),
+                dur_ns=doubles_to_ns([call.dur for call in calls]),
+                thread=self._call_threads.steady_column(pids, tids),
+                name=self._names.column([call.name for call in calls]),
             )
 
     def add_memory(self, events: list[Event], args: list[Args]) -> None:

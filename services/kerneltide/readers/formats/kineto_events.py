@@ -1,16 +1,16 @@
 """The fields that we read of a Kineto event. The decoder passes over all others."""
 
 import math
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from kerneltide.events.raw import Collective
 from kerneltide.readers import limits
 from kerneltide.readers.json.cursor import Records
 from kerneltide.readers.limits import header_text
-from kerneltide.readers.numbers import NO_TIME, integer
+from kerneltide.readers.numbers import EXACT_DOUBLE_US, NO_TIME, integer
 
 Scalar = str | int | float | None
 
@@ -76,7 +76,27 @@ class Event(Struct, gc=False):
     args: Args | list[Any] | Scalar = None
 
 
-EVENTS = Records(Event, "ph|cat|name|pid|tid|ts|dur|args|bp|id")
+class _NoRank(Struct, gc=False):
+    rank: None = None
+
+
+_Microseconds = Annotated[float, Meta(ge=0, lt=EXACT_DOUBLE_US)]
+
+
+class Call(Struct, gc=False):
+    """A Python call just as PyTorch writes it. They come in long runs, and are most of a trace."""
+
+    ph: Literal["X"]
+    cat: Literal["python_function"]
+    name: str
+    pid: int
+    tid: int
+    ts: _Microseconds
+    dur: _Microseconds
+    args: _NoRank
+
+
+EVENTS: Records[Any] = Records(Event, "ph|cat|name|pid|tid|ts|dur|args|bp|id", common=Call)
 
 
 def args_of(events: list[Event]) -> list[Args]:

@@ -41,9 +41,13 @@ def decoded(value: bytes) -> Any:
 
 
 class Records(Generic[T]):
-    """How to decode an array of objects, and the keys by which to find one after damage."""
+    """How to decode an array of objects, and the keys by which to find one after damage.
 
-    def __init__(self, kind: type[T], first_keys: str) -> None:
+    A batch whose objects all fit the stricter type `common` is decoded as that, which is faster.
+    """
+
+    def __init__(self, kind: type[T], first_keys: str, common: type[T] | None = None) -> None:
+        self.common = common and msgspec.json.Decoder(list[common])  # type: ignore[valid-type]
         self.one = msgspec.json.Decoder(kind)
         self.many: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
         record = rb'\{(?<![:\[]\{)(?<![:\[] \{)\s*+"(?:%s)"\s*+:' % first_keys.encode()
@@ -126,7 +130,8 @@ class Cursor(Scanner):
             self._hold(content.CHUNK_BYTES // 2)
             end = self._last_boundary()
             if end > self._at and (
-                batch := self._all_at_once(records.many, end)
+                batch := (records.common and self._all_at_once(records.common, end))
+                or self._all_at_once(records.many, end)
                 or self._with_names_repaired(records.many, end)
             ):
                 yield batch
