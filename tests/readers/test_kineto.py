@@ -120,6 +120,28 @@ def test_times_are_exact_however_they_are_spelled():
         assert found.tolist() == [round(Decimal(text.strip('"')) * 1000) for text in texts]
 
 
+@pytest.mark.parametrize("below_us", [1, 10**6, 2**42, numbers.EXACT_DOUBLE_US])
+def test_times_that_were_decoded_as_doubles_lose_no_nanosecond(below_us):
+    rng = random.Random(below_us)
+    times_ns = [rng.randrange(500 * below_us, 1000 * below_us) for _ in range(5000)]
+    text = ",".join(f"{Decimal(ns).scaleb(-3):.3f}" for ns in times_ns)
+    doubles = msgspec.json.decode(f"[{text}]", type=list[float])
+    assert numbers.doubles_to_ns(doubles).tolist() == times_ns
+
+
+@pytest.mark.parametrize("start_us", [5e9, 2**43 - 5_000, 1.7e15])
+def test_runs_of_python_calls_are_read_like_calls_among_other_events(read, any_chunking, start_us):
+    ops, calls = [], []
+    for at in range(100):
+        ts = start_us + 100 * at + 0.25
+        calls.append(event("python_function", f"a.py({at % 7}): f", ts, 90.5, tid=at % 2))
+        ops.append(event("cpu_op", "aten::mm", ts + at % 2 * 95, 1, tid=at % 2))
+    mixed = [each for pair in zip(ops, calls, strict=True) for each in pair]
+    (one, _), (other, notices) = (read(trace(listed)) for listed in (mixed, ops + calls))
+    assert (one.cpu, one.details, notices) == (other.cpu, other.details, {})
+    assert (other.cpu.frames >= 0).tolist() == [True, False] * 50
+
+
 @pytest.mark.parametrize("near_ns", [0, 10**9, 2**51, 2**52, 2**53, 2**54, 1_700 * 10**15])
 @pytest.mark.parametrize("more_decimals", ["", "0", "4", "5", "4999999999", "9999999999"])
 def test_a_column_of_times_equals_each_on_its_own(near_ns, more_decimals):

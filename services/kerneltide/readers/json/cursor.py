@@ -47,7 +47,7 @@ class Records(Generic[T]):
     """
 
     def __init__(self, kind: type[T], first_keys: str, common: type[T] | None = None) -> None:
-        self.common = common and msgspec.json.Decoder(list[common])  # type: ignore[valid-type]
+        self.common = msgspec.json.Decoder(list[common]) if common else None  # type: ignore[valid-type]
         self.one = msgspec.json.Decoder(kind)
         self.many: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
         record = rb'\{(?<![:\[]\{)(?<![:\[] \{)\s*+"(?:%s)"\s*+:' % first_keys.encode()
