@@ -1,11 +1,12 @@
 """Adds up the stacks that pulses sampled. The fleet's snapshot stores these types as they are."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
 import numpy as np
 
+from kerneltide.columns.table import Array
 from kerneltide.events.pulse import Pulse
 from kerneltide.slowdown.frames import OTHER_STACKS, Activity, read_stack, shortened
 
@@ -41,34 +42,33 @@ class Sampled(msgspec.Struct):
 
     def add(self, pulse: Pulse, which: Steps = "all", suspect: int | None = None) -> None:
         """`suspect` is a rank to watch whatever its samples say."""
-        table = pulse.stacks
+        table, strings = pulse.stacks, pulse.stacks.strings
         if which == "all":
             self._add_steps(pulse)
-        else:
+        elif which == "slow" or np.count_nonzero(table.slow):
             table = table.take((table.slow != 0) == (which == "slow"))
         if not len(table):
             return
-        times_ns = np.bincount(table.stack, table.time_ns, len(table.strings))
-        used = np.flatnonzero(times_ns > 0).tolist()
-        add_stacks(self.stacks, {table.strings[at]: int(times_ns[at]) for at in used})
-        works = np.zeros(len(table.strings))
-        works[used] = [read_stack(table.strings[at]).activity not in _MAY_WAIT for at in used]
+        row_ns = table.time_ns.astype(np.float64)
+        by_stack = _by_stack(strings, table.stack, row_ns)
+        add_stacks(self.stacks, by_stack)
+        works = np.array(
+            [s in by_stack and read_stack(s).activity not in _MAY_WAIT for s in strings]
+        )
         totals_ns, works_ns = (
             np.bincount(table.process, weights, len(pulse.ranks)).tolist()
-            for weights in (table.time_ns, table.time_ns * works[table.stack])
+            for weights in (row_ns, row_ns * works.take(table.stack))
         )
         for at, own in enumerate(pulse.ranks):
-            rank = own.source.rank
-            held = self.ranks.setdefault(rank, RankTime(own.source.host))
-            held.host = own.source.host
+            rank, host = own.source.rank, own.source.host
+            held = self.ranks.get(rank) or self.ranks.setdefault(rank, RankTime(host))
+            held.host = host
             held.total_ns += int(totals_ns[at])
             held.work_ns += int(works_ns[at])
             self.on_gpu |= bool(own.devices)
             if own.world_size > 1 and totals_ns[at] and self._watches(rank, suspect):
-                rows = table.take(table.process == at)
-                sums = np.bincount(rows.stack, rows.time_ns)
-                found = np.flatnonzero(sums > 0).tolist()
-                add_stacks(self.watched[rank], {table.strings[i]: int(sums[i]) for i in found})
+                own_ns = row_ns * (table.process == at)
+                add_stacks(self.watched[rank], _by_stack(strings, table.stack, own_ns))
 
     def _add_steps(self, pulse: Pulse) -> None:
         for own in pulse.ranks:
@@ -82,13 +82,18 @@ class Sampled(msgspec.Struct):
     def _watches(self, rank: int, suspect: int | None) -> bool:
         if rank not in self.watched:
             if len(self.watched) >= MAX_WATCHED:
-                others = ((self.ranks[r].work_share, r) for r in self.watched if r != suspect)
+                others = [(self.ranks[r].work_share, r) for r in self.watched if r != suspect]
                 share, least = min(others)
                 if rank != suspect and self.ranks[rank].work_share < share + _TAKE_OVER_SHARE:
                     return False
                 del self.watched[least]
             self.watched[rank] = {}
         return True
+
+
+def _by_stack(strings: Sequence[str], stacks: Array, row_ns: Array) -> dict[str, int]:
+    sums_ns = np.bincount(stacks, row_ns).tolist()
+    return {stack: int(ns) for stack, ns in zip(strings, sums_ns, strict=False) if ns > 0}
 
 
 def add_stacks(total: dict[str, int], more: Mapping[str, int]) -> None:

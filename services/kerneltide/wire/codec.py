@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, Generic, TypeVar
 
 import fastavro
+import msgspec
 
 from kerneltide.wire import schemas
 from kerneltide.wire.errors import WireError, raise_if_out_of_memory
@@ -25,7 +26,7 @@ class Codec(Generic[_Message]):
 
     def __init__(self, kind: type[_Message]) -> None:
         self.kind = kind
-        self.schema, to_record, from_record = shape_of(kind)
+        self.schema, to_record, from_record, _ = shape_of(kind)
         assert to_record and from_record
         self.to_record, self._from_record = to_record, from_record
         self._parsed = fastavro.parse_schema(self.schema)
@@ -63,7 +64,7 @@ class Codec(Generic[_Message]):
             message: _Message = self._from_record(record)
         except WireError:
             raise
-        except (*_MALFORMED, AttributeError) as error:
+        except (*_MALFORMED, AttributeError, msgspec.ValidationError) as error:
             raise_if_out_of_memory(error)
             raise WireError(f"invalid {self.kind.__name__}: {error}") from None
         return message

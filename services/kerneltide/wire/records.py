@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     schema: Any
     to_record: _Convert | None = None
     from_record: _Convert | None = None
+    has_tables: bool = False
 
 
 def shape_of(message: type) -> Shape:
@@ -46,9 +47,10 @@ def _shape(kind: Any, defined: set[str]) -> Shape:
     if origin in (types.UnionType, typing.Union):
         return _union(arguments, defined)
     if kind is AnyTable:
-        return Shape(_once(columns.SCHEMA, defined), columns.pack, columns.Unopened)
+        return Shape(_once(columns.SCHEMA, defined), columns.pack, columns.Unopened, True)
     if issubclass(kind, Table):
-        return Shape(_once(columns.SCHEMA, defined), columns.pack, partial(columns.unpack, kind))
+        unpack = partial(columns.unpack, kind)
+        return Shape(_once(columns.SCHEMA, defined), columns.pack, unpack, True)
     return _struct(kind, defined)
 
 
@@ -72,6 +74,7 @@ def _sequence(origin: type, item: Shape) -> Shape:
         {"type": "array", "items": item.schema},
         (lambda values: [to_record(v) for v in values]) if to_record else list,
         (lambda values: origin(map(from_record, values))) if from_record else origin,
+        item.has_tables,
     )
 
 
@@ -82,6 +85,7 @@ def _mapping(value: Shape) -> Shape:
         # Sorted, so that equal values are equal bytes.
         lambda mapping: {key: to_record(mapping[key]) for key in sorted(mapping)},
         lambda mapping: {key: from_record(item) for key, item in mapping.items()},
+        value.has_tables,
     )
 
 
@@ -89,8 +93,8 @@ def _union(members: tuple[Any, ...], defined: set[str]) -> Shape:
     """Handle `X | None`, and a choice between kinds of table."""
     kinds = [member for member in members if member is not types.NoneType]
     if len(kinds) == 1:
-        schema, to_record, from_record = _shape(kinds[0], defined)
-        return Shape(["null", schema], _unless_none(to_record), _unless_none(from_record))
+        schema, to_record, from_record, tables = _shape(kinds[0], defined)
+        return Shape(["null", schema], _unless_none(to_record), _unless_none(from_record), tables)
     by_name = {kind.__name__: kind for kind in kinds}
     fields = [
         {"name": "kind", "type": "string"},
@@ -102,6 +106,7 @@ def _union(members: tuple[Any, ...], defined: set[str]) -> Shape:
         lambda record: columns.unpack(
             by_name[_one_of(tuple(by_name), record["kind"])], record["table"], to_send_on=True
         ),
+        True,
     )
 
 
@@ -127,7 +132,9 @@ def _struct(kind: type[msgspec.Struct], defined: set[str]) -> Shape:
 
     fields = [{"name": name, "type": shape.schema} for name, shape in shapes.items()]
     schema = {"type": "record", "name": kind.__name__, "fields": fields}
-    return Shape(_once(schema, defined), to_record, from_record)
+    if any(shape.has_tables for shape in shapes.values()):
+        return Shape(_once(schema, defined), to_record, from_record, True)
+    return Shape(_once(schema, defined), to_record, partial(msgspec.convert, type=kind))
 
 
 def _unless_none(convert: _Convert | None) -> _Convert | None:
