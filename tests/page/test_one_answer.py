@@ -5,8 +5,10 @@ from contextlib import closing, contextmanager
 
 import openpyxl
 import pytest
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.series import summary_of
 from kerneltide.agent.files import publish_paths
 from kerneltide.agent.naming import Identity
 from kerneltide.base.durations import format_duration
@@ -21,6 +23,7 @@ from kerneltide.linker.service import LinkerLimits, LinkerStage
 from kerneltide.log.consume.loop import Loop
 from kerneltide.serve import page_round
 from kerneltide.simulator.service import SimulateStage
+from kerneltide.wire.codec import encode
 from tests.page.test_api import new_log, serving
 from tests.support import pages, pipeline
 from tests.support.pages import column, get, opened, settle
@@ -231,3 +234,20 @@ def test_each_trace_shows_its_own_steps_where_neither_has_a_rank(tmp_path, kt, b
     with opened(browser, (tmp_path / "page.html").as_uri()) as page:
         settle(page)
         assert len(set(column(page, "Ranks", "GPU span"))) == 2
+
+
+def test_a_large_round_in_rotation_is_reported_from_a_sample(tmp_path):
+    summary, job = summary_of(pages.small_job().round(0)[0]), []
+    for rank in range(200):
+        source = replace(summary.capture.source, workload="job", rank=rank)
+        info = replace(summary.capture, source=source, world_size=1_200, turn_ms=2_400_000)
+        job.append(("summaries", encode(replace(summary, capture=info)), b"job"))
+    for log in new_log(tmp_path):
+        pipeline.send(log, job[::-1])
+        with closing(Loop(log, FleetStage(FleetConfig()), pipeline.EAGER)) as loop:
+            pipeline.catch_up(log, loop)
+            loop.finish()
+        for port in serving(log):
+            shown = [capture["rank"] for capture in view(port, "report")["captures"]]
+            assert len(view(port, "workload")["gpus"]) == 200
+    assert len(shown) == 32 and shown == sorted(shown)

@@ -41,6 +41,8 @@ class WorkloadDetail(NamedTuple):
     #: As in its `Index`.
     indexed: list[bytes]
     earlier_ms: int
+    #: Whether its ranks are captured in rotation.
+    takes_turns: bool
 
 
 def workloads(fleets: Iterable[Fleet], now_ms: int) -> list[WorkloadView]:
@@ -62,6 +64,7 @@ def workload(fleets: Iterable[Fleet], name: str, now_ms: int) -> WorkloadDetail 
                     gauges.drift(detection, now_ms, fleet.config.metrics.top_kernels, 0),
                     state.index.rows(),
                     state.index.earlier_ms,
+                    bool(detection.turn_ms),
                 )
     return None
 

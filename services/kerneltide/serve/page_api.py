@@ -159,16 +159,11 @@ class Api:
             return unfinished.result, logged_ms
 
     def _read(self, name: str, logged_ms: dict[str, int]) -> Result:
-        span_ms, allowance = (
-            (min(logged_ms.values()), max(logged_ms.values())),
-            Allowance(logged_ms),
-        )
-        found = find_windows(
-            self._log, "summaries", name.encode(), Summary, span_ms, set(logged_ms), allowance.keep
-        )
+        allowance, key = Allowance(logged_ms), name.encode()
+        found = find_windows(self._log, "summaries", key, Summary, logged_ms, allowance.keep)
         if missing := logged_ms.keys() - found.keys():
             raise Refusal(404, f"Capture {min(missing)} of {name} was not found in the log.")
-        kept = [own for key, own in found.items() if key not in allowance.emptied]
+        kept = [own for each, own in found.items() if each not in allowance.emptied]
         captures = [CaptureResult(own[0].capture, "", own) for own in kept]
         if not allowance.thinned:
             self._hold_windows(captures, logged_ms)
@@ -191,9 +186,7 @@ class Api:
         holder = Holder(Options())
         for capture in meeting:
             key, wanted = capture.info.source.key, capture.info.id
-            found = find_windows(
-                self._log, "linked", key, Window, (logged_ms[wanted],) * 2, {wanted}
-            )
+            found = find_windows(self._log, "linked", key, Window, {wanted: logged_ms[wanted]})
             for window in found.get(wanted, ()):
                 holder.defers(capture, window)
 
@@ -211,7 +204,7 @@ class Api:
         details = []
         for info in infos:
             found = find_windows(
-                self._log, topic, info.source.key, kind, (logged_ms[info.id],) * 2, {info.id}
+                self._log, topic, info.source.key, kind, {info.id: logged_ms[info.id]}
             )
             if not found:
                 advice = "`kerneltide replay` can rebuild it from the raw topics."

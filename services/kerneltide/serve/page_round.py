@@ -17,6 +17,10 @@ MAX_NAMED = 32
 #: Whole summaries stay in the cache, so they must fit it. Collectives are dropped once compared.
 #: Both trade the ranks that a report covers against the service's memory.
 _WHOLE_BYTES, _COLLECTIVES_BYTES = 40 << 20, 128 << 20
+#: Of a larger round in rotation, a report takes a sample. All of it lies among minutes of pulses.
+_WHOLE_TURN = 128
+#: In that sample, each rank with an alert may take a search of its own.
+_SAMPLED_SUSPECTS = 4
 
 
 def round_of(
@@ -37,7 +41,12 @@ def round_of(
         sources = fleet_views.by_source(captures)
     suspects = fleet_views.suspected_sources(detail)
     chosen = sorted(sources, key=lambda source: source not in suspects)
-    return [capture for source in chosen for capture in fleet_views.latest_of(sources[source])]
+    found = [capture for source in chosen for capture in fleet_views.latest_of(sources[source])]
+    if detail.takes_turns and len(found) > _WHOLE_TURN:
+        first = min(len(suspects & sources.keys()), _SAMPLED_SUSPECTS)
+        others = sorted(found[first:], key=lambda capture: capture.logged_ms)[: MAX_NAMED - first]
+        return found[:first] + sorted(others, key=lambda capture: capture.rank)
+    return found
 
 
 class Allowance:
