@@ -99,7 +99,7 @@ def cores(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
     services, scale = [site.start("linker"), site.start("simulator")], FLEET_GPUS / jobs / JOB_GPUS
     services[1].wait_for_output("resumed")
     alone_s = gap_s / 4
-    delays_s = (30 + alone_s + gap_s * at / jobs for at in range(jobs))
+    delays_s = (40 + alone_s + gap_s * at / jobs for at in range(jobs))
     agents.jobs = [Job(f"job-{at}", JOB_GPUS, trace, gap_s, s) for at, s in enumerate(delays_s)]
     for at, job in enumerate(agents.jobs):
         # Each is at another point of its rotation.
@@ -125,6 +125,7 @@ def cores(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
     agents.run(30)
     print(f"{jobs} jobs of {JOB_GPUS} GPUs, times {scale:.1f}; linker and simulator", flush=True)
     verdicts.at_most("cores for pulses alone", [sum(used(alone_s))], 3, "")
+    agents.run(10)
     verdicts.at_most(f"cores for {FLEET_GPUS:,} GPUs", [sum(used(gap_s))], 12, "")
     for topic in ("cpu", "gpu", "linked", "summaries"):
         name = "kerneltide_stage_read_bytes_total"

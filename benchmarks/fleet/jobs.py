@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from benchmarks.series import Series
 from kerneltide.agent.control import ControlFeed
 from kerneltide.agent.job import rotation
+from kerneltide.agent.job.settings import default_pulse_s
 from kerneltide.agent.publish import publish_capture
 from kerneltide.demo.pulses import FORWARD, SAVE_SHARD, PulseJob
 from kerneltide.events.capture import Capture, Device, Source
@@ -20,7 +21,7 @@ from kerneltide.events.summary import Summary
 from kerneltide.log.protocol import Log, Producer
 from kerneltide.wire.codec import encode
 
-NODE, PULSE_S, ROTATION_S = 8, 5.0, 2_400
+NODE, ROTATION_S = 8, 2_400
 #: A rank of a Hugging Face Trainer job sends about as many stacks in a pulse, and as deep ones.
 _STACKS = [
     (*FORWARD, *(f"forward (site-packages/models/layer{n}.py:{at * n})" for n in range(15)))
@@ -44,7 +45,8 @@ class Job:
     def __init__(self, name: str, ranks: int, trace: Capture, gap_s: float, delay_s: float) -> None:
         """Its first round comes after `delay_s`."""
         self.name, self.ranks, self.gap_s, self._trace = name, ranks, gap_s, trace
-        self._node = PulseJob(name, ranks=NODE, step_s=1.0, now_ns=time.time_ns())
+        pulse_s = default_pulse_s(ranks)
+        self._node = PulseJob(name, NODE, step_s=1.0, pulse_s=pulse_s, now_ns=time.time_ns())
         self._random = np.random.default_rng(ranks)
         self.round_s, self.rounds, self.turn = time.time() + delay_s, 0, None
         self.followed: tuple[int, ...] = ()
@@ -54,15 +56,16 @@ class Job:
 
     def pulses(self) -> Iterator[Pulse]:
         """Those that are due."""
-        if self.ended or self._node.now_ns + PULSE_S * 1e9 > time.time_ns():
+        pulse_s = self._node.pulse_s
+        if self.ended or self._node.now_ns + pulse_s * 1e9 > time.time_ns():
             return
         self.ended = self.ending
         if self.ended:
             (node,) = self._node.end()
         elif self.hung >= 0:
-            (node,) = self._node.hang(PULSE_S, late={})
+            (node,) = self._node.hang(pulse_s, late={})
         else:
-            (node,) = self._node.run(PULSE_S, lambda step: [(stack, 0.001) for stack in _STACKS])
+            (node,) = self._node.run(pulse_s, lambda step: [(stack, 0.001) for stack in _STACKS])
         for first in range(0, self.ranks, NODE):
             own = node.only(list(range(min(NODE, self.ranks - first))))
             ranks = tuple(self._as_rank(each, first + at) for at, each in enumerate(own.ranks))

@@ -12,8 +12,9 @@ from kerneltide.agent.job.identity import identity
 from kerneltide.agent.job.settings import Settings
 from kerneltide.agent.launch import device_types
 from kerneltide.events.vendors import Vendor
-from tests.agent.helpers import published
+from tests.agent.helpers import published, reports
 from tests.support.processes import checkout_env, run
+from tests.support.waiting import wait_until
 
 MS = 10**6
 GPU = {"name": ["gemm", "copy"], "start_ns": [2000, 9000], "dur_ns": [5000, 1000]}
@@ -59,6 +60,17 @@ def test_a_bad_argument_leaves_the_agent_off(options, caplog):
     with kerneltide.Agent("w", **options) as agent:
         agent.step()
     assert "could not set up the agent" in caplog.text
+
+
+@pytest.mark.parametrize(("ranks", "seconds"), [(32, 5), (33, 10)])
+def test_a_large_job_sends_fewer_pulses_unless_told_otherwise(
+    ranks, seconds, torch_python, location, log, spool
+):
+    program = "import kerneltide, torch\nwith kerneltide.Agent('w') as agent: agent.step()"
+    env = {"KERNELTIDE_DATA": location.data, "KERNELTIDE_SPOOL": spool}
+    torch_python.run("-c", program, env=env | {"RANK": 0, "WORLD_SIZE": ranks})
+    assert {own.interval_ns for own in wait_until(lambda: reports(location))} == {seconds * 1e9}
+    assert settings(report_interval_s=3).pulse_s(ranks) == 3
 
 
 def test_identity_comes_from_the_scheduler():

@@ -1,8 +1,9 @@
-"""The finding `hang`, on simulated pulses. tests/fleet/test_real_failures.py has real ones."""
+"""The finding `hang`, on simulated pulses. tests/fleet/test_real_jobs.py has real ones."""
 
 import pytest
 from msgspec.structs import replace
 
+from kerneltide.agent.job.settings import default_pulse_s
 from kerneltide.demo.pulses import AUGMENT, BACKWARD, FORWARD, SAVE_SHARD, PulseJob
 from kerneltide.events.pulse import Ending, GroupProgress, StackTimes
 from kerneltide.fleet.core import Fleet
@@ -34,6 +35,13 @@ def test_it_names_the_late_rank_within_two_minutes_and_resolves():
     assert 60 <= watch.critical_s[hang.id] - began_s <= 75
     assert watch.feed(job.run(10)).look() == []
     assert (len(watch.seen), watch.state()) == (1, "running")
+
+
+def test_a_large_jobs_rarer_pulses_still_name_it_within_two_minutes():
+    job, watch = healthy(64, pulse_s=default_pulse_s(64))
+    began_s = watch.now_s
+    (hang,) = watch.feed(job.hang(100, {50: SAVE_SHARD})).look()
+    assert hang.ranks == (50,) and watch.critical_s[hang.id] - began_s <= 90
 
 
 def test_the_time_out_grows_with_the_step():

@@ -85,14 +85,15 @@ class Watched:
         return [*self.fleet.state.workloads["llm"].detection.incidents.resolved, *self.firing]
 
 
-def test_slower_steps_are_critical_within_three_minutes_and_then_resolve():
-    watched = Watched(ranks=16).run(240)
+@pytest.mark.parametrize(("pulse_s", "share"), [(5, 98), (10, 99)])
+def test_slower_steps_are_critical_within_three_minutes_and_then_resolve(pulse_s, share):
+    watched = Watched(ranks=16, pulse_s=pulse_s).run(240)
     onset_ns = watched.job.now_ns
     ((finding, when_ns),) = watched.run(180, slower).critical.values()
     assert when_ns - onset_ns <= 120 * 10**9 and abs(finding.onset_ns - onset_ns) <= 10 * 10**9
     assert (finding.kind, finding.ranks) == ("step", tuple(range(16)))
     assert finding.text == (
-        "steps take 1.20× as long. 98% of that is host time in `augment` "  # noqa: RUF001
+        f"steps take 1.20× as long. {share}% of that is host time in `augment` "  # noqa: RUF001
         "(data/transforms.py:88), on all 16 ranks."
     )
     assert sum(cause.added_ns for cause in finding.causes) == pytest.approx(20e6, rel=0.02)

@@ -56,8 +56,8 @@ def agent(
         str, _option("--min-interval", "DURATION", "The least time between captures.")
     ] = "60s",
     report_interval: Annotated[
-        str, _option("--report-interval", "DURATION", "How often a pulse is sent.")
-    ] = "5s",
+        str, _option("--report-interval", "DURATION", "Between pulses: 5s; 10s above 32 ranks.")
+    ] = "",
     stacks_every: Annotated[
         int, _option("--stacks-every", "N", "One capture in N has stacks; 0 is none.", min=0)
     ] = 10,
@@ -106,7 +106,9 @@ def agent(
             seconds=_seconds(duration, "--duration"),
             budget=_share(budget),
             min_interval_s=_seconds(min_interval, "--min-interval"),
-            report_interval_s=_seconds(report_interval, "--report-interval"),
+            report_interval_s=_seconds(report_interval, "--report-interval")
+            if report_interval
+            else None,
             spool=spool,
             spool_bytes=spool_bytes,
         )

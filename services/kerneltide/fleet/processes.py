@@ -20,7 +20,7 @@ from kerneltide.slowdown.frames import read_frame
 
 #: Limits on a workload's state.
 MAX_PROCESSES, MAX_GROUPS = 32_768, 16
-#: The agent's default time between pulses. No allowance is counted in shorter ones.
+#: The time between a small job's pulses. No allowance is counted in shorter ones.
 PULSE_MS = 5_000
 #: A process that has missed this many pulses, in log time, is unheard.
 _MISSED_PULSES = 6

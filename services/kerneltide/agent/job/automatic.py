@@ -212,7 +212,7 @@ class _Starter:
         self._has_model = True
         with harmless("watch for steps"):
             at_exit(self._on_exit)
-            interval_s = self._settings.report_interval_s
+            interval_s = self._settings.pulse_s()
             self._timers = [
                 threading.Timer(max(interval_s, min(6 * interval_s, _IDLE_S)), self._report_idle),
                 threading.Timer(STEPLESS_S, self._warn_if_idle),

@@ -120,7 +120,7 @@ class Courier:
                 task()
             self.heart.say(self.not_captured)
             if task is not self._on_tick or time.monotonic() >= upkeep_s:
-                upkeep_s = time.monotonic() + min(_UPKEEP_S, self._settings.report_interval_s)
+                upkeep_s = time.monotonic() + min(_UPKEEP_S, self._settings.pulse_s())
                 self._keep_up()
             self._votes = [pair for pair in self._votes if not self._settle(*pair)]
             self._cpu_ns = time.thread_time_ns()

@@ -32,7 +32,7 @@ STEPS_PER_BEAT = 10_000
 CPU_SHARE = 0.0013
 #: The least and the most time between samples, whatever they cost.
 _CELL_NS = (50_000_000, 500_000_000)
-#: How often that time is adjusted: as often as beats are written by default.
+#: How often that time is adjusted.
 _PACE_NS = 5_000_000_000
 #: The first beat is early, so that the shipper knows of a job that soon dies.
 _FIRST_BEAT_S = 1.0
@@ -49,7 +49,7 @@ class Work(NamedTuple):
 class Heart:
     def __init__(self, settings: Settings, folder: Folder, who: identity.Identity) -> None:
         self._settings, self._folder, self._who = settings, folder, who
-        self._interval_ns = int(settings.report_interval_s * 1e9)
+        self._interval_ns = int(settings.pulse_s() * 1e9)
         # Other threads write these.
         self.steps: deque[Step] = deque(maxlen=10 * STEPS_PER_BEAT)
         self.dropped: deque[str] = deque()
@@ -200,7 +200,8 @@ class Heart:
         ending = self._ending if last else None
         start_ns, self._beat_ns = self._beat_ns, max(time.time_ns(), self._beat_ns + 1)
         dropped, cut_short = _drained(self.dropped), _drained(self.cut_short)
-        info = self._who.fields() | {
+        who = self._who.fields()
+        info = who | {
             "ongoing": not ending or exits.is_failure(ending),
             "start_ns": start_ns,
             "end_ns": self._beat_ns,
@@ -208,6 +209,7 @@ class Heart:
             "dropped_captures": Counter(dropped),
             "cut_short": Counter(cut_short),
         }
+        self._interval_ns = int(self._settings.pulse_s(who["world_size"]) * 1e9)
         if steps:
             numbers, wall_ns, profiled, _ = zip(*steps)
             times = {"first_step": numbers[0], "wall_ns": wall_ns, "profiled": profiled}

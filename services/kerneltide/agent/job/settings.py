@@ -8,6 +8,7 @@ import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from kerneltide.agent.job.rotation import SMALL_JOB
 from kerneltide.base.errors import InputError
 
 VARIABLE = "KERNELTIDE_JOB_SETTINGS"
@@ -17,6 +18,11 @@ MAX_SECONDS = 10.0
 MAX_LABELS = 24
 MAX_TEXT = 200
 _LABEL_NAME = re.compile(r"[A-Za-z_][\w.\-/]{0,62}", re.ASCII)
+
+
+def default_pulse_s(world_size: int) -> float:
+    """Large jobs have most of a fleet's nodes, and so decide what its pulses cost."""
+    return 10.0 if world_size > SMALL_JOB else 5.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,8 @@ class Settings:
     seconds: float = 0.0
     budget: float = 0.01
     min_interval_s: float = 60.0
-    report_interval_s: float = 5.0
+    #: None leaves it to the job's size.
+    report_interval_s: float | None = None
     #: One scheduled capture in this many has Python stacks; none if 0.
     stacks_every: int = 10
     #: In a large job each rank is captured this often, and not in every round; 0 captures all.
@@ -58,12 +65,16 @@ class Settings:
         if not 0 < self.budget <= 1:
             raise InputError(f"the budget must be above 0 and at most 100%, not {self.budget:%}")
         waits_are_valid = self.min_interval_s >= 0 and self.rotation_s >= 0
-        if not (waits_are_valid and self.report_interval_s > 0 and self.spool_bytes > 0):
+        if not (waits_are_valid and self.pulse_s() > 0 and self.spool_bytes > 0):
             raise InputError("intervals and the spool's limit must be positive")
 
     @property
     def device_type(self) -> str:
         return self.device.partition(":")[0].strip().lower()
+
+    def pulse_s(self, world_size: int = 0) -> float:
+        given_s = self.report_interval_s
+        return default_pulse_s(world_size) if given_s is None else given_s
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
