@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _KEPT_BYTES = 64 << 20
 #: The most that glibc allows. Larger arrays go back to the system as soon as they are freed.
 _LARGEST_KEPT_ARRAY_BYTES = 32 << 20
@@ -17,3 +17,5 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_ARRAY_BYTES)
+        # Else each thread that has ever done large work keeps that much for itself.
+        mallopt(_M_ARENA_MAX, 1)
