@@ -87,6 +87,13 @@ def test_only_the_simulator_holds_the_page_s_token(everything):
     assert holders == ["simulator"]
 
 
+def test_the_host_in_the_alerts_links_is_among_the_allowed():
+    values = {"page": {"allowHosts": ["a.example"]}, "links": {"page": "https://b.example/gpus"}}
+    pod = render(values)["Deployment/kt-kerneltide-simulator"]["spec"]["template"]["spec"]
+    allowed = [word for word in pod["containers"][0]["args"] if word.startswith("--allow-host")]
+    assert allowed == ["--allow-host=a.example", "--allow-host=b.example"]
+
+
 def test_values_kept_from_an_earlier_release_render_the_same():
     """`helm upgrade --reuse-values` leaves out the defaults of values that are new."""
     without_new = {"page": None, "networkPolicy": None, "agent": {"enabled": True, "jobs": None}}

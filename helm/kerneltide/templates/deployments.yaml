@@ -49,8 +49,10 @@ spec:
             {{- if $token.secretName }}
             - --token-file=/etc/kerneltide/page/token
             {{- end }}
-            {{- range $page.allowHosts }}
+            {{- with $page.allowHosts }}
+            {{- range (urlParse $.Values.links.page).host | append . | compact | uniq }}
             - {{ printf "--allow-host=%s" . | quote }}
+            {{- end }}
             {{- end }}
             {{- with $own.extraArgs }}
             {{- toYaml . | nindent 12 }}
