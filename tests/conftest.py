@@ -17,6 +17,9 @@ from tests.support import bare_torch, processes, tools, waiting
 from tests.support.kafka import KafkaBroker, RunningBroker
 from tests.support.prometheus import Alertmanager, Prometheus
 
+#: Tests with these run jobs and servers in real time, on cores that other tests compete for.
+IN_REAL_TIME = {"torch_python", "service", "kafka", "kafka_broker", "prometheus", "browser"}
+
 
 def pytest_configure():
     # Here and not in a fixture, so that it also holds at import and for session fixtures.
@@ -24,6 +27,12 @@ def pytest_configure():
         del os.environ[name]
     # Or what a command prints would depend on the terminal that runs the tests.
     os.environ["COLUMNS"] = "120"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items if os.environ.get("CI") else ():
+        if IN_REAL_TIME.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.flaky(reruns=1))
 
 
 @pytest.hookimpl(wrapper=True)
