@@ -12,7 +12,8 @@ from kerneltide.linker.capture import link
 from kerneltide.linker.config import LinkerConfig
 from kerneltide.linker.service import LinkerLimits, LinkerStage
 from kerneltide.log.consume.loop import Loop
-from kerneltide.log.topics import MAX_RECORD_BYTES
+from kerneltide.log.embedded.log import EmbeddedLog
+from kerneltide.log.topics import MAX_RECORD_BYTES, TopicsConfig
 from kerneltide.wire.codec import encode
 from tests.support.pipeline import (
     EAGER,
@@ -198,3 +199,12 @@ def test_state_and_checkpoint_stay_flat_with_ten_times_the_captures(
         assert status.state_bytes == 0
     assert sizes[1][0] <= 1.2 * sizes[0][0]
     assert sizes[1][1] <= 1.2 * sizes[0][1]
+
+
+def test_what_was_removed_before_the_first_start_is_warned_of(tmp_path, caplog):
+    with closing(EmbeddedLog(tmp_path, max_bytes=1, topics=TopicsConfig(partitions=1))) as log:
+        log.ensure_topics()
+        send(log, [("cpu", b"x" * 100, b"key")] * 3)
+        log.sweep()
+        drain(log, LinkerStage(log, LinkerConfig(), LinkerLimits()))
+    assert [r.messages for r in caplog.records if "before this first read" in r.message] == [3]

@@ -126,6 +126,11 @@ def test_the_host_header_is_checked_on_loopback(server, listen, allowed, host, s
     assert get(server, "/", Host=host)[0] == status
 
 
+def test_a_pattern_of_hosts_is_refused():
+    with pytest.raises(InputError, match="no pattern"):
+        Access.of("0.0.0.0", None, ["*.tide.example"])
+
+
 @pytest.mark.parametrize("content", [b"", b" \n", b"two\nlines", b"\xff", b"x" * 5000])
 def test_a_file_without_a_token_is_refused(tmp_path, content):
     (tmp_path / "token").write_bytes(content)

@@ -170,9 +170,7 @@ def _notes(usage: FleetUsage) -> list[str]:
             "itself, so they can differ from those of `analyze`, which joins a job's ranks."
         )
     if any(one.name == COMMUNICATION.name for one in usage.advice):
-        notes.append(
-            "Each rank is simulated alone, so waiting for the others counts as communication."
-        )
+        notes[-1] += " Waiting for the other ranks thus counts as communication."
     if total.unknown_hours:
         never = [group.name for group in usage.workloads if group.hours.unknown_hours]
         notes.append(f"Without a capture, the split is unknown: {_listed(never)}.")

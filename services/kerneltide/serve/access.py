@@ -50,7 +50,9 @@ def _read_token(path: Path) -> bytes:
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
         raise InputError(f"{path}: cannot read the token: {cause}") from None
-    if not 0 < len(token) < _MAX_TOKEN_BYTES or not token.isprintable():
+    if not token:
+        raise InputError(f"{path}: the file is empty, and should hold the token")
+    if len(token) >= _MAX_TOKEN_BYTES or not token.isprintable():
         raise InputError(f"{path}: a token is one line of under {_MAX_TOKEN_BYTES:,} characters")
     return token.encode()
 
@@ -68,6 +70,8 @@ def _offered(authorization: str) -> bytes:
 def _allowed_name(given: str) -> str:
     if not (name := _name_in(given)):
         raise InputError(f"--allow-host takes a host's name, not {given!r}")
+    if "*" in name and name != "*":
+        raise InputError(f"--allow-host takes whole names or '*', and no pattern like {given!r}")
     return name
 
 

@@ -39,6 +39,7 @@ _LONGEST_STEP_S = 2.0
 #: Large state is written less often, so that checkpoints stay within this rate.
 _CHECKPOINT_BYTES_PER_S = 500_000
 _MADE_ANEW = "a topic was made anew; reading it again. What was unread in the old one is lost"
+_LATE_START = "the log had removed its oldest messages, by age or size, before this first read"
 
 logger = logging.getLogger(__name__)
 
@@ -237,6 +238,8 @@ class Loop:
             positions = {
                 p: resume.get(p.topic, at) for p, at in oldest.items() if p.number == number
             }
+            if found is None and (removed := sum(positions.values())):
+                logger.warning(_LATE_START, extra={"stage": stage.name, "messages": removed})
             inbox = Inbox(self._consumer, positions)
             # A first checkpoint is written even when idle, so that later expiry is noticed.
             is_first = found is None or bool(slot.made_anew)
