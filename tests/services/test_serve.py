@@ -1,6 +1,7 @@
 """The HTTP server and the form of log lines."""
 
 import base64
+import gc
 import gzip
 import http.client
 import json
@@ -8,16 +9,20 @@ import logging
 import socket
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
 
 from kerneltide.base.errors import InputError
+from kerneltide.log.consume.loop import LoopConfig
+from kerneltide.log.embedded.log import EmbeddedLog
 from kerneltide.serve import lanes
 from kerneltide.serve.access import Access
 from kerneltide.serve.http import MAX_CONNECTIONS, Response, Server, verdict
 from kerneltide.serve.lanes import Allowance, Lane
+from kerneltide.serve.service import Service
 from kerneltide.serve.logs import BurstFilter, JsonFormatter, TextFormatter
 from tests.support.waiting import wait_until
 
@@ -175,3 +180,16 @@ def test_a_flood_of_one_line_is_cut_short_and_counted():
     records = [logging.makeLogRecord({"created": at}) for at in [0.0] * 80 + [11.0]]
     assert sum(map(bursts.filter, records)) == 51
     assert records[-1].suppressed_before == 30
+
+
+def test_a_service_frees_cycles_however_few_objects_they_have(tmp_path, wait_until):
+    with closing(EmbeddedLog(tmp_path)) as log, ThreadPoolExecutor() as pool, ExitStack() as stack:
+        service = Service(log, "127.0.0.1", 0, LoopConfig())
+        stack.callback(gc.enable)
+        stack.callback(service.stop.set)
+        gc.disable()
+        cycle = threading.Event()
+        cycle.itself, alive = cycle, weakref.ref(cycle)
+        del cycle
+        pool.submit(service.run)
+        wait_until(lambda: alive() is None, 20)

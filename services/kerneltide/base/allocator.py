@@ -1,6 +1,7 @@
-"""Tunes the C allocator for a process that makes and frees the same arrays again and again."""
+"""Tunes how a process gets and frees memory, where it makes the same arrays again and again."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -19,3 +20,10 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_ARRAY_BYTES)
         # Else each thread that has ever done large work keeps that much for itself.
         mallopt(_M_ARENA_MAX, 1)
+
+
+def collect_cycles(second: int) -> None:
+    """Call once a second. Python collects by the number of objects, whatever their size, and the
+    Kafka client leaves whole fetches in cycles of a few objects.
+    """
+    gc.collect(2 if second % 60 == 0 else 1 if second % 5 == 0 else 0)

@@ -1,5 +1,6 @@
 """One process: stages and other tasks on threads, behind one HTTP server, until a signal."""
 
+import itertools
 import logging
 import threading
 import time
@@ -8,6 +9,7 @@ from contextlib import closing
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
+from kerneltide.base.allocator import collect_cycles
 from kerneltide.log.consume.loop import Loop, LoopConfig
 from kerneltide.log.consume.stage import Stage
 from kerneltide.log.protocol import Log
@@ -69,8 +71,10 @@ class Service:
                 thread.start()
             logger.info("serving", extra={"url": self.server.url, "log": self.log.name})
             # The kernel may give a signal to another thread, which would not end a plain wait.
-            while not self.stop.wait(1.0):
-                pass
+            for second in itertools.count(1):
+                if self.stop.wait(1.0):
+                    break
+                collect_cycles(second)
             deadline_s = time.monotonic() + _STOP_TIMEOUT_S
             for thread in self._awaited:
                 thread.join(max(0.0, deadline_s - time.monotonic()))
