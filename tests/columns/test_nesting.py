@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from kerneltide.columns import nesting
 from kerneltide.columns.nesting import innermost
 
 
@@ -12,7 +13,9 @@ def plain(is_span, end, until):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_equals_a_backward_scan_on_deep_and_ragged_nests(seed):
+def test_equals_a_backward_scan_on_deep_and_ragged_nests(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(nesting, "_LEAST_PART_ROWS", 1)
     rng = np.random.default_rng(seed)
     falling = [np.sort(rng.integers(0, 1000, rng.integers(1, 200)))[::-1] for _ in range(4)]
     end = np.concatenate([*falling, rng.integers(0, 1000, 50)])

@@ -22,8 +22,8 @@ from kerneltide.serve import lanes
 from kerneltide.serve.access import Access
 from kerneltide.serve.http import MAX_CONNECTIONS, Response, Server, verdict
 from kerneltide.serve.lanes import Allowance, Lane
-from kerneltide.serve.service import Service
 from kerneltide.serve.logs import BurstFilter, JsonFormatter, TextFormatter
+from kerneltide.serve.service import Service
 from tests.support.waiting import wait_until
 
 

@@ -9,6 +9,8 @@ from kerneltide.columns.table import Array, constant
 _CLIMBS = 24
 # A pass over the rows for each span beats climbing up to about this many, as with steps.
 _FEW_SPANS = 10
+# Many rows climb in parts, since climbing takes several times the memory of its rows.
+_PARTS, _LEAST_PART_ROWS = 8, 1 << 17
 _ENDLESS_NS = np.array([2**63 - 1])
 _NO_ROW = np.array([-1], np.int32)
 
@@ -38,6 +40,7 @@ def innermost(is_span: Array, end_ns: Array, until_ns: Array | None = None) -> A
     else:
         previous[spans] -= 1
     _climb(previous, until_ns, parent, ends)
+    del parent, ends
     return np.concatenate((_NO_ROW, spans.astype(np.int32))).take(previous)
 
 
@@ -79,7 +82,8 @@ def _painted(spans: Array, end_ns: Array, until_ns: Array) -> Array:
 
 def _spans_so_far(is_span: Array, spans: Array) -> Array:
     if 8 * len(spans) > len(is_span):
-        return is_span.cumsum()
+        counts = is_span.astype(np.intp)
+        return counts.cumsum(out=counts)
     bounds = np.concatenate(((0,), spans, (len(is_span),)))
     return np.arange(len(spans) + 1).repeat(bounds[1:] - bounds[:-1])
 
@@ -89,6 +93,12 @@ def _climb(at: Array, until_ns: Array, parent: Array, ends: Array) -> None:
 
     `parent` may be `at` itself: entries then jump over what others have already ruled out.
     """
+    size = max(_LEAST_PART_ROWS, len(at) // _PARTS + 1)
+    for first in range(0, len(at), size):
+        _climb_part(at[first : first + size], until_ns[first : first + size], parent, ends)
+
+
+def _climb_part(at: Array, until_ns: Array, parent: Array, ends: Array) -> None:
     (short,) = (ends.take(at) < until_ns).nonzero()
     higher, until_ns = at.take(short), until_ns.take(short)
     for _ in range(_CLIMBS):

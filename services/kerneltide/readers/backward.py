@@ -41,7 +41,9 @@ def backward_pass(cpu: CpuEvents) -> Backward:
     if not len(nodes := where(is_node)):
         return Backward(nodes, nodes, NO_ROWS)
     threads = Threads(cpu.thread, cpu.end_ns)
+    around = threads.innermost(cpu.kind <= int(CpuKind.ANNOTATION))
     in_node = threads.innermost(is_node)
+    del threads
     is_forward = is_operator & ~is_node & (cpu.forward_thread <= 0) & (cpu.collective == 0)
     is_forward &= (cpu.sequence >= 0) & (cpu.sequence != lookup(cpu.sequence, in_node, -1))
     forward = _by_sequence(cpu, nodes, where(is_forward), in_node)
@@ -49,7 +51,7 @@ def backward_pass(cpu: CpuEvents) -> Backward:
     # A bucket of gradients is reduced when its last is ready, but it belongs to all their layers.
     reduces = among(nodes, in_node[_named(cpu, "c10d::")]) & _named(cpu, ACCUMULATE).take(nodes)
     forward[reduces] = -1
-    return Backward(nodes, forward, threads.innermost(cpu.kind <= int(CpuKind.ANNOTATION)))
+    return Backward(nodes, forward, around)
 
 
 def _named(cpu: CpuEvents, start: str) -> Array:

@@ -93,18 +93,24 @@ class _Forest:
         start_ns = np.concatenate([table.start_ns for table in tables])
         dur_ns = np.concatenate((calls.dur_ns, in_backward.dur_ns, cpu.dur_ns, no_time))
         order = time_order(Spans(start_ns=start_ns, dur_ns=dur_ns))
+        given = order.take(own := where(order < size))
+        self.start_ns = start_ns.take(given)
+        # Reading a large trace peaks here, so each long array goes as soon as it can.
+        end_ns = np.add(start_ns, dur_ns, out=dur_ns).take(order, out=start_ns, mode="clip")
+        del start_ns, dur_ns
         number = {name: at for at, name in enumerate(cpu.strings)}
         thread = np.concatenate([_threads(table, number) for table in tables]).take(order)
-        end_ns = np.add(start_ns, dur_ns, out=dur_ns).take(order)
-        own = where(order < size)
+        self.thread, self.end_ns, order = thread.take(own), end_ns.take(own), order.astype(np.int32)
+        threads = Threads(thread, end_ns)
+        del thread, end_ns
+        inside = threads.innermost(order < size)
+        del threads
         node = np.full(len(order) + 1, -1, np.int32)
         node[own] = np.arange(size)
         around = np.empty(len(order), np.int32)
-        around[order] = node.take(Threads(thread, end_ns).innermost(order < size))
+        around[order] = node[inside]
         self.of_row, self.of_allocation = np.split(around[size:], [len(cpu)])
-        given = order.take(own)
-        self.thread, self.end_ns = thread.take(own), end_ns.take(own)
-        self.start_ns, self.parent = start_ns.take(given), around.take(given)
+        self.parent = around.take(given)
         self.frame = np.append(calls.name, [len(self.strings) - 1] * len(nodes)).astype(np.int32)
         self.frame = self.frame.take(given)
         kinds = np.array([*map(kind_of, calls.strings), FrameKind.BACKWARD], np.uint8)
