@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _KEPT_BYTES = 64 << 20
@@ -14,16 +15,27 @@ _LARGEST_KEPT_ARRAY_BYTES = 32 << 20
 def keep_freed_memory() -> None:
     """Stop glibc from giving a window's working memory back, only to fault it in for the next."""
     is_tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP")) for name in os.environ)
-    if platform.libc_ver()[0] == "glibc" and not is_tuned:
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_ARRAY_BYTES)
+    if (glibc := _glibc()) and not is_tuned:
+        glibc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        glibc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_ARRAY_BYTES)
         # Else each thread that has ever done large work keeps that much for itself.
-        mallopt(_M_ARENA_MAX, 1)
+        glibc.mallopt(_M_ARENA_MAX, 1)
 
 
-def collect_cycles(second: int) -> None:
-    """Call once a second. Python collects by the number of objects, whatever their size, and the
-    Kafka client leaves whole fetches in cycles of a few objects.
+def tidy_memory(second: int) -> None:
+    """A process that runs for days calls this once a second.
+
+    Python collects cycles by the number of objects, whatever their size, and the Kafka client
+    leaves whole fetches in cycles of a few. And glibc keeps the holes between blocks that last.
     """
-    gc.collect(2 if second % 60 == 0 else 1 if second % 5 == 0 else 0)
+    if second % 60:
+        gc.collect(0 if second % 5 else 1)
+        return
+    gc.collect()
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

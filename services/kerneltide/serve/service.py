@@ -9,7 +9,7 @@ from contextlib import closing
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-from kerneltide.base.allocator import collect_cycles
+from kerneltide.base.allocator import tidy_memory
 from kerneltide.log.consume.loop import Loop, LoopConfig
 from kerneltide.log.consume.stage import Stage
 from kerneltide.log.protocol import Log
@@ -74,7 +74,7 @@ class Service:
             for second in itertools.count(1):
                 if self.stop.wait(1.0):
                     break
-                collect_cycles(second)
+                tidy_memory(second)
             deadline_s = time.monotonic() + _STOP_TIMEOUT_S
             for thread in self._awaited:
                 thread.join(max(0.0, deadline_s - time.monotonic()))
