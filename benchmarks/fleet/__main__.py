@@ -1,10 +1,11 @@
 """One very large job, the cores for a large fleet, and memory while jobs come and go.
 
-python -m benchmarks.fleet large [--ranks 8192]     # About 25 minutes.
+python -m benchmarks.fleet large [--ranks 8192]     # About an hour.
 python -m benchmarks.fleet cores [--ranks 8192]     # About 10.
 python -m benchmarks.fleet soak [--minutes 60]
 
-All data is simulated. Each capture is the h100-owlv2 trace, with 1% noise on each kernel.
+All data is simulated. Each capture is the h100-owlv2 trace, with 1% noise on each kernel. In the
+large job's baselines, a few captures are also far slower, as `benchmarks.series.Noise` describes.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from statistics import median
 
 from benchmarks.fleet.jobs import Agents, Job
 from benchmarks.measuring import Verdicts, spread
-from benchmarks.series import summary_of
+from benchmarks.series import Noise, summary_of
 from benchmarks.streaming.site import Service, Site, cluster
 from kerneltide.events.capture import Capture
 from kerneltide.readers.files import read_file
@@ -62,7 +63,8 @@ def large(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
     site.start("linker")
     simulator = site.start("simulator")
     with closing(site.log.producer()) as producer:
-        for summary in Job("llm", ranks, trace, gap_s, 0).past(summary_of(trace), options.turns):
+        earlier, noise = Job("llm", ranks, trace, gap_s, 0), Noise(outliers=options.outliers)
+        for summary in earlier.past(summary_of(trace), options.turns, noise):
             producer.send("summaries", encode(summary), key=b"llm")
         producer.flush()
     wait_for_fleet_stage(simulator, ranks * options.turns, interval_s=20)
@@ -77,6 +79,7 @@ def large(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
         return [alert["ranks"] for alert in alerts(simulator, "gpu")] == [[job.slow]]
 
     found = agents.run(8 * gap_s, is_found)
+    print(f"  the slow GPU's alert came after {(time.time() - began_s - 30) / 60:.1f} min")
     # Its turn came at once here. At worst it has just passed, and comes after a whole rotation.
     worst_s = time.time() - began_s - 30 + job.turn.cycle_ms / 1000 if found else float("inf")
     verdicts.at_most("to the slow GPU's alert, with a whole rotation", [worst_s / 60], 60, " min")
@@ -168,6 +171,7 @@ def main() -> int:
     parser.add_argument("--ranks", type=int, default=8_192)
     parser.add_argument("--gap", type=float, default=360, help="seconds between rounds")
     parser.add_argument("--turns", type=int, default=20, help="captures in each rank's baseline")
+    parser.add_argument("--outliers", type=float, default=Noise.outliers, help="their share there")
     parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--kafka")
     options = parser.parse_args()

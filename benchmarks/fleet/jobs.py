@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 from msgspec.structs import replace
 
-from benchmarks.series import Series
+from benchmarks.series import Noise, Series
 from kerneltide.agent.control import ControlFeed
 from kerneltide.agent.job import rotation
 from kerneltide.agent.job.settings import default_pulse_s
@@ -124,9 +124,9 @@ class Job:
             turn_ms=2_160_000 * (self.ranks > rotation.SMALL_JOB),
         )
 
-    def past(self, base: Summary, turns: int) -> Iterator[Summary]:
+    def past(self, base: Summary, turns: int, noise: Noise) -> Iterator[Summary]:
         """Summaries of every rank's earlier turns, which fill its baseline."""
-        series, now_ns = Series(base), time.time_ns()
+        series, now_ns = Series(base, noise=noise), time.time_ns()
         for turn in range(turns):
             end_ns = now_ns - (turns - turn) * ROTATION_S * 10**9
             for rank in range(self.ranks):
