@@ -1,5 +1,7 @@
 """Thousands of short workloads."""
 
+import tracemalloc
+
 from kerneltide.fleet import view
 from kerneltide.fleet.baselines import describe
 from kerneltide.fleet.config import FleetConfig, MetricsConfig
@@ -36,3 +38,14 @@ def test_few_stay_unpacked_and_short_ones_give_way_to_an_older_baseline():
     fleet.add(capture(40, workload="other"), logged_ms(40))
     assert 2**17 < sum(workload.resting_bytes for workload in workloads.values()) <= 2**18
     assert {"llm", "short-199"} <= workloads.keys() and "short-0" not in workloads
+
+
+def test_a_packed_baseline_holds_no_more_than_it_is_counted_for():
+    workload = with_baseline(FleetConfig()).state.workloads["llm"]
+    tracemalloc.start()
+    workload.pack()
+    size_bytes, with_it = len(workload.packed), tracemalloc.get_traced_memory()[0]
+    workload.packed = b""
+    freed_bytes = with_it - tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert size_bytes / 2 < freed_bytes < size_bytes + 200

@@ -160,7 +160,8 @@ def _encoded(working: object, kind: type) -> bytes:
     packed = msgspec.msgpack.encode(
         msgspec.convert(working, kind, from_attributes=True), enc_hook=_pack_array
     )
-    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(packed)
+    # What the library returns goes on holding the uncompressed size, which a copy does not.
+    return bytes(memoryview(zstandard.ZstdCompressor(1, write_checksum=True).compress(packed)))
 
 
 def _decoded(data: bytes, kind: type, working: type[_Working]) -> _Working:
