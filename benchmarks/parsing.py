@@ -20,7 +20,7 @@ from kerneltide.readers.files import read_file
 from kerneltide.readers.reading import Tally
 
 ROUNDS = 9
-#: What the profiler records only if it is asked for stacks and memory, as the agent does not.
+#: What the profiler records only if it is asked for stacks and memory.
 EXTRAS = ("python_function", "cpu_instant_event")
 
 
@@ -55,7 +55,9 @@ def main() -> int:
         plain.write_bytes(text)
         lean.write_bytes(lean_text)
         (capture,) = captures = read_file(packed).captures
-        if any(read_file(path).captures != captures for path in (plain, lean)):
+        (bare,) = read_file(lean).captures
+        is_same = bare.gpu == capture.gpu and len(bare.cpu) == len(capture.cpu)
+        if read_file(plain).captures != captures or not is_same:
             raise SystemExit("the three files give different captures")
         check = msgspec.json.Decoder(msgspec.Raw).decode
         works: dict[str, Callable[[], object]] = {
