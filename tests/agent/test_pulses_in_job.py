@@ -166,13 +166,14 @@ def test_a_hang_shows_who_waits_in_which_collective_and_where_the_late_rank_is(
         return {own.source.rank: own for own in reports(location)}
 
     def named():
-        return sum(group.name != "" for own in latest().values() for group in own.groups) == 2
+        groups = (group for own in latest().values() for group in own.groups)
+        return sum(group.entered == 8 and group.name != "" for group in groups) == 2
 
     with running(torch_python, tmp_path, "late_rank") as (job, location):
         job.wait_until(lambda: named() and "wait_for_release" in str(latest()[2].stack), 120)
         last = latest()
     seen = {
-        rank: {g.members: (g.group, g.entered, g.name) for g in own.groups}
+        rank: {g.members: (g.group, g.entered, g.name * (g.entered == 8)) for g in own.groups}
         for rank, own in last.items()
     }
     waiting, first, second = ("0", 8, "all_reduce"), ("1", 3, ""), ("2", 5, "")

@@ -65,6 +65,18 @@ def test_a_rank_that_is_held_up_in_another_group_is_not_blamed():
     assert "Ranks 0-1 wait in all-reduce 11 of group 0; rank 2 waits in" in hang.text
 
 
+def test_a_late_rank_is_named_though_gloo_counts_an_earlier_collective_as_its_last_to_end():
+    def groups(own):
+        rank = own.source.rank
+        whole = GroupProgress(group="0", entered=7 + (rank < 2), completed=7, name="allreduce")
+        pair = GroupProgress(group="1", entered=5, completed=5 if rank == 1 else 2)
+        return (whole, pair) if rank else (whole,)
+
+    job, watch = healthy(3)
+    (hang,) = watch.feed(edited(job.hang(90, {2: AUGMENT}), groups=groups)).look()
+    assert hang.ranks == (2,) and "rank 2 has not entered it" in hang.text
+
+
 def test_stacks_decide_where_there_are_no_counters():
     job, watch = healthy()
     (hang,) = watch.feed(edited(job.hang(90, {2: AUGMENT}), groups=())).look()
