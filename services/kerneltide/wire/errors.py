@@ -1,4 +1,4 @@
-"""The one error that decoding raises."""
+"""The one error that decoding raises, unless the process itself is out of memory."""
 
 
 class WireError(ValueError):

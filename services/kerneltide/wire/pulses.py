@@ -8,6 +8,7 @@ import fastavro
 from kerneltide.events.capture import Source
 from kerneltide.events.pulse import Pulse
 from kerneltide.wire.codec import HEADER_BYTES, WireError, type_of
+from kerneltide.wire.errors import raise_if_out_of_memory
 
 #: Every version of a pulse begins with these fields.
 _HEAD = fastavro.parse_schema(
@@ -33,5 +34,6 @@ def node_of(data: bytes) -> Source:
     try:
         head: Any = fastavro.schemaless_reader(stream, _HEAD, None)
     except (EOFError, ValueError, LookupError, OverflowError, MemoryError) as error:
+        raise_if_out_of_memory(error)
         raise WireError(f"damaged Pulse: {type(error).__name__}") from None
     return Source(**head)
