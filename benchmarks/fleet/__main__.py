@@ -79,9 +79,10 @@ def large(site: Site, agents: Agents, trace: Capture, options: argparse.Namespac
         return [alert["ranks"] for alert in alerts(simulator, "gpu")] == [[job.slow]]
 
     found = agents.run(8 * gap_s, is_found)
-    print(f"  the slow GPU's alert came after {(time.time() - began_s - 30) / 60:.1f} min")
+    after_s = time.time() - began_s - 30 if found else float("inf")
+    print(f"  the slow GPU's alert came after {after_s / 60:.1f} min")
     # Its turn came at once here. At worst it has just passed, and comes after a whole rotation.
-    worst_s = time.time() - began_s - 30 + job.turn.cycle_ms / 1000 if found else float("inf")
+    worst_s = after_s + job.turn.cycle_ms / 1000
     verdicts.at_most("to the slow GPU's alert, with a whole rotation", [worst_s / 60], 60, " min")
     # Whole rounds only, so that the share of bursts is right.
     at_s, used_s = min(marks, key=lambda mark: abs(mark[0] - began_s - 2 * gap_s))

@@ -182,7 +182,7 @@ def test_a_flood_of_one_line_is_cut_short_and_counted():
     assert records[-1].suppressed_before == 30
 
 
-def test_a_service_frees_cycles_however_few_objects_they_have(tmp_path, wait_until):
+def test_a_service_frees_cycles_however_few_objects_they_have(tmp_path):
     with closing(EmbeddedLog(tmp_path)) as log, ThreadPoolExecutor() as pool, ExitStack() as stack:
         service = Service(log, "127.0.0.1", 0, LoopConfig())
         stack.callback(gc.enable)

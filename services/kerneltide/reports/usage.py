@@ -165,12 +165,13 @@ def _notes(usage: FleetUsage) -> list[str]:
         " computation is covered by a formula."
     ]
     if usage.advice:
-        notes.append(
+        gains = (
             "The gains of fixes overlap, so they do not add up. Here each rank is simulated by "
             "itself, so they can differ from those of `analyze`, which joins a job's ranks."
         )
-    if any(one.name == COMMUNICATION.name for one in usage.advice):
-        notes[-1] += " Waiting for the other ranks thus counts as communication."
+        if any(one.name == COMMUNICATION.name for one in usage.advice):
+            gains += " Waiting for the other ranks thus counts as communication."
+        notes.append(gains)
     if total.unknown_hours:
         never = [group.name for group in usage.workloads if group.hours.unknown_hours]
         notes.append(f"Without a capture, the split is unknown: {_listed(never)}.")
